@@ -1,0 +1,158 @@
+// Eaves compiles a tensor program to native code, and runs it.
+//
+//     eaves_model *model;
+//     eaves_context *context;
+//     eaves_model_load("model.onnx", NULL, &model);
+//     eaves_context_new(model, &context);
+//     eaves_context_bind(context, inputs, outputs);   // fills in the outputs' types and shapes
+//     ... point each outputs[i].data at eaves_tensor_bytes(&outputs[i]) bytes ...
+//     eaves_context_run(context, inputs, outputs);
+//
+// A function that can fail returns an error, which the caller frees, or NULL on success. The
+// library never prints or exits. Every `free` function accepts NULL.
+#ifndef EAVES_H
+#define EAVES_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define EAVES_API __attribute__((visibility("default")))
+#define EAVES_MUST_USE __attribute__((warn_unused_result))
+
+#define EAVES_VERSION "0.1.0"
+#define EAVES_MAX_RANK 8
+
+// The version of the library that is running.
+EAVES_API const char *eaves_version(void);
+
+// Errors.
+
+typedef enum eaves_status {
+    EAVES_OK = 0,
+    EAVES_ERROR_ARGUMENT = 1,    // a wrong option, or an input of the wrong type, shape or value
+    EAVES_ERROR_MODEL = 2,       // the model is malformed
+    EAVES_ERROR_UNSUPPORTED = 3, // it is valid, but uses something that Eaves lacks
+    EAVES_ERROR_IO = 4,
+    EAVES_ERROR_COMPILER = 5, // the C compiler is missing, or failed
+    EAVES_ERROR_MEMORY = 6,
+    EAVES_ERROR_INTERNAL = 7, // a fault in Eaves
+    EAVES_ERROR_CANCELLED = 8,
+} eaves_status;
+
+typedef struct eaves_error eaves_error;
+
+EAVES_API eaves_status eaves_error_status(const eaves_error *error);
+// Valid until the error is freed. May have several lines.
+EAVES_API const char *eaves_error_message(const eaves_error *error);
+EAVES_API void eaves_error_free(eaves_error *error);
+
+// Tensors.
+
+// The numbers are those of ONNX's TensorProto.DataType.
+typedef enum eaves_dtype {
+    EAVES_F32 = 1,
+    EAVES_U8 = 2,
+    EAVES_I8 = 3,
+    EAVES_U16 = 4,
+    EAVES_I16 = 5,
+    EAVES_I32 = 6,
+    EAVES_I64 = 7,
+    EAVES_BOOL = 9,
+    EAVES_F64 = 11,
+    EAVES_U32 = 12,
+    EAVES_U64 = 13,
+} eaves_dtype;
+
+// Row-major, in native byte order, and aligned for its element type. It does not own its data.
+typedef struct eaves_tensor {
+    eaves_dtype dtype;
+    int rank;
+    int64_t shape[EAVES_MAX_RANK];
+    void *data;
+} eaves_tensor;
+
+// Such as "f32". NULL for a number that is not a type.
+EAVES_API const char *eaves_dtype_name(eaves_dtype dtype);
+EAVES_API size_t eaves_dtype_size(eaves_dtype dtype);
+EAVES_API size_t eaves_tensor_bytes(const eaves_tensor *tensor);
+
+// Options. Wherever they are taken, NULL means the defaults, and they are not kept.
+
+typedef struct eaves_options eaves_options;
+
+// NULL if memory has run out.
+EAVES_API eaves_options *eaves_options_new(void);
+EAVES_API void eaves_options_free(eaves_options *options);
+
+// key         value
+// "math"      "strict", "repro" (the default) or "fast"
+// "isa"       "native" (the default), "generic", "avx2", "avx512" or "neon"
+// "device"    "cpu"
+// "threads"   a count; "0" is the default
+// "dim"       "NAME=N" binds a symbolic dimension; may be repeated
+// "schedule"  "KERNEL=TEXT" schedules a kernel by hand; may be repeated
+// "engine"    "compiler" (the default), or "interpreter": the slow oracle, with the same bits
+EAVES_API EAVES_MUST_USE eaves_error *eaves_options_set(eaves_options *options, const char *key,
+                                                        const char *value);
+
+// Called on the compiling thread as work proceeds. A nonzero result cancels the compile.
+typedef int eaves_progress(void *state, const char *phase, int done, int total);
+EAVES_API void eaves_options_set_progress(eaves_options *options, eaves_progress *progress,
+                                          void *state);
+
+// Models. A model is immutable, and any number of threads may use it.
+
+typedef struct eaves_model eaves_model;
+
+// Compiles an ONNX model, or takes it from the cache.
+EAVES_API EAVES_MUST_USE eaves_error *
+eaves_model_load(const char *path, const eaves_options *options, eaves_model **model);
+EAVES_API EAVES_MUST_USE eaves_error *eaves_model_load_bytes(const void *bytes, size_t size,
+                                                             const eaves_options *options,
+                                                             eaves_model **model);
+// Free its contexts first.
+EAVES_API void eaves_model_free(eaves_model *model);
+
+// An input or an output. It lives as long as its model.
+typedef struct eaves_port {
+    const char *name;
+    eaves_dtype dtype;
+    int rank;
+    int64_t shape[EAVES_MAX_RANK];         // -1 where the extent is symbolic
+    const char *dim_names[EAVES_MAX_RANK]; // its name or formula there, and NULL elsewhere
+} eaves_port;
+
+EAVES_API int eaves_model_input_count(const eaves_model *model);
+EAVES_API int eaves_model_output_count(const eaves_model *model);
+// NULL if the index is out of range.
+EAVES_API const eaves_port *eaves_model_input(const eaves_model *model, int index);
+EAVES_API const eaves_port *eaves_model_output(const eaves_model *model, int index);
+
+// Contexts. A context owns a workspace, and serves one thread at a time.
+
+typedef struct eaves_context eaves_context;
+
+EAVES_API EAVES_MUST_USE eaves_error *eaves_context_new(eaves_model *model,
+                                                        eaves_context **context);
+EAVES_API void eaves_context_free(eaves_context *context);
+
+// Checks the inputs' types and shapes, and sets the outputs'. No `data` is read or changed. Both
+// arrays are in the model's order.
+EAVES_API EAVES_MUST_USE eaves_error *
+eaves_context_bind(eaves_context *context, const eaves_tensor *inputs, eaves_tensor *outputs);
+
+// Runs the model. The outputs have the types and shapes that eaves_context_bind gives for these
+// inputs, and overlap neither an input nor each other. Allocates only if the shapes have outgrown
+// the workspace.
+EAVES_API EAVES_MUST_USE eaves_error *
+eaves_context_run(eaves_context *context, const eaves_tensor *inputs, const eaves_tensor *outputs);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

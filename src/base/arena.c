@@ -1,0 +1,102 @@
+#include "base/arena.h"
+
+#include <assert.h>
+#include <limits.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { CHUNK_SIZE = 1 << 18, ALIGNMENT = _Alignof(max_align_t) };
+
+typedef struct ArenaBlock {
+    struct ArenaBlock *previous, *next;
+    max_align_t data[];
+} ArenaBlock;
+
+static _Noreturn void exhausted(Arena *arena) {
+    assert(arena->escape && "out of memory outside arena_guard");
+    longjmp(*arena->escape, 1);
+}
+
+bool arena_guard(Arena *arena, Diag *diag, bool (*work)(void *state), void *state) {
+    jmp_buf escape;
+    jmp_buf *outer = arena->escape;
+    if (setjmp(escape)) {
+        arena->escape = outer;
+        return diag_fail(diag, EAVES_ERROR_MEMORY, "out of memory");
+    }
+    arena->escape = &escape;
+    bool ok = work(state);
+    arena->escape = outer;
+    return ok;
+}
+
+void arena_free(Arena *arena) {
+    for (ArenaBlock *block = arena->blocks, *next; block; block = next) {
+        next = block->next;
+        free(block);
+    }
+    *arena = (Arena){0};
+}
+
+void *arena_alloc_block(Arena *arena, size_t size) {
+    ArenaBlock *block = size < PTRDIFF_MAX / 2 ? calloc(1, sizeof(ArenaBlock) + size) : NULL;
+    if (!block)
+        exhausted(arena);
+    block->next = arena->blocks;
+    if (block->next)
+        block->next->previous = block;
+    arena->blocks = block;
+    return block->data;
+}
+
+void arena_release_block(Arena *arena, void *data) {
+    ArenaBlock *block = (ArenaBlock *)((char *)data - offsetof(ArenaBlock, data));
+    if (block->previous)
+        block->previous->next = block->next;
+    else
+        arena->blocks = block->next;
+    if (block->next)
+        block->next->previous = block->previous;
+    free(block);
+}
+
+void *arena_alloc(Arena *arena, size_t size) {
+    if (size > CHUNK_SIZE / 4)
+        return arena_alloc_block(arena, size);
+    size = (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    if (!arena->next || size > (size_t)(arena->end - arena->next)) {
+        arena->next = arena_alloc_block(arena, CHUNK_SIZE);
+        arena->end = arena->next + CHUNK_SIZE;
+    }
+    arena->next += size;
+    return arena->next - size;
+}
+
+void *arena_copy(Arena *arena, const void *source, size_t size) {
+    void *copy = arena_alloc(arena, size);
+    return size ? memcpy(copy, source, size) : copy;
+}
+
+char *arena_format(Arena *arena, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    size_t size = (size_t)vsnprintf(NULL, 0, format, values) + 1;
+    va_end(values);
+    char *text = arena_alloc(arena, size);
+    va_start(values, format);
+    vsnprintf(text, size, format, values);
+    va_end(values);
+    return text;
+}
+
+void *arena_grow(Arena *arena, void *items, int count, int *capacity, size_t item_size) {
+    if (count < *capacity)
+        return items;
+    if (*capacity > INT_MAX / 2)
+        exhausted(arena);
+    *capacity = *capacity ? *capacity * 2 : 4;
+    void *grown = arena_alloc(arena, (size_t)*capacity * item_size);
+    return count ? memcpy(grown, items, (size_t)count * item_size) : grown;
+}

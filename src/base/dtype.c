@@ -1,0 +1,92 @@
+#include "base/dtype.h"
+
+#include <math.h>
+#include <string.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a Scalar's value is in its first bytes");
+
+#define DTYPE_ROW(id, ...) [id] = {__VA_ARGS__},
+static const DTypeInfo dtypes[] = {DTYPES(DTYPE_ROW)};
+
+const DTypeInfo *dtype_info(DType dtype) {
+    return &dtypes[dtype];
+}
+
+bool dtype_from_code(int code, DType *dtype) {
+    for (DType each = 0; each < DTYPE_COUNT; each++) {
+        if (dtypes[each].code == code) {
+            *dtype = each;
+            return true;
+        }
+    }
+    return false;
+}
+
+// A memcpy whose size the C compiler can see, which makes it one move.
+static inline void copy_element(void *to, const void *from, int size) {
+    switch (size) {
+    case 1: memcpy(to, from, 1); break;
+    case 2: memcpy(to, from, 2); break;
+    case 4: memcpy(to, from, 4); break;
+    default: memcpy(to, from, 8); break;
+    }
+}
+
+Scalar scalar_load(DType dtype, const void *data, int64_t index) {
+    const DTypeInfo *info = &dtypes[dtype];
+    if (dtype == DTYPE_F32) {
+        uint32_t bits;
+        memcpy(&bits, (const char *)data + index * 4, 4);
+        return (Scalar){bits};
+    }
+    Scalar value = {0};
+    copy_element(&value, (const char *)data + index * info->size, info->size);
+    if (info->class == CLASS_BOOL)
+        value.u = value.u != 0;
+    if (info->class == CLASS_SIGNED) {
+        uint64_t sign = UINT64_C(1) << (8 * info->size - 1);
+        value.u = (value.u ^ sign) - sign;
+    }
+    return value;
+}
+
+void scalar_store(DType dtype, void *data, int64_t index, Scalar value) {
+    int size = dtypes[dtype].size;
+    copy_element((char *)data + index * size, &value, size);
+}
+
+Scalar scalar_from_double(DType dtype, double value) {
+    Scalar result = {0};
+    int bits = 8 * dtypes[dtype].size;
+    uint64_t ones = UINT64_MAX >> (64 - bits);
+    switch (dtypes[dtype].class) {
+    case CLASS_BOOL: result.u = value != 0; break;
+    case CLASS_SIGNED:
+        if (value >= ldexp(1, bits - 1))
+            result.u = ones >> 1;
+        else if (value <= -ldexp(1, bits - 1))
+            result.u = ~(ones >> 1);
+        else if (!isnan(value))
+            result.i = (int64_t)value;
+        break;
+    case CLASS_UNSIGNED:
+        if (value >= ldexp(1, bits))
+            result.u = ones;
+        else if (value > 0)
+            result.u = (uint64_t)value;
+        break;
+    case CLASS_FLOAT:
+        if (dtype == DTYPE_F32)
+            result.f32 = (float)value;
+        else
+            result.f64 = value;
+        break;
+    }
+    return result;
+}
+
+double scalar_to_double(DType dtype, Scalar value) {
+    if (dtype_is_float(dtype))
+        return dtype == DTYPE_F32 ? (double)value.f32 : value.f64;
+    return dtypes[dtype].class == CLASS_SIGNED ? (double)value.i : (double)value.u;
+}

@@ -1,0 +1,51 @@
+// The compiler from an imported graph to C source and weights.
+#ifndef EAVES_DRIVER_PIPELINE_H
+#define EAVES_DRIVER_PIPELINE_H
+
+#include "passes/passes.h"
+#include "render/source.h"
+#include "schedule/target.h"
+
+struct Kernel;
+struct Program;
+struct Schedule;
+
+// A schedule written by hand, for the kernel of that name.
+typedef struct ScheduleText {
+    const char *kernel;
+    const char *text;
+} ScheduleText;
+
+typedef struct PipelineOptions {
+    MathMode math;
+    const Target *target;
+    uint64_t weights_id[2]; // ties the code to its weight file
+    const ScheduleText *schedules;
+    int schedule_count;
+    // If set, may change each kernel's schedule before it is checked. For searches and tests.
+    void (*adjust_schedule)(void *state, const struct Kernel *kernel, struct Schedule *schedule);
+    void *adjust_state;
+    // If set, receives the IR after each pass.
+    Text *dump;
+} PipelineOptions;
+
+typedef struct Compiled {
+    struct Program *program;
+    Source source;
+    int64_t weights_size;
+} Compiled;
+
+// Runs only the passes that fix the arithmetic. After it, the interpreter gives the model's bits.
+MUST_USE bool pipeline_fix_arithmetic(Graph *graph, MathMode math, Diag *diag);
+
+// Runs every pass on an imported graph. Results are put in the graph's arena.
+MUST_USE bool pipeline_compile(Graph *graph, const PipelineOptions *options, Compiled *compiled,
+                               Diag *diag);
+
+// Packs the weights, and hands all `weights_size` bytes to `write` in order, a tensor at a time.
+// Stops and returns false when `write` does.
+MUST_USE bool pipeline_write_weights(const Compiled *compiled,
+                                     bool (*write)(void *state, const void *bytes, size_t size),
+                                     void *state);
+
+#endif

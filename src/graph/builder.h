@@ -1,0 +1,100 @@
+// A NumPy-like way to write graphs, for front ends and passes.
+//
+// The builder broadcasts, infers shapes and checks types. Its error is sticky: after a failure
+// every call returns `poison`, a valid f32 scalar, so a decomposition needs no checks between its
+// lines. A negative axis counts from the end, and one out of range is an error. An equality of
+// extents that cannot be proved becomes a check at entry.
+#ifndef EAVES_GRAPH_BUILDER_H
+#define EAVES_GRAPH_BUILDER_H
+
+#include "graph/graph.h"
+
+typedef struct Builder {
+    Graph *graph;
+    Diag *diag;
+    const char *origin; // given to new nodes and checks
+    Node *poison;
+} Builder;
+
+// A set of axes: bit d stands for axis d.
+typedef unsigned AxisSet;
+
+Builder builder_new(Graph *graph, Diag *diag);
+// Records EAVES_ERROR_MODEL, and returns the poison.
+Node *build_fail(Builder *b, const char *format, ...) PRINTF_LIKE(2, 3);
+
+// Extents and axes.
+
+Expr build_extent(Builder *b, int64_t value);
+// A new symbolic dimension. The caller puts it in an input's shape.
+Expr build_symbol(Builder *b, const char *name);
+// `axis` within [0, rank); 0 after a failure.
+int build_axis(Builder *b, int axis, int rank);
+// Requires x == y, and returns the simpler of the two. `what` names the rule that needs it.
+Expr build_same_extent(Builder *b, Expr x, Expr y, const char *what);
+void build_require_le(Builder *b, Expr x, Expr y, const char *what);
+Shape build_broadcast_shape(Builder *b, const Shape *x, const Shape *y);
+
+// Values known while building. Each gives NULL, and no error, if `x` is not known.
+
+// The elements of an integer or bool tensor of at most MAX_CONTENTS elements.
+const Expr *build_known_ints(Builder *b, Node *x);
+// The row-major data of a tensor that does not depend on the run.
+const void *build_known_data(Builder *b, Node *x);
+
+// Sources.
+
+Node *build_input(Builder *b, const char *name, DType dtype, const Shape *shape);
+void build_output(Builder *b, const char *name, Node *x);
+// Keeps `data` by reference.
+Node *build_constant(Builder *b, DType dtype, const Shape *shape, const void *data);
+// Rank 0.
+Node *build_scalar(Builder *b, DType dtype, double value);
+// `value` is written in shape_axes(shape).
+Node *build_iota(Builder *b, const Shape *shape, Expr value);
+// An i64 vector of expressions of the symbols.
+Node *build_ints(Builder *b, int count, const Expr *values);
+
+// Elementwise, with broadcasting.
+
+Node *build_unary(Builder *b, Op op, Node *x);
+Node *build_binary(Builder *b, Op op, Node *x, Node *y);
+Node *build_ternary(Builder *b, Op op, Node *x, Node *y, Node *z);
+// `x` op a scalar of its type.
+Node *build_binary_scalar(Builder *b, Op op, Node *x, double y);
+Node *build_cast(Builder *b, Node *x, DType dtype);
+
+// Movement.
+
+// `index` is written in shape_axes(shape), and the caller keeps it within `x`.
+Node *build_view(Builder *b, Node *x, const Shape *shape, const Index *index);
+Node *build_broadcast(Builder *b, Node *x, const Shape *shape);
+Node *build_reshape(Builder *b, Node *x, const Shape *shape);
+// Axis d of the result is axis permutation[d] of `x`.
+Node *build_transpose(Builder *b, Node *x, const int *permutation);
+// Elements start, start + step, ... of one axis. The caller keeps all `count` within it.
+Node *build_slice(Builder *b, Node *x, int axis, Expr start, Expr count, int64_t step);
+// `axes` are axes of the result.
+Node *build_unsqueeze(Builder *b, Node *x, AxisSet axes);
+Node *build_squeeze(Builder *b, Node *x, AxisSet axes);
+Node *build_concat(Builder *b, int count, Node *const *parts, int axis);
+// Adds before[d] and after[d] copies of the scalar `fill` to each axis. A negative constant
+// removes elements.
+Node *build_pad(Builder *b, Node *x, const Expr *before, const Expr *after, Node *fill);
+// The general gather of graph.h. picks[d] is NULL, or an integer tensor that broadcasts to `shape`
+// and gives the position along axis d of `data`.
+Node *build_gather(Builder *b, Node *data, const Shape *shape, const Index *index,
+                   Node *const *picks);
+
+// Reductions. They are built as plain chains; the order pass picks the order for the math mode.
+
+Node *build_reduce(Builder *b, Op op, Node *x, AxisSet axes, bool keep_axes);
+// Reduces the last `axes` axes of a view of sliding windows.
+Node *build_reduce_window(Builder *b, Op op, Node *windows, int axes);
+// `x` and `y` have one shape, and its last `axes` axes are summed. By convention `y` is the filter.
+Node *build_contract(Builder *b, Node *x, Node *y, int axes);
+// NumPy's matmul.
+Node *build_matmul(Builder *b, Node *x, Node *y);
+Node *build_scan(Builder *b, Op op, Node *x, int axis);
+
+#endif

@@ -1,0 +1,20 @@
+// The graph interpreter: plain loops that define the bits of every node.
+//
+// It is the oracle that compiled code is held to, and it does constant folding. It ignores the
+// caller's floating-point state, and restores it.
+#ifndef EAVES_GRAPH_INTERPRET_H
+#define EAVES_GRAPH_INTERPRET_H
+
+#include "graph/graph.h"
+
+// Runs the graph's checks and then the graph. `symbols` gives each symbol's value. Inputs and
+// outputs are row-major arrays of the sizes that those values imply. Fails with
+// EAVES_ERROR_ARGUMENT on a failed check or an index out of range. Not thread-safe on one graph.
+MUST_USE bool interpret_graph(Graph *graph, const int64_t *symbols, const void *const *inputs,
+                              void *const *outputs, Diag *diag);
+
+// The row-major data of a node that does not depend on the run, in a block of the graph's arena.
+// NULL on failure.
+void *interpret_constant(Graph *graph, const Node *node, Diag *diag);
+
+#endif

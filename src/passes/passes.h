@@ -1,0 +1,30 @@
+// The passes over the graph. Each leaves it sorted.
+#ifndef EAVES_PASSES_PASSES_H
+#define EAVES_PASSES_PASSES_H
+
+#include "graph/graph.h"
+
+typedef enum MathMode { MATH_STRICT, MATH_REPRO, MATH_FAST } MathMode;
+
+// These two fix the arithmetic. They read the model alone: never the target, nor a bound dimension.
+
+// Folds a literal per-output scale, such as a batch norm's, into a contraction's literal weights.
+// Does nothing in strict mode.
+//
+//     (contract(x, w) + bias) * scale + shift  =>  contract(x, w * scale) + (bias * scale + shift)
+MUST_USE bool pass_fold_scales(Graph *graph, MathMode math, Diag *diag);
+
+// Outside strict mode, makes float contractions fused chains with a cut every 256 terms, and gives
+// ORDER_LANES to float sums and products that are not windows.
+void pass_order_sums(Graph *graph, MathMode math);
+
+// These two change no bit.
+
+// Replaces what does not depend on the run by constants, unless that would store much more data or
+// take much work. A view of a constant stays a view.
+MUST_USE bool pass_fold_constants(Graph *graph, Diag *diag);
+
+// Removes views that move nothing and concatenations of one part, and drops empty parts.
+void pass_simplify(Graph *graph);
+
+#endif

@@ -1,0 +1,18 @@
+// Generated C, in pieces that make either one file or several that compile side by side.
+//
+// Every file starts with runtime/module.h and a definition of RT_LINKAGE: `static` for one file,
+// and empty for several. Then a file of kernels is `open`, any of `kernels`, and `close`.
+// `module` follows in the same file, or stands in its own.
+#ifndef EAVES_RENDER_SOURCE_H
+#define EAVES_RENDER_SOURCE_H
+
+#include "base/arena.h"
+
+typedef struct Source {
+    const char *open;           // includes, the instruction set, types and helpers
+    LIST(const char *) kernels; // one function each, no two alike; never empty
+    const char *close;
+    const char *module; // defines `RT_LINKAGE const RtModule eaves_module`
+} Source;
+
+#endif

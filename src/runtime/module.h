@@ -1,0 +1,86 @@
+// What generated code and the runtime agree on. This file is pasted into every generated one.
+#ifndef EAVES_RUNTIME_MODULE_H
+#define EAVES_RUNTIME_MODULE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+// Of the weights, the workspace, and each thread's scratch.
+#define RT_ALIGNMENT 64
+
+// The first index that a kernel found out of range. The kernel goes on with a safe one.
+typedef struct RtFault {
+    _Atomic int raised;
+    int64_t index, extent;
+} RtFault;
+
+// What all the tasks of one launch share.
+typedef struct RtCall {
+    void *const *buffers;
+    const int64_t *dims;
+    RtFault *fault;
+} RtCall;
+
+// Tasks are independent, and neighbours tend to share data. Scratch does not outlive a task.
+typedef void RtKernel(const RtCall *call, void *scratch, int64_t task);
+
+// A quantity that may depend on the dimensions: its position among the values that `plan` writes.
+typedef int RtValue;
+
+typedef enum RtSpace { RT_INPUT, RT_OUTPUT, RT_WEIGHTS, RT_WORKSPACE } RtSpace;
+
+typedef struct RtBuffer {
+    RtSpace space;
+    int port;       // which input or output
+    RtValue offset; // in bytes, from the start of the port, the weights or the workspace
+} RtBuffer;
+
+typedef struct RtLaunch {
+    const char *name;
+    const char *origin; // the user's name for the main node
+    RtKernel *kernel;
+    RtValue tasks; // may be 0
+    int first_buffer, buffer_count;
+} RtLaunch;
+
+typedef struct RtPort {
+    const char *name;
+    int dtype; // ONNX's number
+    int element_size;
+    int rank;
+    const RtValue *extents;
+    // Per axis: the fixed extent, or -1. An input's other axes each give one dimension whole.
+    const int64_t *fixed;
+    const int *dims;               // per axis: the dimension that it equals, or -1
+    const char *const *dim_labels; // per axis: a dimension's name or a formula; NULL if fixed
+} RtPort;
+
+typedef struct RtCheck {
+    RtValue left, right;
+    int equal; // left == right; otherwise left <= right
+    const char *origin, *message;
+} RtCheck;
+
+// A table with a count of 0 may be NULL.
+typedef struct RtModule {
+    const char *isa;
+    int (*cpu_supported)(void); // safe on any CPU; nothing else in a kernel's ISA is
+    int (*self_test)(void);     // 0 if the C compiler changed the arithmetic
+    uint64_t weights_id[2];
+    int64_t weights_size; // without the file's header
+
+    int dim_count, input_count, output_count, check_count, launch_count, buffer_count, value_count;
+    const char *const *dim_names;
+    const RtPort *inputs, *outputs;
+    const RtCheck *checks;
+    const RtLaunch *launches;
+    const RtBuffer *buffers;
+
+    // Fills `values`, given dimensions in [0, 2^31). Returns 0 if one of them overflows. The values
+    // mean something only if every check then passes.
+    int (*plan)(const int64_t *dims, int64_t *values);
+    RtValue workspace_size;
+    RtValue scratch_size; // for each thread
+} RtModule;
+
+#endif

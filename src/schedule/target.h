@@ -1,0 +1,32 @@
+// A CPU as the compiler sees it: a row of numbers, and how its instructions are spelt in C.
+#ifndef EAVES_SCHEDULE_TARGET_H
+#define EAVES_SCHEDULE_TARGET_H
+
+#include "graph/op.h"
+
+typedef struct Target {
+    const char *name;
+    int lanes;     // f32 elements in a vector
+    int registers; // vector registers
+    int l1_bytes, l2_bytes;
+
+    // Whether vectors are the C compiler's vector types. Otherwise they are plain arrays.
+    bool vector_types;
+    const char *features;  // for the target pragma; NULL for none
+    const char *supported; // a C expression: can this CPU run the code?
+    const char *prelude;
+    // Templates for f32 vectors, with operands $0, $1 and $2. An operation with none is done by
+    // an operator on vector types where there is one, and otherwise lane by lane.
+    const char *f32[OP_COUNT];
+    // Loads and stores of the first $1 f32 lanes at $0, where $1 is below `lanes` and may be
+    // negative; the stored vector is $2. With none, they go lane by lane.
+    const char *load_first, *store_first;
+} Target;
+
+// "native" is the best that this machine runs. NULL if there is no such name.
+const Target *target_find(const char *name);
+// All the targets in turn, and NULL after the last.
+const Target *target_at(int index);
+bool target_runs_here(const Target *target);
+
+#endif
