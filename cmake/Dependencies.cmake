@@ -1,0 +1,33 @@
+# Finds everything that the build needs, and names all that is missing in one message.
+
+set(missing_packages "")
+
+# Defines the imported target `name`.
+function(require_library name header package)
+  find_path(${name}_INCLUDE_DIR "${header}")
+  find_library(${name}_LIBRARY "${name}")
+  if(${name}_INCLUDE_DIR AND ${name}_LIBRARY)
+    add_library(${name} UNKNOWN IMPORTED)
+    set_target_properties(${name} PROPERTIES IMPORTED_LOCATION "${${name}_LIBRARY}"
+                          INTERFACE_INCLUDE_DIRECTORIES "${${name}_INCLUDE_DIR}")
+  else()
+    set(missing_packages "${missing_packages} ${package}" PARENT_SCOPE)
+  endif()
+endfunction()
+
+find_package(Threads REQUIRED)
+require_library(xxhash xxhash.h libxxhash-dev)
+require_library(jansson jansson.h libjansson-dev)
+require_library(protobuf-c protobuf-c/protobuf-c.h libprotobuf-c-dev)
+if(EAVES_TESTS)
+  require_library(cmocka cmocka.h libcmocka-dev)
+endif()
+find_program(PROTOC_C protoc-c)
+if(NOT PROTOC_C)
+  string(APPEND missing_packages " protobuf-c-compiler")
+endif()
+
+if(missing_packages)
+  message(FATAL_ERROR "Eaves needs these packages:${missing_packages}\n"
+                      "On Debian or Ubuntu:\n  sudo apt-get install${missing_packages}\n")
+endif()

@@ -1,0 +1,23 @@
+# Writes OUTPUT, which defines what src/driver/embedded.h declares, from the sources under ROOT.
+
+set(code "// Written by cmake/Embed.cmake.\n#include \"driver/embedded.h\"\n")
+
+file(GLOB pasted "${ROOT}/src/runtime/*.[ch]" "${ROOT}/src/driver/templates/*.in")
+foreach(path IN LISTS pasted)
+  get_filename_component(name "${path}" NAME)
+  string(MAKE_C_IDENTIFIER "${name}" name)
+  file(READ "${path}" bytes HEX)
+  string(REGEX REPLACE "(..)" "\\\\x\\1" bytes "${bytes}")
+  string(APPEND code "const char embedded_${name}[] = \"${bytes}\";\n")
+endforeach()
+
+file(GLOB_RECURSE sources "${ROOT}/src/*.[ch]" "${ROOT}/src/*.in" "${ROOT}/src/*.proto")
+set(hashes "")
+foreach(path IN LISTS sources)
+  file(SHA256 "${path}" hash)
+  string(APPEND hashes "${hash}")
+endforeach()
+string(SHA256 hash "${hashes}")
+string(APPEND code "const char embedded_source_hash[] = \"${hash}\";\n")
+
+file(WRITE "${OUTPUT}" "${code}")

@@ -1,0 +1,23 @@
+# One cmocka program for each tests/c/FOLDER/test_NAME.c, built and run as FOLDER_test_NAME.
+
+set(test_root "${PROJECT_SOURCE_DIR}/tests/c")
+
+file(GLOB support_sources CONFIGURE_DEPENDS "${test_root}/support/*.c")
+list(FILTER support_sources EXCLUDE REGEX "/test_[^/]*$")
+if(support_sources)
+  add_library(test_support STATIC ${support_sources})
+  target_include_directories(test_support PRIVATE "${test_root}")
+  target_link_libraries(test_support PUBLIC eaves_core cmocka)
+  set(support test_support)
+endif()
+
+file(GLOB_RECURSE tests CONFIGURE_DEPENDS RELATIVE "${test_root}" "${test_root}/test_*.c")
+foreach(test IN LISTS tests)
+  string(REGEX REPLACE "\\.c$" "" name "${test}")
+  string(REPLACE "/" "_" name "${name}")
+  add_executable(${name} "${test_root}/${test}")
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+  target_include_directories(${name} PRIVATE "${test_root}")
+  target_link_libraries(${name} PRIVATE ${support} eaves_core cmocka)
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()

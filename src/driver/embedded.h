@@ -1,0 +1,16 @@
+// Text that the build copies into the library, to be pasted into generated C.
+#ifndef EAVES_DRIVER_EMBEDDED_H
+#define EAVES_DRIVER_EMBEDDED_H
+
+// From src/runtime.
+extern const char embedded_module_h[], embedded_runtime_h[], embedded_npy_h[];
+extern const char embedded_error_c[], embedded_threads_c[], embedded_pool_c[], embedded_weights_c[],
+    embedded_bind_c[], embedded_run_c[], embedded_npy_c[];
+
+// From src/driver/templates.
+extern const char embedded_net_h_in[], embedded_net_c_in[], embedded_net_main_c_in[];
+
+// A hash of all of src, which tells this build's generated code from any other's.
+extern const char embedded_source_hash[];
+
+#endif

@@ -1,0 +1,13 @@
+// From a graph to a model that runs in this process, without the cache.
+#ifndef EAVES_DRIVER_JIT_H
+#define EAVES_DRIVER_JIT_H
+
+#include "driver/pipeline.h"
+
+// Runs pipeline_compile on the graph, then the C compiler, and loads the result. `threads` is 0
+// for the default. The model does not refer to the graph; free it with eaves_model_free. NULL on
+// failure.
+MUST_USE eaves_model *jit_compile(Graph *graph, const PipelineOptions *options, int threads,
+                                  Diag *diag);
+
+#endif
