@@ -1,0 +1,31 @@
+// What the files of this folder share.
+#ifndef EAVES_EXPR_INTERNAL_H
+#define EAVES_EXPR_INTERNAL_H
+
+#include "expr/expr.h"
+
+enum { MAX_TERMS = 64, MAX_EXPR_SIZE = 4096 };
+
+// A sum being collected. Its terms are sorted by serial, and none is zero.
+typedef struct Sum {
+    ExprPool *pool;
+    int64_t constant;
+    int count;
+    ExprTerm terms[MAX_TERMS];
+} Sum;
+
+void sum_start(Sum *sum, ExprPool *pool);
+void sum_add(Sum *sum, Expr e, int64_t coefficient);
+Expr sum_finish(const Sum *sum);
+
+// The one node with this kind and operands, as they are.
+Expr expr_binary(ExprKind kind, Expr a, Expr b);
+
+// `product` without the factors of `divisor`, or NULL if it lacks one. Neither is a sum.
+Expr expr_cancel(Expr product, Expr divisor);
+
+// Never trap: a zero divisor gives 0, and overflow wraps.
+int64_t floor_div(int64_t a, int64_t b);
+int64_t floor_mod(int64_t a, int64_t b);
+
+#endif
