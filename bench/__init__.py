@@ -1,0 +1,1 @@
+"""Measures Eaves against ONNX Runtime and OpenBLAS. Run it with `make bench`."""
