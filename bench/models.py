@@ -9,27 +9,31 @@ import tempfile
 from pathlib import Path
 
 HEADLINE = ("resnet50", "mobilenet_v2", "minilm")
+# Small, with seeded weights: they test what PyTorch's exporter writes for each family.
+ARCHITECTURES = (
+    *("resnet18", "resnext", "mobilenet_v3", "efficientnet", "convnext", "densenet"),
+    *("squeezenet", "shufflenet", "googlenet"),
+    *("bert", "distilbert", "roberta", "albert", "mpnet", "vit"),
+)
 
-# Part of the folder's name. Raise it when a recipe in `export` changes, so that old files go unused.
+# Part of the folder's name. Raise it when a recipe in `export` changes.
 RECIPE_VERSION = 1
 
 
-def cache_folder() -> Path:
-    """Where the files live: under EAVES_MODELS_DIR, or else under the user's cache folder."""
+def cached_path(name: str) -> Path:
+    """Where a model belongs: under EAVES_MODELS_DIR, or else under the user's cache folder."""
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     root = Path(os.environ.get("EAVES_MODELS_DIR") or user_cache / "eaves-models")
-    return root / f"v{RECIPE_VERSION}"
+    return root / f"v{RECIPE_VERSION}" / f"{name}.onnx"
 
 
 def fetch(name: str) -> Path:
     """The path of a model's ONNX file, which is exported or downloaded on first use."""
-    path = cache_folder() / f"{name}.onnx"
+    path = cached_path(name)
     if not path.exists():
-        # PyTorch takes seconds to import, and a full cache has no need of it.
+        # A full cache needs no PyTorch.
         from bench.export import RECIPES
 
-        if name not in RECIPES:
-            raise LookupError(f"no model is named {name!r}; there are: {', '.join(RECIPES)}")
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             draft = Path(folder) / path.name
@@ -38,15 +42,20 @@ def fetch(name: str) -> Path:
     return path
 
 
-def main() -> None:
+def main() -> int:
+    known = HEADLINE + ARCHITECTURES
     parser = argparse.ArgumentParser(prog="python -m bench.models", description=__doc__)
-    parser.add_argument("names", nargs="*", default=HEADLINE, metavar="NAME")
-    for name in parser.parse_args().names:
-        try:
-            print(fetch(name), flush=True)
-        except LookupError as error:
-            parser.error(str(error))
+    parser.add_argument("names", nargs="*", default=known, metavar="NAME", help=", ".join(known))
+    parser.add_argument("--check", action="store_true", help="make nothing; fail if one is missing")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.names if name not in known]:
+        parser.error(f"no model is named {unknown[0]!r}; there are: {', '.join(known)}")
+    if arguments.check:
+        return 0 if all(cached_path(name).exists() for name in arguments.names) else 1
+    for name in arguments.names:
+        print(fetch(name), flush=True)
+    return 0
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

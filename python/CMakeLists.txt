@@ -1,0 +1,21 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+
+file(GLOB binding_sources CONFIGURE_DEPENDS src/*.c)
+python_add_library(eaves_python MODULE WITH_SOABI ${binding_sources})
+target_link_libraries(eaves_python PRIVATE eaves_core Python::NumPy)
+set_target_properties(eaves_python PROPERTIES OUTPUT_NAME _core)
+
+if(SKBUILD)
+  install(TARGETS eaves_python DESTINATION eaves COMPONENT python)
+  install(TARGETS eaves DESTINATION "${SKBUILD_SCRIPTS_DIR}" COMPONENT python)
+else()
+  # <build>/python holds an importable package, whose Python files are links to the sources.
+  set(package "${CMAKE_CURRENT_BINARY_DIR}/eaves")
+  set_target_properties(eaves_python PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}")
+  file(MAKE_DIRECTORY "${package}")
+  file(GLOB package_files CONFIGURE_DEPENDS eaves/*.py eaves/*.pyi eaves/py.typed)
+  foreach(source IN LISTS package_files)
+    get_filename_component(name "${source}" NAME)
+    file(CREATE_LINK "${source}" "${package}/${name}" SYMBOLIC)
+  endforeach()
+endif()

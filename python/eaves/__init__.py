@@ -1,0 +1,37 @@
+"""Compiles ONNX models to native code and runs them, behind the interface of `onnxruntime`.
+
+session = eaves.InferenceSession("model.onnx")
+outputs = session.run(None, {"input": array})
+"""
+
+from eaves import _core
+from eaves._error import Error
+from eaves._io_binding import IOBinding, OrtValue
+from eaves._options import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+    set_default_logger_severity,
+)
+from eaves._ports import NodeArg
+from eaves._session import InferenceSession
+
+__version__: str = _core.version
+
+__all__ = [
+    "Error",
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "NodeArg",
+    "OrtValue",
+    "RunOptions",
+    "SessionOptions",
+    "get_available_providers",
+    "get_device",
+    "set_default_logger_severity",
+]

@@ -1,0 +1,17 @@
+"""The package's one exception."""
+
+from typing import Literal
+
+Status = Literal[
+    "argument", "model", "unsupported", "io", "compiler", "memory", "internal", "cancelled"
+]
+
+
+class Error(Exception):
+    """A failure to load or run a model. `status` says of what kind, as `eaves_status` does in C."""
+
+    __module__ = "eaves"
+
+    def __init__(self, message: str, status: Status = "argument") -> None:
+        super().__init__(message)
+        self.status = status

@@ -1,0 +1,62 @@
+// The extension module eaves._core: the part of the Python package whose fixed cost counts.
+//
+// module.c sets the module up, arrays.c turns NumPy arrays into tensors and back, model.c loads a
+// model, and run.c runs one. Unless it says otherwise, a function here needs the GIL, and one that
+// fails sets a Python exception and returns NULL or false.
+#ifndef EAVES_PYTHON_BINDING_H
+#define EAVES_PYTHON_BINDING_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL eaves_numpy_api
+#ifndef BINDING_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#include <stdbool.h>
+
+#include "eaves.h"
+
+// module.c
+
+// Raises eaves.Error for a library error, and frees that. Returns NULL.
+void *raise_library_error(eaves_error *error);
+// Raises eaves.Error for a wrong argument. The format is PyUnicode_FromFormat's. Returns NULL.
+void *raise_argument_error(const char *format, ...);
+
+// arrays.c
+
+// A new reference to NumPy's description of the type.
+PyArray_Descr *numpy_dtype(eaves_dtype dtype);
+// Makes `tensor` describe `value`, which is copied only if the library could not read it in place.
+// Returns the array that owns the tensor's data.
+PyArrayObject *array_for_input(PyObject *value, const eaves_port *port, eaves_tensor *tensor);
+// Points `tensor` at the data of `buffer`, or of a new array if that is None. Returns the array.
+PyArrayObject *array_for_output(PyObject *buffer, const eaves_port *port, eaves_tensor *tensor);
+
+// model.c
+
+// What one call needs: a context, and a tensor and an array for each input and then each output.
+typedef struct Runner Runner;
+
+typedef struct Model {
+    PyObject ob_base;
+    eaves_model *model; // NULL until __init__ has succeeded
+    int input_count, output_count;
+    PyObject *input_names, *output_names; // tuples of interned strings
+    Runner *idle;                         // a free list, guarded by the GIL
+} Model;
+
+PyObject *model_type_new(void);
+bool model_check_loaded(const Model *self);
+
+// run.c
+
+PyObject *model_run(PyObject *object, PyObject *const *args, Py_ssize_t count, PyObject *keywords);
+PyObject *model_run_into(PyObject *object, PyObject *args);
+void runners_free(Runner *list);
+
+#endif

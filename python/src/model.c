@@ -1,0 +1,190 @@
+// The type eaves._core.Model: loading, describing and freeing. InferenceSession derives from it.
+#include "binding.h"
+
+typedef const eaves_port *PortAt(const eaves_model *model, int index);
+
+bool model_check_loaded(const Model *self) {
+    if (!self->model)
+        raise_argument_error("the session has no model, because its __init__ has not succeeded");
+    return self->model != NULL;
+}
+
+// `settings` is a list of (key, value) pairs of strings.
+static bool set_options(eaves_options *options, PyObject *settings) {
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(settings); i++) {
+        const char *key, *value;
+        if (!PyArg_Parse(PyList_GET_ITEM(settings, i), "(ss)", &key, &value))
+            return false;
+        eaves_error *error = eaves_options_set(options, key, value);
+        if (error) {
+            raise_library_error(error);
+            return false;
+        }
+    }
+    return true;
+}
+
+// Called without the GIL. An exception, such as that of Ctrl-C, stays set and cancels the compile.
+static int report_progress(void *callback, const char *phase, int done, int total) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    if (!PyErr_Occurred() && PyErr_CheckSignals() == 0)
+        Py_XDECREF(PyObject_CallFunction(callback, "sii", phase, done, total));
+    int cancel = PyErr_Occurred() != NULL;
+    PyGILState_Release(gil);
+    return cancel;
+}
+
+// `source` is a path, as a string, or else a buffer that holds the file's contents.
+static eaves_model *load(PyObject *source, const eaves_options *options) {
+    PyObject *path = NULL;
+    Py_buffer contents = {0};
+    if (PyUnicode_Check(source) ? !PyUnicode_FSConverter(source, &path)
+                                : PyObject_GetBuffer(source, &contents, PyBUF_SIMPLE) < 0)
+        return NULL;
+
+    eaves_model *model = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    eaves_error *error =
+        path ? eaves_model_load(PyBytes_AS_STRING(path), options, &model)
+             : eaves_model_load_bytes(contents.buf, (size_t)contents.len, options, &model);
+    PyEval_RestoreThread(thread);
+    Py_XDECREF(path);
+    PyBuffer_Release(&contents);
+
+    // Ctrl-C also kills the C compilers. The interrupt is the cause to report, not their failure.
+    if (PyErr_Occurred() || PyErr_CheckSignals() < 0) {
+        eaves_error_free(error);
+        eaves_model_free(model);
+        return NULL;
+    }
+    return error ? raise_library_error(error) : model;
+}
+
+// A file's names need not be UTF-8.
+static PyObject *decode_name(const char *name) {
+    return PyUnicode_DecodeUTF8(name, (Py_ssize_t)strlen(name), "surrogateescape");
+}
+
+static PyObject *port_name(const eaves_port *port) {
+    PyObject *name = decode_name(port->name);
+    if (name)
+        PyUnicode_InternInPlace(&name);
+    return name;
+}
+
+// (name, dtype, shape), where a symbolic extent is a string.
+static PyObject *port_description(const eaves_port *port) {
+    PyObject *shape = PyList_New(port->rank);
+    for (int axis = 0; shape && axis < port->rank; axis++) {
+        PyObject *extent = port->dim_names[axis] ? decode_name(port->dim_names[axis])
+                                                 : PyLong_FromLongLong(port->shape[axis]);
+        PyList_SET_ITEM(shape, axis, extent);
+        if (!extent)
+            Py_CLEAR(shape);
+    }
+    return shape ? Py_BuildValue("NNN", port_name(port), numpy_dtype(port->dtype), shape) : NULL;
+}
+
+static PyObject *map_ports(const eaves_model *model, PortAt *port_at, int count,
+                           PyObject *convert(const eaves_port *port)) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int i = 0; tuple && i < count; i++) {
+        PyObject *item = convert(port_at(model, i));
+        PyTuple_SET_ITEM(tuple, i, item);
+        if (!item)
+            Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+static bool adopt(Model *self, eaves_model *model) {
+    int input_count = eaves_model_input_count(model);
+    int output_count = eaves_model_output_count(model);
+    PyObject *inputs = map_ports(model, eaves_model_input, input_count, port_name);
+    PyObject *outputs =
+        inputs ? map_ports(model, eaves_model_output, output_count, port_name) : NULL;
+    // Another thread may be running the first model, so it cannot be replaced.
+    if (outputs && self->model)
+        raise_argument_error("the session already has a model");
+    if (!outputs || self->model) {
+        Py_XDECREF(inputs);
+        Py_XDECREF(outputs);
+        eaves_model_free(model);
+        return false;
+    }
+    self->model = model;
+    self->input_count = input_count;
+    self->output_count = output_count;
+    self->input_names = inputs;
+    self->output_names = outputs;
+    return true;
+}
+
+static int model_init(PyObject *object, PyObject *args, PyObject *keywords) {
+    static char *names[] = {"source", "settings", "progress", NULL};
+    PyObject *source, *settings, *progress;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OO!O", names, &source, &PyList_Type,
+                                     &settings, &progress))
+        return -1;
+    eaves_options *options = eaves_options_new();
+    if (!options) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    eaves_options_set_progress(options, report_progress, progress);
+    eaves_model *model = set_options(options, settings) ? load(source, options) : NULL;
+    eaves_options_free(options);
+    return model && adopt((Model *)object, model) ? 0 : -1;
+}
+
+static void model_dealloc(PyObject *object) {
+    Model *self = (Model *)object;
+    runners_free(self->idle);
+    eaves_model_free(self->model);
+    Py_XDECREF(self->input_names);
+    Py_XDECREF(self->output_names);
+    PyTypeObject *type = Py_TYPE(object);
+    type->tp_free(object);
+    Py_DECREF(type);
+}
+
+static PyObject *model_inputs(PyObject *object, PyObject *Py_UNUSED(args)) {
+    const Model *self = (Model *)object;
+    if (!model_check_loaded(self))
+        return NULL;
+    return map_ports(self->model, eaves_model_input, self->input_count, port_description);
+}
+
+static PyObject *model_outputs(PyObject *object, PyObject *Py_UNUSED(args)) {
+    const Model *self = (Model *)object;
+    if (!model_check_loaded(self))
+        return NULL;
+    return map_ports(self->model, eaves_model_output, self->output_count, port_description);
+}
+
+PyObject *model_type_new(void) {
+    static PyMethodDef methods[] = {
+        {"run", (PyCFunction)(void (*)(void))model_run, METH_FASTCALL | METH_KEYWORDS,
+         "run($self, output_names, input_feed, run_options=None)\n--\n\n"
+         "Runs the model on a dict of arrays, and returns a list of the named outputs.\n\n"
+         "With no names, it returns them all. Any number of threads may call it at once."},
+        {"_run_into", model_run_into, METH_VARARGS, NULL},
+        {"_inputs", model_inputs, METH_NOARGS, NULL},
+        {"_outputs", model_outputs, METH_NOARGS, NULL},
+        {0},
+    };
+    static PyType_Slot slots[] = {
+        {Py_tp_new, (void *)PyType_GenericNew},
+        {Py_tp_init, (void *)model_init},
+        {Py_tp_dealloc, (void *)model_dealloc},
+        {Py_tp_methods, methods},
+        {0},
+    };
+    static PyType_Spec spec = {
+        .name = "eaves._core.Model",
+        .basicsize = sizeof(Model),
+        .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+        .slots = slots,
+    };
+    return PyType_FromSpec(&spec);
+}

@@ -1,0 +1,62 @@
+// The module object, and eaves.Error.
+#define BINDING_IMPORTS_NUMPY
+#include "binding.h"
+
+static const char *status_name(eaves_status status) {
+    switch (status) {
+    case EAVES_ERROR_ARGUMENT: return "argument";
+    case EAVES_ERROR_MODEL: return "model";
+    case EAVES_ERROR_UNSUPPORTED: return "unsupported";
+    case EAVES_ERROR_IO: return "io";
+    case EAVES_ERROR_COMPILER: return "compiler";
+    case EAVES_ERROR_MEMORY: return "memory";
+    case EAVES_ERROR_CANCELLED: return "cancelled";
+    case EAVES_ERROR_INTERNAL:
+    case EAVES_OK: break;
+    }
+    return "internal";
+}
+
+// Takes over the reference to `message`, which is NULL if making it failed.
+static void raise_error(eaves_status status, PyObject *message) {
+    PyObject *module = message ? PyImport_ImportModule("eaves._error") : NULL;
+    PyObject *error =
+        module ? PyObject_CallMethod(module, "Error", "Os", message, status_name(status)) : NULL;
+    if (error)
+        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+    Py_XDECREF(error);
+    Py_XDECREF(module);
+    Py_XDECREF(message);
+}
+
+void *raise_library_error(eaves_error *error) {
+    // A message quotes paths and node names, and neither need be UTF-8.
+    const char *text = eaves_error_message(error);
+    raise_error(eaves_error_status(error),
+                PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace"));
+    eaves_error_free(error);
+    return NULL;
+}
+
+void *raise_argument_error(const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    raise_error(EAVES_ERROR_ARGUMENT, PyUnicode_FromFormatV(format, args));
+    va_end(args);
+    return NULL;
+}
+
+PyMODINIT_FUNC PyInit__core(void);
+
+PyMODINIT_FUNC PyInit__core(void) {
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "eaves._core", .m_size = -1};
+    if (_import_array() < 0)
+        return NULL;
+    PyObject *module = PyModule_Create(&definition);
+    PyObject *model = module ? model_type_new() : NULL;
+    if (!model || PyModule_AddObjectRef(module, "Model", model) < 0 ||
+        PyModule_AddStringConstant(module, "version", eaves_version()) < 0)
+        Py_CLEAR(module);
+    Py_XDECREF(model);
+    return module;
+}

@@ -1,0 +1,240 @@
+// One call of a model. The usual path allocates the outputs and their list, and nothing else.
+#include "binding.h"
+
+struct Runner {
+    Runner *next;
+    eaves_context *context;
+    PyArrayObject **arrays; // all NULL between calls
+    eaves_tensor tensors[];
+};
+
+void runners_free(Runner *list) {
+    while (list) {
+        Runner *next = list->next;
+        eaves_context_free(list->context);
+        PyMem_Free(list->arrays);
+        PyMem_Free(list);
+        list = next;
+    }
+}
+
+static Runner *runner_new(const Model *self) {
+    size_t count = (size_t)self->input_count + (size_t)self->output_count;
+    Runner *runner = PyMem_Calloc(1, sizeof *runner + count * sizeof *runner->tensors);
+    if (runner)
+        runner->arrays = PyMem_Calloc(count, sizeof *runner->arrays);
+    if (!runner || !runner->arrays) {
+        runners_free(runner);
+        PyErr_NoMemory();
+        return NULL;
+    }
+    eaves_error *error = eaves_context_new(self->model, &runner->context);
+    if (error) {
+        runners_free(runner);
+        return raise_library_error(error);
+    }
+    return runner;
+}
+
+static Runner *runner_take(Model *self) {
+    Runner *runner = self->idle;
+    if (!runner)
+        return runner_new(self);
+    self->idle = runner->next;
+    return runner;
+}
+
+static void runner_give_back(Model *self, Runner *runner) {
+    for (int i = 0; i < self->input_count + self->output_count; i++)
+        Py_CLEAR(runner->arrays[i]);
+    runner->next = self->idle;
+    self->idle = runner;
+}
+
+// The position of `name` among the model's `names`, or -1 with an error that lists them.
+static Py_ssize_t find_name(PyObject *names, PyObject *name, const char *role) {
+    for (Py_ssize_t i = 0; PyUnicode_Check(name) && i < PyTuple_GET_SIZE(names); i++)
+        if (PyUnicode_Compare(PyTuple_GET_ITEM(names, i), name) == 0)
+            return i;
+    PyObject *list = PySequence_List(names);
+    if (list)
+        raise_argument_error("the model has no %s %R; its %ss are %R", role, name, role, list);
+    Py_XDECREF(list);
+    return -1;
+}
+
+// Says why the keys of `feed` are not the model's inputs. A misspelt name makes one unknown and one
+// missing, and the unknown one says more.
+static void raise_wrong_names(const Model *self, PyObject *feed) {
+    PyObject *name;
+    for (Py_ssize_t position = 0; PyDict_Next(feed, &position, &name, NULL);)
+        if (find_name(self->input_names, name, "input") < 0)
+            return;
+    PyObject *missing = PyList_New(0);
+    for (int i = 0; missing && i < self->input_count; i++) {
+        name = PyTuple_GET_ITEM(self->input_names, i);
+        if (!PyDict_GetItem(feed, name) && PyList_Append(missing, name) < 0)
+            Py_CLEAR(missing);
+    }
+    if (missing)
+        raise_argument_error("these inputs are missing: %R", missing);
+    Py_XDECREF(missing);
+}
+
+// Any mapping will do: tokenizers, for one, return a type of their own.
+static PyObject *as_dict(PyObject *feed) {
+    if (PyDict_Check(feed))
+        return Py_NewRef(feed);
+    if (!PyObject_HasAttrString(feed, "keys"))
+        return raise_argument_error("input_feed must map input names to arrays, but is of type %s",
+                                    Py_TYPE(feed)->tp_name);
+    return PyObject_CallOneArg((PyObject *)&PyDict_Type, feed);
+}
+
+static bool gather_inputs(const Model *self, Runner *runner, PyObject *feed) {
+    int found = 0;
+    for (; found < self->input_count && PyDict_GET_SIZE(feed) == self->input_count; found++) {
+        PyObject *value = PyDict_GetItem(feed, PyTuple_GET_ITEM(self->input_names, found));
+        if (!value)
+            break;
+        Py_INCREF(value); // converting it may run code that changes the dict
+        runner->arrays[found] =
+            array_for_input(value, eaves_model_input(self->model, found), &runner->tensors[found]);
+        Py_DECREF(value);
+        if (!runner->arrays[found])
+            return false;
+    }
+    if (found == self->input_count && found == PyDict_GET_SIZE(feed))
+        return true;
+    raise_wrong_names(self, feed);
+    return false;
+}
+
+static bool overlap(const eaves_tensor *a, const eaves_tensor *b) {
+    uintptr_t a_start = (uintptr_t)a->data, a_end = a_start + eaves_tensor_bytes(a);
+    uintptr_t b_start = (uintptr_t)b->data, b_end = b_start + eaves_tensor_bytes(b);
+    return Py_MAX(a_start, b_start) < Py_MIN(a_end, b_end);
+}
+
+// Checks an output against the inputs and the outputs before it.
+static bool check_no_overlap(const Model *self, const Runner *runner, int output) {
+    int slot = self->input_count + output;
+    for (int other = 0; other < slot; other++) {
+        if (!overlap(&runner->tensors[slot], &runner->tensors[other]))
+            continue;
+        bool is_input = other < self->input_count;
+        const eaves_port *port = is_input
+                                     ? eaves_model_input(self->model, other)
+                                     : eaves_model_output(self->model, other - self->input_count);
+        raise_argument_error("the buffer for output '%s' overlaps %s '%s'",
+                             eaves_model_output(self->model, output)->name,
+                             is_input ? "input" : "output", port->name);
+        return false;
+    }
+    return true;
+}
+
+static bool place_outputs(const Model *self, Runner *runner, PyObject *buffers) {
+    for (int i = 0; i < self->output_count; i++) {
+        int slot = self->input_count + i;
+        PyObject *buffer =
+            buffers ? PyDict_GetItem(buffers, PyTuple_GET_ITEM(self->output_names, i)) : NULL;
+        runner->arrays[slot] = array_for_output(
+            buffer ? buffer : Py_None, eaves_model_output(self->model, i), &runner->tensors[slot]);
+        if (!runner->arrays[slot] || (buffer && !check_no_overlap(self, runner, i)))
+            return false;
+    }
+    return true;
+}
+
+static bool execute(const Model *self, Runner *runner, PyObject *buffers) {
+    eaves_tensor *inputs = runner->tensors, *outputs = inputs + self->input_count;
+    eaves_error *error = eaves_context_bind(runner->context, inputs, outputs);
+    if (!error) {
+        if (!place_outputs(self, runner, buffers))
+            return false;
+        PyThreadState *thread = PyEval_SaveThread();
+        error = eaves_context_run(runner->context, inputs, outputs);
+        PyEval_RestoreThread(thread);
+    }
+    if (!error)
+        return true;
+    raise_library_error(error);
+    return false;
+}
+
+// `names` is a tuple, and NULL for all outputs.
+static PyObject *select_outputs(const Model *self, const Runner *runner, PyObject *names) {
+    Py_ssize_t count = names ? PyTuple_GET_SIZE(names) : self->output_count;
+    PyObject *list = PyList_New(count);
+    for (Py_ssize_t i = 0; list && i < count; i++) {
+        Py_ssize_t output =
+            names ? find_name(self->output_names, PyTuple_GET_ITEM(names, i), "output") : i;
+        if (output < 0)
+            Py_CLEAR(list);
+        else
+            PyList_SET_ITEM(list, i, Py_NewRef(runner->arrays[self->input_count + output]));
+    }
+    return list;
+}
+
+// `buffers`, if not NULL, is a dict from output names to the arrays that receive them.
+static PyObject *call(Model *self, PyObject *names, PyObject *mapping, PyObject *buffers) {
+    PyObject *feed = model_check_loaded(self) ? as_dict(mapping) : NULL;
+    Runner *runner = feed ? runner_take(self) : NULL;
+    PyObject *outputs = NULL;
+    if (runner) {
+        if (gather_inputs(self, runner, feed) && execute(self, runner, buffers))
+            outputs = select_outputs(self, runner, names);
+        runner_give_back(self, runner);
+    }
+    Py_XDECREF(feed);
+    return outputs;
+}
+
+static PyObject *run_named(Model *self, PyObject *output_names, PyObject *feed) {
+    if (output_names == Py_None)
+        return call(self, NULL, feed, NULL);
+    if (PyUnicode_Check(output_names) || !PySequence_Check(output_names))
+        return raise_argument_error("output_names must be None or a list of names, but is of type "
+                                    "%s",
+                                    Py_TYPE(output_names)->tp_name);
+    PyObject *names = PySequence_Tuple(output_names);
+    PyObject *outputs =
+        names ? call(self, PyTuple_GET_SIZE(names) ? names : NULL, feed, NULL) : NULL;
+    Py_XDECREF(names);
+    return outputs;
+}
+
+// The general way to parse arguments builds a tuple and a dict, so plain calls go around it.
+static PyObject *run_with_keywords(Model *self, PyObject *const *args, Py_ssize_t count,
+                                   PyObject *keywords) {
+    static char *parameters[] = {"output_names", "input_feed", "run_options", NULL};
+    PyObject *by_position = PyTuple_New(count);
+    PyObject *by_name = by_position ? PyDict_New() : NULL;
+    for (Py_ssize_t i = 0; by_name && i < count; i++)
+        PyTuple_SET_ITEM(by_position, i, Py_NewRef(args[i]));
+    for (Py_ssize_t i = 0; by_name && keywords && i < PyTuple_GET_SIZE(keywords); i++)
+        if (PyDict_SetItem(by_name, PyTuple_GET_ITEM(keywords, i), args[count + i]) < 0)
+            Py_CLEAR(by_name);
+    PyObject *output_names, *feed, *run_options, *outputs = NULL;
+    if (by_name && PyArg_ParseTupleAndKeywords(by_position, by_name, "OO|O:run", parameters,
+                                               &output_names, &feed, &run_options))
+        outputs = run_named(self, output_names, feed);
+    Py_XDECREF(by_position);
+    Py_XDECREF(by_name);
+    return outputs;
+}
+
+PyObject *model_run(PyObject *object, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
+    if (keywords || count < 2 || count > 3)
+        return run_with_keywords((Model *)object, args, count, keywords);
+    return run_named((Model *)object, args[0], args[1]);
+}
+
+PyObject *model_run_into(PyObject *object, PyObject *args) {
+    PyObject *names, *feed, *buffers;
+    if (!PyArg_ParseTuple(args, "O!OO!", &PyTuple_Type, &names, &feed, &PyDict_Type, &buffers))
+        return NULL;
+    return call((Model *)object, names, feed, buffers);
+}

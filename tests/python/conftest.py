@@ -1,0 +1,66 @@
+"""Points the tests at the build in EAVES_BUILD_DIR (`build` by default), and a new cache."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = (ROOT / os.environ.get("EAVES_BUILD_DIR", "build")).resolve()
+
+# For `import eaves`, here and in child processes.
+sys.path.insert(0, str(BUILD / "python"))
+os.environ["PYTHONPATH"] = str(BUILD / "python")
+
+pytest.register_assert_rewrite("helpers")
+
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.load_profile("repeatable")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_cache(tmp_path_factory):
+    """Keeps every test away from the user's cache and default thread count."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EAVES_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("EAVES_THREADS", raising=False)
+        yield
+
+
+@pytest.fixture
+def cache_dir(tmp_path, monkeypatch):
+    """An empty cache, for one test alone."""
+    path = tmp_path / "cache"
+    path.mkdir()
+    monkeypatch.setenv("EAVES_CACHE_DIR", str(path))
+    return path
+
+
+@pytest.fixture(scope="session")
+def eaves_exe():
+    return BUILD / "eaves"
+
+
+@pytest.fixture(scope="session")
+def cli(eaves_exe):
+    """Runs the command, checks its exit status, and returns the finished process.
+
+    `env` adds to the environment. Other keywords go to `subprocess.run`.
+    """
+
+    def run(*arguments, status=0, env=None, **keywords):
+        process = subprocess.run(
+            [eaves_exe, *map(str, arguments)],
+            env={**os.environ, **(env or {})},
+            capture_output=True,
+            text=True,
+            timeout=300,
+            **keywords,
+        )
+        assert process.returncode == status, process.stderr
+        return process
+
+    return run

@@ -1,0 +1,64 @@
+"""Makes small ONNX models, and compares results."""
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+
+def node(op_type, inputs, outputs, **attributes):
+    """An ONNX node. `inputs` and `outputs` are lists of names, or names separated by spaces."""
+    inputs, outputs = (x.split() if isinstance(x, str) else x for x in (inputs, outputs))
+    return helper.make_node(op_type, inputs, outputs, **attributes)
+
+
+def _port(name, kind):
+    dtype, shape = (kind.dtype, kind.shape) if isinstance(kind, np.ndarray | np.generic) else kind
+    element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return helper.make_tensor_value_info(name, element, shape)
+
+
+def make_model(nodes, inputs, outputs, constants=None, opset=17):
+    """The bytes of an ONNX file.
+
+    `inputs` maps each name to an example array, or to (dtype, shape), where a string in the shape
+    is a symbolic dimension. `outputs` is the same, or just a list of names. `constants` maps names
+    to arrays.
+    """
+    graph = helper.make_graph(
+        nodes,
+        "test",
+        [_port(name, kind) for name, kind in inputs.items()],
+        [
+            _port(name, outputs[name])
+            if isinstance(outputs, dict)
+            else onnx.ValueInfoProto(name=name)
+            for name in outputs
+        ],
+        [numpy_helper.from_array(np.asarray(v), name) for name, v in (constants or {}).items()],
+    )
+    opsets = [helper.make_opsetid("", opset)]
+    version = max(4, helper.find_min_ir_version_for(opsets, ignore_unknown=True))
+    return helper.make_model(graph, opset_imports=opsets, ir_version=version).SerializeToString()
+
+
+def run_onnxruntime(model, feed):
+    """ONNX Runtime's outputs for a model, given as bytes or a path."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"]).run(None, feed)
+
+
+def assert_same_bits(actual, expected):
+    """All NaNs count as equal, and the two zeros do not."""
+    np.testing.assert_array_equal(actual, expected, strict=True)
+    if expected.dtype.kind == "f":
+        numbers = ~np.isnan(expected)
+        np.testing.assert_array_equal(np.signbit(actual) & numbers, np.signbit(expected) & numbers)
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    """Every error is within `tolerance` of the largest finite magnitude in `expected`."""
+    scale = np.abs(expected, dtype=np.float64).max(initial=0, where=np.isfinite(expected))
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale, strict=True)
