@@ -16,9 +16,6 @@ typedef struct Builder {
     Node *poison;
 } Builder;
 
-// A set of axes: bit d stands for axis d.
-typedef unsigned AxisSet;
-
 Builder builder_new(Graph *graph, Diag *diag);
 // Records EAVES_ERROR_MODEL, and returns the poison.
 Node *build_fail(Builder *b, const char *format, ...) PRINTF_LIKE(2, 3);
@@ -69,6 +66,9 @@ Node *build_cast(Builder *b, Node *x, DType dtype);
 // `index` is written in shape_axes(shape), and the caller keeps it within `x`.
 Node *build_view(Builder *b, Node *x, const Shape *shape, const Index *index);
 Node *build_broadcast(Builder *b, Node *x, const Shape *shape);
+// The inverse of a broadcast, for passes: `x` with an extent of 1 on each axis along which its
+// index is the same.
+Node *build_unbroadcast(Builder *b, Node *x);
 Node *build_reshape(Builder *b, Node *x, const Shape *shape);
 // Axis d of the result is axis permutation[d] of `x`.
 Node *build_transpose(Builder *b, Node *x, const int *permutation);

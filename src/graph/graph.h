@@ -16,12 +16,17 @@
 
 // The most bytes in a tensor that is not a view.
 #define MAX_TENSOR_BYTES (INT64_C(1) << 40)
+// The most elements in a view, so that a position within it fits 64 bits.
+#define MAX_VIEW_ELEMENTS 0x1p62
 
 enum {
     MAX_CONTENTS = 64, // elements of a tensor whose contents are tracked as expressions
     SUM_LANES = 16,
     SUM_BLOCK = 4096,
 };
+
+// A set of axes: bit d stands for axis d.
+typedef unsigned AxisSet;
 
 typedef enum NodeKind {
     NODE_INPUT,
@@ -60,7 +65,7 @@ typedef struct Reduction {
 // What a node's value depends on. Each level includes the ones before it.
 typedef enum Dependence {
     DEPENDS_ON_LITERALS, // only constants written in the model
-    DEPENDS_ON_EXTENTS,  // also an iota, but no symbol: known once dimensions are bound
+    DEPENDS_ON_EXTENTS,  // also an iota or an extent, but not the value of any symbol
     DEPENDS_ON_RUN,      // an input or a symbol
 } Dependence;
 
@@ -76,6 +81,7 @@ typedef struct Node {
     // The elements of a small integer or bool tensor, where they are known as expressions of the
     // symbols; otherwise NULL.
     const Expr *contents;
+    const void *known_data;   // the row-major value, once build_known_data has worked it out
     struct Node *replacement; // set by a pass, and applied by graph_sort
     union {
         int input;        // the position in Graph.inputs
@@ -120,6 +126,7 @@ typedef struct Graph {
     LIST(Port) outputs;
     LIST(Expr) symbols; // by number. Each is the whole extent of some axis of an input.
     LIST(Check) checks;
+    Table checked; // the facts in `checks`, so that each is listed once
 } Graph;
 
 Graph *graph_new(Arena *arena);
@@ -132,8 +139,23 @@ void graph_sort(Graph *graph);
 // result.
 const Node *node_source(const Node *node, Index *position);
 
+// The axes whose index variables appear in `e`.
+AxisSet axes_used(Expr e);
+// The axes along which a node's elements may differ: all but a view's broadcast ones, and those of
+// extent 1.
+AxisSet node_varying_axes(const Node *node);
+
 // Whether a constant, or a view of one, has a single stored element; if so, gives it.
 bool node_is_splat(const Node *node, Scalar *value);
+
+// Whether the node's contents are known, and free of symbols.
+bool node_has_constant_contents(const Node *node);
+
+// The number of elements of a node whose shape is static.
+int64_t node_static_count(const Node *node);
+
+// Whether any of the node's own extents and index expressions has a symbol.
+bool node_has_symbol(const Node *node);
 
 // Fails with EAVES_ERROR_INTERNAL if the graph breaks a rule stated above.
 MUST_USE bool graph_verify(const Graph *graph, Diag *diag);

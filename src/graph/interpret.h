@@ -17,4 +17,7 @@ MUST_USE bool interpret_graph(Graph *graph, const int64_t *symbols, const void *
 // NULL on failure.
 void *interpret_constant(Graph *graph, const Node *node, Diag *diag);
 
+// About how many elements interpret_constant would read and write.
+double interpret_constant_work(const Node *node, Diag *diag);
+
 #endif

@@ -74,8 +74,13 @@ typedef struct OpInfo {
 
 const OpInfo *op_info(Op op);
 
-// `from` is the type of the last operand, and `to` that of the result. On f32, an operation that
-// has a recipe (graph/recipe.h) is evaluated through that instead; on f64 it calls libm.
+bool op_takes(Op op, DType dtype);
+// Whether a reduction or a scan can use the operation.
+bool op_reduces(Op op);
+
+// `from` is the type of the last operand, and `to` that of the result. An operation that has a
+// recipe (graph/recipe.h) builds it on each call, so a loop should use the recipe itself. The same
+// operation on f64 calls libm.
 Scalar op_evaluate(Op op, DType from, DType to, const Scalar *operands);
 
 // What a reduction with ADD, MUL, MIN, MAX, AND or OR starts from. ADD's is +0.

@@ -1,0 +1,322 @@
+// The builder's core: errors, checks, new nodes, sources and elementwise operations.
+#include "graph/builder.h"
+
+#include <assert.h>
+#include <math.h>
+#include <stdint.h>
+
+#include "graph/builder_core.h"
+#include "graph/contents.h"
+#include "graph/interpret.h"
+
+// The most work that build_known_data spends on one value: a few seconds.
+#define MAX_KNOWN_WORK 0x1p29
+
+Builder builder_new(Graph *graph, Diag *diag) {
+    Node *poison = ARENA_NEW(graph->arena, Node, 1);
+    *poison = (Node){.kind = NODE_CONSTANT, .id = -1, .dtype = DTYPE_F32, .origin = ""};
+    poison->data = ARENA_NEW(graph->arena, float, 1);
+    return (Builder){.graph = graph, .diag = diag, .origin = "", .poison = poison};
+}
+
+Node *build_fail(Builder *b, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    diag_vfail(b->diag, EAVES_ERROR_MODEL, format, values);
+    va_end(values);
+    return b->poison;
+}
+
+const char *builder_type(const Builder *b, const Node *x) {
+    Arena *arena = b->graph->arena;
+    return arena_format(arena, "%s%s", dtype_info(x->dtype)->name, shape_string(arena, &x->shape));
+}
+
+// Reports an overflow in the expressions. True if nothing has failed so far.
+static bool still_sound(Builder *b) {
+    if (b->graph->pool->overflowed)
+        diag_fail(b->diag, EAVES_ERROR_UNSUPPORTED,
+                  "an extent or an index is too large, or too complex, to represent");
+    return !builder_failed(b);
+}
+
+// Extents and axes.
+
+Expr build_extent(Builder *b, int64_t value) {
+    return expr_const(b->graph->pool, value);
+}
+
+Expr build_symbol(Builder *b, const char *name) {
+    Graph *graph = b->graph;
+    Expr symbol =
+        expr_symbol(graph->pool, graph->symbols.count, arena_format(graph->arena, "%s", name));
+    LIST_PUSH(graph->arena, graph->symbols, symbol);
+    return symbol;
+}
+
+int build_axis(Builder *b, int axis, int rank) {
+    if (axis < -rank || axis >= rank)
+        build_fail(b, "axis %d is out of range for a tensor of rank %d", axis, rank);
+    if (builder_failed(b))
+        return 0;
+    return axis < 0 ? axis + rank : axis;
+}
+
+bool builder_allows_rank(Builder *b, int rank) {
+    if (rank > MAX_RANK)
+        diag_fail(b->diag, EAVES_ERROR_UNSUPPORTED, "this needs %d axes, and the limit is %d", rank,
+                  MAX_RANK);
+    return !builder_failed(b);
+}
+
+bool builder_allows_axes(Builder *b, AxisSet axes, int rank) {
+    if (axes >> rank)
+        build_axis(b, rank + __builtin_ctz(axes >> rank), rank);
+    return !builder_failed(b);
+}
+
+static void add_check(Builder *b, Expr left, Expr right, bool equal, const char *what) {
+    Graph *graph = b->graph;
+    uintptr_t fact[] = {(uintptr_t)left, (uintptr_t)right, equal};
+    if (!still_sound(b) || table_get(&graph->checked, fact, sizeof(fact)))
+        return;
+    char *message = arena_format(graph->arena, "%s: %s must %s %s", what, expr_string(left),
+                                 equal ? "equal" : "be at most", expr_string(right));
+    table_put(&graph->checked, fact, sizeof(fact), message);
+    LIST_PUSH(graph->arena, graph->checks, (Check){left, right, equal, b->origin, message});
+}
+
+bool builder_extents_differ(Expr x, Expr y) {
+    return x != y && (expr_proves_lt(x, y) || expr_proves_lt(y, x));
+}
+
+static bool is_simpler(Expr x, Expr y) {
+    if (expr_is_const(x) != expr_is_const(y))
+        return expr_is_const(x);
+    return x->size != y->size ? x->size < y->size : x->serial < y->serial;
+}
+
+Expr build_same_extent(Builder *b, Expr x, Expr y, const char *what) {
+    if (x == y || builder_failed(b))
+        return x;
+    if (builder_extents_differ(x, y))
+        build_fail(b, "%s: %s must equal %s", what, expr_string(x), expr_string(y));
+    Expr simpler = is_simpler(x, y) ? x : y;
+    add_check(b, simpler == x ? y : x, simpler, true, what);
+    return simpler;
+}
+
+void build_require_le(Builder *b, Expr x, Expr y, const char *what) {
+    if (!still_sound(b) || expr_proves_le(x, y))
+        return;
+    if (expr_proves_lt(y, x))
+        build_fail(b, "%s: %s must be at most %s", what, expr_string(x), expr_string(y));
+    add_check(b, x, y, false, what);
+}
+
+Shape build_broadcast_shape(Builder *b, const Shape *x, const Shape *y) {
+    const Shape *shorter = x->rank < y->rank ? x : y;
+    Shape shape = shorter == x ? *y : *x;
+    for (int d = 0; d < shorter->rank; d++) {
+        Expr extent = shorter->at[d];
+        Expr *result = &shape.at[shape.rank - shorter->rank + d];
+        if (expr_equals_int(*result, 1))
+            *result = extent;
+        if (expr_equals_int(extent, 1))
+            continue;
+        if (builder_extents_differ(*result, extent))
+            build_fail(b, "the shapes %s and %s do not broadcast together",
+                       shape_string(b->graph->arena, x), shape_string(b->graph->arena, y));
+        *result = build_same_extent(b, *result, extent, "broadcasting");
+    }
+    return shape;
+}
+
+// New nodes.
+
+static void check_size(Builder *b, const Node *node, bool stored) {
+    double elements = 1; // at the least
+    double span = 1;     // the same without the empty axes, whose neighbours still have strides
+    for (int d = 0; d < node->shape.rank; d++) {
+        double low = (double)node->shape.at[d]->low;
+        elements *= fmax(low, 0);
+        span *= fmax(low, 1);
+    }
+    if (span > MAX_VIEW_ELEMENTS ||
+        (stored && elements * dtype_size(node->dtype) > (double)MAX_TENSOR_BYTES))
+        diag_fail(b->diag, EAVES_ERROR_UNSUPPORTED,
+                  "a tensor of type %s is too large: the limit is %d GiB", builder_type(b, node),
+                  (int)(MAX_TENSOR_BYTES >> 30));
+}
+
+static void check_shape(Builder *b, const Node *node) {
+    if (!builder_allows_rank(b, node->shape.rank))
+        return;
+    for (int d = 0; d < node->shape.rank; d++) {
+        Expr extent = node->shape.at[d];
+        if (extent->high < 0)
+            build_fail(b, "the shape %s has a negative extent",
+                       shape_string(b->graph->arena, &node->shape));
+        if (extent->low < 0)
+            build_require_le(b, build_extent(b, 0), extent, "an extent cannot be negative");
+    }
+    check_size(b, node, node->kind != NODE_VIEW);
+}
+
+static Dependence find_dependence(const Node *node) {
+    Dependence dependence = node->kind == NODE_IOTA ? DEPENDS_ON_EXTENTS : node->dependence;
+    if (node->kind == NODE_INPUT || node_has_symbol(node))
+        dependence = DEPENDS_ON_RUN;
+    for (int i = 0; i < node->operand_count; i++)
+        if (node->operands[i]->dependence > dependence)
+            dependence = node->operands[i]->dependence;
+    // Such as the static extent picked out of a symbolic shape.
+    if (dependence == DEPENDS_ON_RUN && node_has_constant_contents(node))
+        dependence = DEPENDS_ON_EXTENTS;
+    return dependence;
+}
+
+Node *builder_add(Builder *b, const Node *draft) {
+    if (still_sound(b))
+        check_shape(b, draft);
+    if (!still_sound(b))
+        return b->poison;
+    Graph *graph = b->graph;
+    Node *node = arena_copy(graph->arena, draft, sizeof(Node));
+    node->operands = (Node **)arena_copy(graph->arena, (const void *)draft->operands,
+                                         (size_t)draft->operand_count * sizeof(Node *));
+    node->id = graph->nodes.count;
+    node->origin = b->origin;
+    node->contents = contents_find(graph->pool, node);
+    node->dependence = find_dependence(node);
+    LIST_PUSH(graph->arena, graph->nodes, node);
+    return node;
+}
+
+// Values known while building.
+
+const void *build_known_data(Builder *b, Node *x) {
+    if (builder_failed(b) || x->dependence == DEPENDS_ON_RUN)
+        return NULL;
+    if (x->kind == NODE_CONSTANT)
+        return x->data;
+    if (!x->known_data && interpret_constant_work(x, b->diag) <= MAX_KNOWN_WORK)
+        x->known_data = interpret_constant(b->graph, x, b->diag);
+    return x->known_data;
+}
+
+const Expr *build_known_ints(Builder *b, Node *x) {
+    if (builder_failed(b))
+        return NULL;
+    if (!x->contents && contents_fit(x)) {
+        const void *data = build_known_data(b, x);
+        x->contents = data ? contents_from_data(b->graph->pool, x, data) : NULL;
+    }
+    return x->contents;
+}
+
+// Sources.
+
+Node *build_input(Builder *b, const char *name, DType dtype, const Shape *shape) {
+    Graph *graph = b->graph;
+    Node draft = {
+        .kind = NODE_INPUT, .dtype = dtype, .shape = *shape, .input = graph->inputs.count};
+    Node *node = builder_add(b, &draft);
+    if (!builder_failed(b))
+        LIST_PUSH(graph->arena, graph->inputs,
+                  (Port){arena_format(graph->arena, "%s", name), node});
+    return node;
+}
+
+void build_output(Builder *b, const char *name, Node *x) {
+    Graph *graph = b->graph;
+    check_size(b, x, true);
+    if (still_sound(b))
+        LIST_PUSH(graph->arena, graph->outputs, (Port){arena_format(graph->arena, "%s", name), x});
+}
+
+Node *build_constant(Builder *b, DType dtype, const Shape *shape, const void *data) {
+    if (builder_failed(b))
+        return b->poison;
+    assert(shape_is_static(shape));
+    // An empty tensor may come with no data, but NULL means "not known" to build_known_data.
+    Node draft = {.kind = NODE_CONSTANT, .dtype = dtype, .shape = *shape, .data = data ? data : ""};
+    return builder_add(b, &draft);
+}
+
+Node *build_scalar(Builder *b, DType dtype, double value) {
+    Scalar *data = ARENA_NEW(b->graph->arena, Scalar, 1);
+    scalar_store(dtype, data, 0, scalar_from_double(dtype, value));
+    return build_constant(b, dtype, &(Shape){0}, data);
+}
+
+Node *build_iota(Builder *b, const Shape *shape, Expr value) {
+    Node draft = {.kind = NODE_IOTA, .dtype = DTYPE_I64, .shape = *shape, .iota = value};
+    return builder_add(b, &draft);
+}
+
+Node *build_ints(Builder *b, int count, const Expr *values) {
+    if (builder_failed(b))
+        return b->poison;
+    if (count == 0)
+        return build_iota(b, &(Shape){1, {build_extent(b, 0)}}, build_extent(b, 0));
+    Node **parts = ARENA_NEW(b->graph->arena, Node *, count);
+    for (int i = 0; i < count; i++)
+        parts[i] = build_iota(b, &(Shape){1, {build_extent(b, 1)}}, values[i]);
+    return build_concat(b, count, parts, 0);
+}
+
+// Elementwise.
+
+static Node *build_map(Builder *b, Op op, int count, Node **operands) {
+    if (builder_failed(b))
+        return b->poison;
+    const OpInfo *info = op_info(op);
+    assert(info->arity == count && info->gives != GIVES_CHOSEN);
+    Node *last = operands[count - 1];
+    if (op == OP_SELECT && operands[0]->dtype != DTYPE_BOOL)
+        return build_fail(b, "a condition must be of type bool, not %s",
+                          builder_type(b, operands[0]));
+    for (int i = op == OP_SELECT; i < count; i++)
+        if (operands[i]->dtype != last->dtype)
+            return build_fail(b, "the operands of %s differ in type: %s and %s", info->name,
+                              builder_type(b, operands[i]), builder_type(b, last));
+    if (!op_takes(op, last->dtype))
+        return build_fail(b, "%s is not defined on %s", info->name, builder_type(b, last));
+
+    Node draft = {.kind = NODE_MAP, .operand_count = count, .operands = operands, .op = op};
+    draft.dtype = info->gives == GIVES_BOOL ? DTYPE_BOOL : last->dtype;
+    draft.shape = operands[0]->shape;
+    for (int i = 1; i < count; i++)
+        draft.shape = build_broadcast_shape(b, &draft.shape, &operands[i]->shape);
+    for (int i = 0; i < count; i++)
+        operands[i] = build_broadcast(b, operands[i], &draft.shape);
+    return builder_add(b, &draft);
+}
+
+Node *build_unary(Builder *b, Op op, Node *x) {
+    return build_map(b, op, 1, (Node *[]){x});
+}
+
+Node *build_binary(Builder *b, Op op, Node *x, Node *y) {
+    return build_map(b, op, 2, (Node *[]){x, y});
+}
+
+Node *build_ternary(Builder *b, Op op, Node *x, Node *y, Node *z) {
+    return build_map(b, op, 3, (Node *[]){x, y, z});
+}
+
+Node *build_binary_scalar(Builder *b, Op op, Node *x, double y) {
+    return build_binary(b, op, x, build_scalar(b, x->dtype, y));
+}
+
+Node *build_cast(Builder *b, Node *x, DType dtype) {
+    if (x->dtype == dtype && !builder_failed(b))
+        return x;
+    return builder_add(b, &(Node){.kind = NODE_MAP,
+                                  .dtype = dtype,
+                                  .shape = x->shape,
+                                  .operand_count = 1,
+                                  .operands = &x,
+                                  .op = OP_CAST});
+}

@@ -1,0 +1,29 @@
+// What the files of the builder share. Front ends and passes use graph/builder.h.
+#ifndef EAVES_GRAPH_BUILDER_CORE_H
+#define EAVES_GRAPH_BUILDER_CORE_H
+
+#include "graph/builder.h"
+
+static inline bool builder_failed(const Builder *b) {
+    return diag_failed(b->diag);
+}
+
+// A node's type, as "f32[batch, 3]", for messages.
+const char *builder_type(const Builder *b, const Node *x);
+
+// Whether a tensor may have this many axes. Fails if not.
+bool builder_allows_rank(Builder *b, int rank);
+// Whether every axis of the set is below `rank`. Fails if not.
+bool builder_allows_axes(Builder *b, AxisSet axes, int rank);
+
+// Whether x != y is proved. A caller asks before build_same_extent, to give a fuller message.
+bool builder_extents_differ(Expr x, Expr y);
+
+// `x` seen with a shape whose extents are already required to equal its own.
+Node *builder_conform(Builder *b, Node *x, const Shape *shape);
+
+// Checks the draft's shape, and appends a copy of it and of its list of operands to the graph, with
+// the origin, the contents and the dependence filled in.
+Node *builder_add(Builder *b, const Node *draft);
+
+#endif

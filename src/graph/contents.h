@@ -1,0 +1,20 @@
+// The elements of small integer tensors, as expressions of the symbols.
+//
+// They are worked out on the primitives, so the chains with which models compute shapes need no
+// rule per operator.
+#ifndef EAVES_GRAPH_CONTENTS_H
+#define EAVES_GRAPH_CONTENTS_H
+
+#include "graph/graph.h"
+
+// Whether the node has a type and a size for which contents are tracked.
+bool contents_fit(const Node *node);
+
+// The contents of a node, from those of its operands; NULL if they cannot be told. Where a symbolic
+// divisor turns out to be 0, the quotient is unspecified, as in expr.h.
+const Expr *contents_find(ExprPool *pool, const Node *node);
+
+// The contents of a node that fits, from its row-major data. NULL if a value is beyond i64.
+const Expr *contents_from_data(ExprPool *pool, const Node *node, const void *data);
+
+#endif

@@ -1,0 +1,272 @@
+#include "graph/evaluate.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "graph/recipe.h"
+
+// Elements are read this many at a time.
+enum { BATCH = 256 };
+
+static int64_t smaller(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static Scalar combine(Op op, DType dtype, Scalar a, Scalar b) {
+    return op_evaluate(op, dtype, dtype, (Scalar[]){a, b});
+}
+
+// Stores the next `count` elements of `from`, starting at element `first` of `result`.
+static void copy_elements(Reader *from, int64_t count, void *result, int64_t first) {
+    Scalar elements[BATCH];
+    for (int64_t done = 0; done < count; done += BATCH) {
+        int64_t taken = smaller(BATCH, count - done);
+        reader_take(from, taken, elements);
+        for (int64_t i = 0; i < taken; i++)
+            scalar_store(from->value->node->dtype, result, first + done + i, elements[i]);
+    }
+}
+
+static void evaluate_copy(const Evaluator *e, const Value *value, void *result) {
+    Reader reader = reader_open(e->arena, value, e->symbols);
+    copy_elements(&reader, value->count, result, 0);
+    reader_close(e->arena, &reader);
+}
+
+static void evaluate_iota(const Evaluator *e, const Value *value, void *result) {
+    int64_t position[MAX_RANK] = {0};
+    for (int64_t i = 0; i < value->count; i++) {
+        Scalar element = {.i = expr_evaluate(value->node->iota, e->symbols, position)};
+        scalar_store(DTYPE_I64, result, i, element);
+        value_advance(value, 0, value->node->shape.rank, position);
+    }
+}
+
+static void open_operands(const Evaluator *e, const Value *value, int first, Reader *readers) {
+    for (int i = first; i < value->operand_count; i++)
+        readers[i] = reader_open(e->arena, value->operands[i], e->symbols);
+}
+
+static void close_operands(const Evaluator *e, const Value *value, int first, Reader *readers) {
+    for (int i = first; i < value->operand_count; i++)
+        reader_close(e->arena, &readers[i]);
+}
+
+static void evaluate_map(const Evaluator *e, const Value *value, void *result) {
+    const Node *node = value->node;
+    DType from = node->operands[node->operand_count - 1]->dtype;
+    Recipe recipe;
+    bool by_recipe = recipe_exists(node->op, from);
+    if (by_recipe)
+        recipe_build(node->op, &recipe);
+    Reader readers[MAX_OP_OPERANDS];
+    open_operands(e, value, 0, readers);
+    Scalar batch[MAX_OP_OPERANDS][BATCH] = {0};
+    for (int64_t done = 0; done < value->count; done += BATCH) {
+        int64_t taken = smaller(BATCH, value->count - done);
+        for (int k = 0; k < value->operand_count; k++)
+            reader_take(&readers[k], taken, batch[k]);
+        for (int64_t i = 0; i < taken; i++) {
+            Scalar operands[] = {batch[0][i], batch[1][i], batch[2][i]};
+            Scalar element = by_recipe ? recipe_evaluate(&recipe, operands)
+                                       : op_evaluate(node->op, from, node->dtype, operands);
+            scalar_store(node->dtype, result, done + i, element);
+        }
+    }
+    close_operands(e, value, 0, readers);
+}
+
+static void evaluate_concat(const Evaluator *e, const Value *value, void *result) {
+    int axis = value->node->axis;
+    int rank = value->node->shape.rank;
+    int64_t rows = value_count(value, 0, axis);
+    int64_t row_length = value_count(value, axis, rank);
+    int64_t column = 0;
+    for (int k = 0; k < value->operand_count; k++) {
+        Reader part = reader_open(e->arena, value->operands[k], e->symbols);
+        int64_t length = value_count(value->operands[k], axis, rank);
+        for (int64_t row = 0; row < rows; row++)
+            copy_elements(&part, length, result, row * row_length + column);
+        column += length;
+        reader_close(e->arena, &part);
+    }
+}
+
+// The terms of a reduction or a contraction, in order, for one result after another.
+typedef struct Terms {
+    const Node *node;
+    Scalar identity;
+    Reader readers[2];
+    Scalar x[BATCH], y[BATCH];
+} Terms;
+
+static void take_terms(Terms *terms, int64_t count) {
+    reader_take(&terms->readers[0], count, terms->x);
+    if (terms->node->kind == NODE_CONTRACT)
+        reader_take(&terms->readers[1], count, terms->y);
+}
+
+// `total` with term i of the batch.
+static inline Scalar add_term(const Terms *terms, Scalar total, int64_t i) {
+    const Node *node = terms->node;
+    DType dtype = node->dtype;
+    if (node->kind == NODE_REDUCE)
+        return combine(node->reduction.op, dtype, total, terms->x[i]);
+    if (node->reduction.fused)
+        return op_evaluate(OP_FMA, dtype, dtype, (Scalar[]){terms->x[i], terms->y[i], total});
+    return combine(OP_ADD, dtype, total, combine(OP_MUL, dtype, terms->x[i], terms->y[i]));
+}
+
+// `total` with the first `count` terms of the batch.
+static Scalar add_terms(const Terms *terms, Scalar total, int64_t count) {
+    const Node *node = terms->node;
+    if (node->kind != NODE_CONTRACT || node->dtype != DTYPE_F32) {
+        for (int64_t i = 0; i < count; i++)
+            total = add_term(terms, total, i);
+        return total;
+    }
+    // The same, spelled out for the case that takes nearly all of a network's time.
+    float sum = total.f32;
+    for (int64_t i = 0; i < count; i++) {
+        float x = terms->x[i].f32;
+        float y = terms->y[i].f32;
+        sum = node->reduction.fused ? fmaf(x, y, sum) : sum + x * y;
+    }
+    total.f32 = sum;
+    return total;
+}
+
+static Scalar one_chain(Terms *terms, int64_t count) {
+    Scalar total = terms->identity;
+    for (int64_t done = 0; done < count; done += BATCH) {
+        int64_t taken = smaller(BATCH, count - done);
+        take_terms(terms, taken);
+        total = add_terms(terms, total, taken);
+    }
+    return total;
+}
+
+static Scalar sum_in_chains(Terms *terms, int64_t count) {
+    const Node *node = terms->node;
+    int64_t cut = node->reduction.cut ? node->reduction.cut : count;
+    Scalar total = one_chain(terms, smaller(cut, count));
+    for (int64_t done = cut; done < count; done += cut) {
+        Scalar chain = one_chain(terms, smaller(cut, count - done));
+        total = combine(node->reduction.op, node->dtype, total, chain);
+    }
+    return total;
+}
+
+static Scalar one_block(Terms *terms, int64_t count) {
+    const Node *node = terms->node;
+    Scalar lanes[SUM_LANES];
+    for (int i = 0; i < SUM_LANES; i++)
+        lanes[i] = terms->identity;
+    for (int64_t done = 0; done < count; done += SUM_LANES) {
+        int64_t taken = smaller(SUM_LANES, count - done);
+        take_terms(terms, taken);
+        for (int64_t i = 0; i < taken; i++)
+            lanes[i] = add_term(terms, lanes[i], i);
+    }
+    for (int half = SUM_LANES / 2; half > 0; half /= 2)
+        for (int i = 0; i < half; i++)
+            lanes[i] = combine(node->reduction.op, node->dtype, lanes[i], lanes[i + half]);
+    return lanes[0];
+}
+
+// Pairing neighbours until one is left makes a tree whose left side has the largest power of two of
+// blocks that leaves something for the right.
+static Scalar sum_in_lanes(Terms *terms, int64_t count) {
+    if (count <= SUM_BLOCK)
+        return one_block(terms, count);
+    int64_t left_count = SUM_BLOCK;
+    while (left_count < count - left_count)
+        left_count *= 2;
+    Scalar left = sum_in_lanes(terms, left_count);
+    Scalar right = sum_in_lanes(terms, count - left_count);
+    return combine(terms->node->reduction.op, terms->node->dtype, left, right);
+}
+
+static void evaluate_reduction(const Evaluator *e, const Value *value, void *result) {
+    const Node *node = value->node;
+    Terms terms = {.node = node, .identity = op_identity(node->reduction.op, node->dtype)};
+    open_operands(e, value, 0, terms.readers);
+    int64_t count = value->operands[0]->count / value->count;
+    for (int64_t i = 0; i < value->count; i++) {
+        Scalar total = node->reduction.order == ORDER_LANES ? sum_in_lanes(&terms, count)
+                                                            : sum_in_chains(&terms, count);
+        scalar_store(node->dtype, result, i, total);
+    }
+    close_operands(e, value, 0, terms.readers);
+}
+
+static bool fail_out_of_range(const Evaluator *e, const Node *node, int64_t pick, int64_t extent) {
+    if (extent == 0)
+        diag_fail(e->diag, EAVES_ERROR_ARGUMENT,
+                  "index %" PRId64 " is out of range: the axis is empty", pick);
+    else
+        diag_fail(e->diag, EAVES_ERROR_ARGUMENT,
+                  "index %" PRId64 " is out of range [%" PRId64 ", %" PRId64 "]", pick, -extent,
+                  extent - 1);
+    return *node->origin ? diag_context(e->diag, "%s", node->origin) : false;
+}
+
+static bool evaluate_gather(const Evaluator *e, const Value *value, void *result) {
+    const Node *node = value->node;
+    const Value *data = value->operands[0];
+    Reader picks[1 + MAX_RANK];
+    open_operands(e, value, 1, picks);
+    int64_t position[MAX_RANK] = {0};
+    int64_t source[MAX_RANK] = {0};
+    for (int64_t i = 0; i < value->count; i++) {
+        Scalar pick[1 + MAX_RANK] = {0};
+        for (int k = 1; k < value->operand_count; k++)
+            reader_take(&picks[k], 1, &pick[k]);
+        for (int d = 0; d < data->node->shape.rank; d++) {
+            int64_t at = pick[node->gather.picked[d]].i;
+            int64_t extent = data->extents[d];
+            if (!node->gather.picked[d])
+                source[d] = expr_evaluate(node->gather.index.at[d], e->symbols, position);
+            else if (at < -extent || at >= extent)
+                return fail_out_of_range(e, node, at, extent);
+            else
+                source[d] = at < 0 ? at + extent : at;
+        }
+        scalar_store(node->dtype, result, i, value_at(data, e->symbols, source));
+        value_advance(value, 0, node->shape.rank, position);
+    }
+    close_operands(e, value, 1, picks);
+    return true;
+}
+
+static void evaluate_scan(const Evaluator *e, const Value *value, void *result) {
+    const Node *node = value->node;
+    DType dtype = node->dtype;
+    evaluate_copy(e, value->operands[0], result);
+    int64_t step = value_count(value, node->scan.axis + 1, node->shape.rank);
+    int64_t period = step * value->extents[node->scan.axis];
+    for (int64_t i = 0; i < value->count; i++) {
+        Scalar before = i % period < step ? op_identity(node->scan.op, dtype)
+                                          : scalar_load(dtype, result, i - step);
+        Scalar total = combine(node->scan.op, dtype, before, scalar_load(dtype, result, i));
+        scalar_store(dtype, result, i, total);
+    }
+}
+
+bool evaluate_value(const Evaluator *e, const Value *value, void *result) {
+    if (value->count == 0)
+        return true;
+    switch (value->data ? NODE_CONSTANT : value->node->kind) {
+    case NODE_INPUT:
+    case NODE_CONSTANT:
+    case NODE_VIEW: evaluate_copy(e, value, result); break;
+    case NODE_IOTA: evaluate_iota(e, value, result); break;
+    case NODE_MAP: evaluate_map(e, value, result); break;
+    case NODE_CONCAT: evaluate_concat(e, value, result); break;
+    case NODE_REDUCE:
+    case NODE_CONTRACT: evaluate_reduction(e, value, result); break;
+    case NODE_GATHER: return evaluate_gather(e, value, result);
+    case NODE_SCAN: evaluate_scan(e, value, result); break;
+    }
+    return true;
+}

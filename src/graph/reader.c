@@ -1,0 +1,137 @@
+#include "graph/reader.h"
+
+#include <string.h>
+
+// Rows shorter than SHORT_ROW take in another axis, unless that makes them longer than LONG_ROW.
+enum { SHORT_ROW = 256, LONG_ROW = 1 << 20 };
+
+int64_t value_count(const Value *value, int first, int end) {
+    int64_t count = 1;
+    for (int d = first; d < end; d++)
+        count *= value->extents[d];
+    return count;
+}
+
+void value_advance(const Value *value, int first, int end, int64_t *position) {
+    for (int d = end - 1; d >= first && ++position[d] == value->extents[d]; d--)
+        position[d] = 0;
+}
+
+Scalar value_at(const Value *value, const int64_t *symbols, const int64_t *position) {
+    int64_t positions[2][MAX_RANK] = {0};
+    for (int turn = 0; !value->data; turn ^= 1) {
+        const Index *index = &value->node->index;
+        for (int d = 0; d < index->rank; d++)
+            positions[turn][d] = expr_evaluate(index->at[d], symbols, position);
+        position = positions[turn];
+        value = value->operands[0];
+    }
+    int64_t offset = 0;
+    for (int d = 0; d < value->node->shape.rank; d++)
+        offset = offset * value->extents[d] + position[d];
+    return scalar_load(value->node->dtype, value->data, offset);
+}
+
+// The offset in the source of the view's element at `position`.
+static int64_t source_offset(const Reader *reader, const int64_t *position) {
+    const Index *index = &reader->value->node->index;
+    const int64_t *extents = reader->value->operands[0]->extents;
+    int64_t offset = 0;
+    for (int d = 0; d < index->rank; d++)
+        offset = offset * extents[d] + expr_evaluate(index->at[d], reader->symbols, position);
+    return offset;
+}
+
+// Whether no term of the index uses both an axis before `row_axis` and one from there on.
+static bool splits_at(const Index *index, int row_axis) {
+    for (int d = 0; d < index->rank; d++) {
+        for (int i = 0; i < expr_term_count(index->at[d]); i++) {
+            AxisSet axes = axes_used(expr_term(index->at[d], i).factor);
+            if (axes >> row_axis && axes & ((1U << row_axis) - 1))
+                return false;
+        }
+    }
+    return true;
+}
+
+// The first axis of the rows in which to read a view, or its rank if no axis will do.
+static int choose_row_axis(const Value *view) {
+    int rank = view->node->shape.rank;
+    int chosen = rank;
+    for (int d = rank - 1; d >= 0 && value_count(view, chosen, rank) < SHORT_ROW; d--) {
+        if (d < rank - 1 && value_count(view, d, rank) > LONG_ROW)
+            break;
+        if (splits_at(&view->node->index, d))
+            chosen = d;
+    }
+    return chosen;
+}
+
+Reader reader_open(Arena *arena, const Value *value, const int64_t *symbols) {
+    Reader reader = {.value = value, .symbols = symbols};
+    if (value->data || value->count == 0 || !value->operands[0]->data)
+        return reader;
+    int rank = value->node->shape.rank;
+    reader.row_axis = choose_row_axis(value);
+    reader.row_length = value_count(value, reader.row_axis, rank);
+    reader.row_offset = source_offset(&reader, reader.position);
+    reader.offsets = arena_alloc_block(arena, (size_t)reader.row_length * sizeof(int64_t));
+    for (int64_t column = 0; column < reader.row_length; column++) {
+        reader.offsets[column] = source_offset(&reader, reader.position) - reader.row_offset;
+        value_advance(value, reader.row_axis, rank, reader.position);
+    }
+    return reader;
+}
+
+void reader_close(Arena *arena, Reader *reader) {
+    if (reader->offsets)
+        arena_release_block(arena, reader->offsets);
+}
+
+// scalar_load, with the common case where the C compiler can see it.
+static inline Scalar load(DType dtype, const void *data, int64_t offset) {
+    if (dtype != DTYPE_F32)
+        return scalar_load(dtype, data, offset);
+    uint32_t bits;
+    memcpy(&bits, (const char *)data + offset * 4, sizeof(bits));
+    return (Scalar){bits};
+}
+
+static void take_from_rows(Reader *reader, int64_t count, Scalar *elements) {
+    DType dtype = reader->value->node->dtype;
+    const void *data = reader->value->operands[0]->data;
+    while (count > 0) {
+        if (reader->column == reader->row_length) {
+            value_advance(reader->value, 0, reader->row_axis, reader->position);
+            reader->row_offset = source_offset(reader, reader->position);
+            reader->column = 0;
+        }
+        int64_t left = reader->row_length - reader->column;
+        int64_t taken = count < left ? count : left;
+        int64_t row_offset = reader->row_offset;
+        const int64_t *offsets = reader->offsets + reader->column;
+        for (int64_t i = 0; i < taken; i++)
+            *elements++ = load(dtype, data, row_offset + offsets[i]);
+        reader->column += taken;
+        count -= taken;
+    }
+}
+
+void reader_take(Reader *reader, int64_t count, Scalar *elements) {
+    const Value *value = reader->value;
+    if (value->data) {
+        DType dtype = value->node->dtype;
+        const void *data = value->data;
+        int64_t first = reader->column;
+        for (int64_t i = 0; i < count; i++)
+            elements[i] = load(dtype, data, first + i);
+        reader->column += count;
+    } else if (reader->offsets) {
+        take_from_rows(reader, count, elements);
+    } else {
+        for (int64_t i = 0; i < count; i++) {
+            elements[i] = value_at(value, reader->symbols, reader->position);
+            value_advance(value, 0, value->node->shape.rank, reader->position);
+        }
+    }
+}

@@ -1,0 +1,25 @@
+#include "passes/passes.h"
+
+// Shorter chains are more accurate, and each cut costs one more addition.
+enum { CONTRACTION_CUT = 256 };
+
+void pass_order_sums(Graph *graph, MathMode math) {
+    graph_sort(graph);
+    if (math == MATH_STRICT)
+        return;
+    LIST_EACH (each, graph->nodes) {
+        Node *node = *each;
+        // A value found while building was summed in the old order.
+        node->known_data = NULL;
+        if (!dtype_is_float(node->dtype))
+            continue;
+        Reduction *reduction = &node->reduction;
+        if (node->kind == NODE_CONTRACT) {
+            reduction->fused = true;
+            reduction->cut = CONTRACTION_CUT;
+        } else if (node->kind == NODE_REDUCE && !reduction->window &&
+                   (reduction->op == OP_ADD || reduction->op == OP_MUL)) {
+            reduction->order = ORDER_LANES;
+        }
+    }
+}
