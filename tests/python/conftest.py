@@ -15,6 +15,8 @@ BUILD = (ROOT / os.environ.get("EAVES_BUILD_DIR", "build")).resolve()
 sys.path.insert(0, str(BUILD / "python"))
 os.environ["PYTHONPATH"] = str(BUILD / "python")
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # the tests' oracle has no business on the network
+
 pytest.register_assert_rewrite("helpers")
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)

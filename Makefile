@@ -1,0 +1,85 @@
+# The everyday commands. CMake does the building; docs/development.md describes each target.
+
+BUILD ?= build
+VENV ?= .venv
+JOBS ?= $(shell nproc)
+CLANG_FORMAT ?= clang-format
+CLANG_TIDY ?= clang-tidy
+
+BUILD_PACKAGES := gcc libc6-dev cmake libjansson-dev libxxhash-dev libprotobuf-c-dev \
+                  protobuf-c-compiler
+TEST_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev clang python3-dev python3-venv
+ifeq ($(shell uname -m),x86_64)
+TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+endif
+
+PYTHON := $(VENV)/bin/python
+C_FILES = $(shell find include src python examples tests -name '*.[ch]')
+CONFIGURE := cmake --log-level=WARNING -S . $(CMAKE_FLAGS)
+CTEST := ctest --parallel $(JOBS) --output-on-failure --no-tests=error
+
+export EAVES_BUILD_DIR := $(BUILD)
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+MAKEFLAGS += --no-print-directory
+
+.NOTPARALLEL:
+.PHONY: all demo test test-models test-install sanitize lint format bench clean \
+        test-packages test-build
+
+all:
+	@scripts/install-packages.sh $(BUILD_PACKAGES)
+	$(CONFIGURE) -B $(BUILD)
+	cmake --build $(BUILD) --target eaves eaves_shared
+
+demo: all
+	@examples/shapes/demo.sh $(BUILD)
+
+test: test-build
+	$(CTEST) --test-dir $(BUILD)
+	$(PYTHON) -m pytest $(ARGS)
+
+test-models: test-build
+	@$(PYTHON) -m bench.models --check || scripts/install-python.sh $(VENV) export
+	$(PYTHON) -m pytest -m models $(ARGS)
+
+test-install: test-packages
+	@scripts/install-packages.sh git
+	scripts/test-install.sh
+
+sanitize: test-packages
+	$(CONFIGURE) -B $(BUILD)/sanitize -DEAVES_TESTS=ON -DEAVES_SANITIZE=ON
+	cmake --build $(BUILD)/sanitize
+	$(CTEST) --test-dir $(BUILD)/sanitize
+
+lint: test-build
+	@scripts/install-packages.sh clang-format clang-tidy
+	@scripts/install-python.sh $(VENV) lint
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m mypy
+	@echo $(CLANG_FORMAT); $(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
+	@echo $(CLANG_TIDY); echo $(filter %.c,$(C_FILES)) | xargs -n 1 -P $(JOBS) \
+	    $(CLANG_TIDY) --quiet -p $(BUILD) --extra-arg=-fno-caret-diagnostics
+
+format: test-packages
+	@scripts/install-packages.sh clang-format
+	@scripts/install-python.sh $(VENV) lint
+	$(PYTHON) -m ruff format
+	@echo $(CLANG_FORMAT); $(CLANG_FORMAT) -i $(C_FILES)
+
+bench: test-build
+	@$(PYTHON) -m bench.models --check resnet50 mobilenet_v2 minilm || \
+	    scripts/install-python.sh $(VENV) export
+	PYTHONPATH=$(BUILD)/python $(PYTHON) -m bench $(ARGS)
+
+clean:
+	rm -rf $(BUILD)
+
+test-packages:
+	@scripts/install-packages.sh $(TEST_PACKAGES)
+
+test-build: test-packages
+	@scripts/install-python.sh $(VENV) test
+	$(CONFIGURE) -B $(BUILD) -DEAVES_TESTS=ON -DEAVES_PYTHON=ON \
+	    -DPython_EXECUTABLE="$$(realpath -s $(PYTHON))"
+	cmake --build $(BUILD)
