@@ -1,0 +1,123 @@
+// What an ONNX operator is written against. An operator is one function, which builds the formula
+// of the specification, and one row in the table at the end of its family's file (ops_*.c).
+//
+// The functions that take a Call do not return when the node is at fault: control leaves the
+// operator, which owns nothing outside the arena. The builder's own failures are sticky instead,
+// and give its poison, so an operator reads the shapes of its operands and not those of its
+// results.
+//
+// An attribute that the function did not read is refused, and so is an output that the model needs
+// and the function did not give.
+#ifndef EAVES_IMPORT_ONNX_OPERATOR_H
+#define EAVES_IMPORT_ONNX_OPERATOR_H
+
+#include <limits.h>
+
+#include "import/onnx/wire.h"
+
+enum { OLDEST_OPSET = 7, NEWEST_OPSET = 29, MANY = INT_MAX };
+
+typedef struct Call Call;
+
+typedef struct Operator {
+    const char *name;
+    Node *(*build)(Builder *b, Call *c); // gives the first output
+    int since;                           // the first opset that has it
+    int min_inputs, max_inputs;
+    int variant; // tells apart the operators that share a function; often an Op
+} Operator;
+
+// The families. Each ends with a zeroed row.
+extern const Operator onnx_activations[], onnx_convolutions[], onnx_elementwise[], onnx_gathers[],
+    onnx_normalizations[], onnx_pools[], onnx_products[], onnx_reductions[], onnx_resizes[],
+    onnx_shapes[], onnx_slices[], onnx_sources[];
+
+// From each name to its row.
+Table operator_table(Arena *arena);
+
+// One node on its way into the graph.
+struct Call {
+    Builder *b;
+    const Operator *row;
+    const Onnx__Node *node;
+    int opset;
+    int input_count, output_count;
+    Node **in; // at least max_inputs of them, unless that is MANY; NULL where omitted
+    Node **out;
+    bool *needed;         // by output
+    bool *attribute_read; // by attribute
+    jmp_buf *escape;
+};
+
+Call call_new(Builder *b, const Operator *row, const Onnx__Node *node, int opset);
+// Fills in `out`, or fails the builder.
+void call_run(Call *c);
+
+// The node is malformed.
+_Noreturn void call_fail(Call *c, const char *format, ...) PRINTF_LIKE(2, 3);
+// The node is valid, but asks for something that Eaves lacks.
+_Noreturn void call_refuse(Call *c, const char *format, ...) PRINTF_LIKE(2, 3);
+// Leaves the operator if the builder has failed. After it, the shapes of results may be read.
+void call_settle(Call *c);
+
+// `at` is NULL for a list that the node does not give.
+typedef struct Ints {
+    int count;
+    const int64_t *at;
+} Ints;
+
+typedef struct Floats {
+    int count;
+    const float *at;
+} Floats;
+
+typedef struct Exprs {
+    int count;
+    const Expr *at;
+} Exprs;
+
+// Attributes.
+
+bool attr_given(const Call *c, const char *name);
+// For an attribute that has no effect on what Eaves accepts.
+void attr_skip(Call *c, const char *name);
+int64_t attr_int(Call *c, const char *name, int64_t absent);
+int64_t attr_required_int(Call *c, const char *name);
+bool attr_flag(Call *c, const char *name, bool absent);
+float attr_float(Call *c, const char *name, float absent);
+const char *attr_string(Call *c, const char *name, const char *absent);
+// The position of a string among `choices`, which end with NULL. The first is the default.
+int attr_choice(Call *c, const char *name, const char *const *choices);
+Ints attr_ints(Call *c, const char *name);
+Floats attr_floats(Call *c, const char *name);
+// NULL if absent.
+Node *attr_tensor(Call *c, const char *name);
+
+// Operands.
+
+// Operand `i`, which must be given and have a rank from `low` to `high`.
+Node *input_ranked(Call *c, int i, int low, int high);
+// An operand of one element, at rank 0. NULL if it is omitted.
+Node *input_scalar(Call *c, int i);
+// The values of an operand that sets a shape or an axis, and so must be known before the run.
+// `what` names it in messages.
+Exprs input_exprs(Call *c, int i, const char *what);
+Ints input_ints(Call *c, int i, const char *what);
+Floats input_floats(Call *c, int i, const char *what);
+// A list that is the attribute `name` before opset `since`, and operand `i` from then on.
+Exprs moved_exprs(Call *c, const char *name, int since, int i);
+Ints moved_ints(Call *c, const char *name, int since, int i);
+
+// Checked conversions.
+
+int call_axis(Call *c, int64_t axis, int rank);
+// No axis may be named twice.
+AxisSet call_axes(Call *c, Ints axes, int rank);
+int call_rank(Call *c, int64_t rank);
+DType call_dtype(Call *c, int64_t code);
+// The value of an extent that may not be symbolic.
+int64_t call_fixed(Call *c, Expr extent, const char *what);
+// No extent may be negative.
+Shape call_shape(Call *c, Exprs extents);
+
+#endif

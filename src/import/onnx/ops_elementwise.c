@@ -1,0 +1,208 @@
+// Arithmetic, comparison, logic and casts.
+#include <math.h>
+
+#include "import/onnx/formula.h"
+
+static Node *unary(Builder *b, Call *c) {
+    return build_unary(b, (Op)c->row->variant, c->in[0]);
+}
+
+// Also the operators that take any number of operands, which combine from the left.
+static Node *binary(Builder *b, Call *c) {
+    Node *result = c->in[0];
+    for (int i = 1; i < c->input_count; i++)
+        result = build_binary(b, (Op)c->row->variant, result, c->in[i]);
+    return result;
+}
+
+static Node *swapped(Builder *b, Call *c) {
+    return build_binary(b, (Op)c->row->variant, c->in[1], c->in[0]);
+}
+
+static Node *mean(Builder *b, Call *c) {
+    return build_binary_scalar(b, OP_DIV, binary(b, c), c->input_count);
+}
+
+static Node *inverse(Builder *b, Call *c) {
+    return reciprocal(b, c->in[0]);
+}
+
+static Node *sign(Builder *b, Call *c) {
+    Node *x = c->in[0], *zero = like(b, x, 0);
+    Node *not_positive = where(b, less(b, x, zero), like(b, x, -1), x);
+    return where(b, less(b, zero, x), like(b, x, 1), not_positive);
+}
+
+static bool known_not_negative(Builder *b, Node *x) {
+    const Expr *values = build_known_ints(b, x);
+    for (int64_t i = 0; values && i < shape_count(b->graph->pool, &x->shape)->value; i++)
+        if (values[i]->low < 0)
+            return false;
+    return values != NULL;
+}
+
+static Node *mod(Builder *b, Call *c) {
+    Node *x = c->in[0], *y = c->in[1];
+    Node *rest = build_binary(b, OP_REM, x, y);
+    // On extents the two kinds agree, and the plain one keeps them known.
+    if (attr_flag(c, "fmod", false) || (known_not_negative(b, x) && known_not_negative(b, y)))
+        return rest;
+    Node *zero = like(b, x, 0), *y_negative = less(b, y, zero);
+    Node *signs_differ = build_binary(b, OP_XOR, less(b, rest, zero), y_negative);
+    Node *floored = where(b, signs_differ, add(b, rest, y), rest);
+    return where(b, equal(b, rest, zero), where(b, y_negative, like(b, x, -0.0), zero), floored);
+}
+
+// The value of a tensor that repeats one number written in the model. A computed tensor counts only
+// at rank 0, since at other ranks it may have one element just because a dimension is bound.
+static bool literal_scalar(Builder *b, Node *x, double *value) {
+    Scalar scalar;
+    if (!node_is_splat(x, &scalar)) {
+        if (x->shape.rank || x->dependence != DEPENDS_ON_LITERALS)
+            return false;
+        const void *data = build_known_data(b, x);
+        if (!data)
+            return false;
+        scalar = scalar_load(x->dtype, data, 0);
+    }
+    *value = scalar_to_double(x->dtype, scalar);
+    return true;
+}
+
+static Node *power(Builder *b, Call *c) {
+    Node *x = c->in[0], *y = c->in[1];
+    double exponent;
+    if (literal_scalar(b, y, &exponent)) {
+        Shape shape = build_broadcast_shape(b, &x->shape, &y->shape);
+        return build_broadcast(b, formula_power(b, x, exponent), &shape);
+    }
+    DType type = dtype_is_float(x->dtype) ? x->dtype : DTYPE_F64;
+    Node *base = build_cast(b, x, type);
+    return build_cast(b, build_binary(b, OP_POW, base, build_cast(b, y, type)), x->dtype);
+}
+
+// exp(x) - 1. Near 0 that cancels, and 2t / (1 - t) with t = tanh(x / 2) does not.
+static Node *exp_minus_one(Builder *b, Node *x) {
+    Node *t = build_unary(b, OP_TANH, times(b, x, 0.5));
+    Node *near = divide(b, add(b, t, t), sub(b, like(b, x, 1), t));
+    Node *far = plus(b, build_unary(b, OP_EXP, x), -1);
+    return where(b, less(b, x, like(b, x, 0.5)), near, far);
+}
+
+static Node *expm1_op(Builder *b, Call *c) {
+    return exp_minus_one(b, c->in[0]);
+}
+
+static Node *log1p_op(Builder *b, Call *c) {
+    return formula_log1p(b, c->in[0]);
+}
+
+static Node *tangent(Builder *b, Call *c) {
+    Node *sine = build_unary(b, OP_SIN, c->in[0]);
+    return divide(b, sine, build_unary(b, OP_COS, c->in[0]));
+}
+
+static Node *isnan_op(Builder *b, Call *c) {
+    return is_nan(b, c->in[0]);
+}
+
+static Node *isinf_op(Builder *b, Call *c) {
+    Node *x = c->in[0];
+    if (!dtype_is_float(x->dtype))
+        call_fail(c, "its input is %s, and must be a float", dtype_info(x->dtype)->name);
+    // Nothing equals NaN.
+    Node *low = equal(b, x, like(b, x, attr_flag(c, "detect_negative", true) ? -INFINITY : NAN));
+    Node *high = equal(b, x, like(b, x, attr_flag(c, "detect_positive", true) ? INFINITY : NAN));
+    return build_binary(b, OP_OR, low, high);
+}
+
+static Node *bit_shift(Builder *b, Call *c) {
+    if (!attr_given(c, "direction"))
+        call_fail(c, "the attribute 'direction' is missing");
+    int right = attr_choice(c, "direction", (const char *[]){"LEFT", "RIGHT", NULL});
+    return build_binary(b, right ? OP_SHR : OP_SHL, c->in[0], c->in[1]);
+}
+
+static Node *where_op(Builder *b, Call *c) {
+    return where(b, c->in[0], c->in[1], c->in[2]);
+}
+
+// CastLike is the one with a second operand.
+static Node *cast(Builder *b, Call *c) {
+    // These two concern only 8-bit floats.
+    attr_skip(c, "saturate");
+    attr_skip(c, "round_mode");
+    DType to = c->input_count > 1 ? c->in[1]->dtype : call_dtype(c, attr_required_int(c, "to"));
+    return build_cast(b, c->in[0], to);
+}
+
+static Node *identity(Builder *b, Call *c) {
+    (void)b;
+    return c->in[0];
+}
+
+static Node *dropout(Builder *b, Call *c) {
+    Node *x = c->in[0];
+    attr_skip(c, "ratio");
+    attr_skip(c, "seed");
+    Ints training = input_ints(c, 2, "training_mode");
+    if (training.count && training.at[0])
+        call_refuse(c, "training mode is not supported");
+    if (c->output_count > 1) {
+        Node *kept = build_scalar(b, c->opset < 10 ? x->dtype : DTYPE_BOOL, 1);
+        c->out[1] = build_broadcast(b, kept, &x->shape);
+    }
+    return x;
+}
+
+const Operator onnx_elementwise[] = {
+    {"Abs", unary, 1, 1, 1, OP_ABS},
+    {"Add", binary, 1, 2, 2, OP_ADD},
+    {"And", binary, 1, 2, 2, OP_AND},
+    {"BitShift", bit_shift, 11, 2, 2, 0},
+    {"BitwiseAnd", binary, 18, 2, 2, OP_AND},
+    {"BitwiseNot", unary, 18, 1, 1, OP_NOT},
+    {"BitwiseOr", binary, 18, 2, 2, OP_OR},
+    {"BitwiseXor", binary, 18, 2, 2, OP_XOR},
+    {"Cast", cast, 1, 1, 1, 0},
+    {"CastLike", cast, 15, 2, 2, 0},
+    {"Ceil", unary, 1, 1, 1, OP_CEIL},
+    {"Cos", unary, 7, 1, 1, OP_COS},
+    {"Div", binary, 1, 2, 2, OP_DIV},
+    {"Dropout", dropout, 1, 1, 3, 0},
+    {"Equal", binary, 1, 2, 2, OP_EQ},
+    {"Erf", unary, 9, 1, 1, OP_ERF},
+    {"Exp", unary, 1, 1, 1, OP_EXP},
+    {"Expm1", expm1_op, 29, 1, 1, 0},
+    {"Floor", unary, 1, 1, 1, OP_FLOOR},
+    {"Greater", swapped, 1, 2, 2, OP_LT},
+    {"GreaterOrEqual", swapped, 12, 2, 2, OP_LE},
+    {"Identity", identity, 1, 1, 1, 0},
+    {"IsInf", isinf_op, 10, 1, 1, 0},
+    {"IsNaN", isnan_op, 9, 1, 1, 0},
+    {"Less", binary, 1, 2, 2, OP_LT},
+    {"LessOrEqual", binary, 12, 2, 2, OP_LE},
+    {"Log", unary, 1, 1, 1, OP_LOG},
+    {"Log1p", log1p_op, 29, 1, 1, 0},
+    {"Max", binary, 1, 1, MANY, OP_MAX},
+    {"Mean", mean, 1, 1, MANY, OP_ADD},
+    {"Min", binary, 1, 1, MANY, OP_MIN},
+    {"Mod", mod, 10, 2, 2, 0},
+    {"Mul", binary, 1, 2, 2, OP_MUL},
+    {"Neg", unary, 1, 1, 1, OP_NEG},
+    {"Not", unary, 1, 1, 1, OP_NOT},
+    {"Or", binary, 1, 2, 2, OP_OR},
+    {"Pow", power, 1, 2, 2, 0},
+    {"Reciprocal", inverse, 1, 1, 1, 0},
+    {"Round", unary, 11, 1, 1, OP_ROUND},
+    {"Sign", sign, 9, 1, 1, 0},
+    {"Sin", unary, 7, 1, 1, OP_SIN},
+    {"Sqrt", unary, 1, 1, 1, OP_SQRT},
+    {"Sub", binary, 1, 2, 2, OP_SUB},
+    {"Sum", binary, 1, 1, MANY, OP_ADD},
+    {"Tan", tangent, 7, 1, 1, 0},
+    {"Tanh", unary, 1, 1, 1, OP_TANH},
+    {"Where", where_op, 9, 3, 3, 0},
+    {"Xor", binary, 1, 2, 2, OP_XOR},
+    {0},
+};

@@ -1,0 +1,84 @@
+// Operators that read a tensor at positions which another one gives.
+#include <inttypes.h>
+
+#include "import/onnx/formula.h"
+
+static Node *input_indices(Call *c, int low_rank, int high_rank) {
+    Node *indices = input_ranked(c, 1, low_rank, high_rank);
+    if (indices->dtype != DTYPE_I32 && indices->dtype != DTYPE_I64)
+        call_fail(c, "its indices are %s, and must be i32 or i64",
+                  dtype_info(indices->dtype)->name);
+    return indices;
+}
+
+static Node *gather(Builder *b, Call *c) {
+    Node *data = c->in[0], *indices = input_indices(c, 0, EAVES_MAX_RANK);
+    int axis = call_axis(c, attr_int(c, "axis", 0), data->shape.rank);
+    const Expr *known = indices->shape.rank ? NULL : build_known_ints(b, indices);
+    if (!known || !expr_is_const(known[0]))
+        return formula_take(c, data, indices, axis);
+
+    // One fixed position is a view, which moves no data.
+    Expr extent = data->shape.at[axis], one = build_extent(b, 1);
+    int64_t position = known[0]->value, furthest = position < 0 ? -(position + 1) : position;
+    if (furthest >= extent->high)
+        call_fail(c, "index %" PRId64 " is out of range for an axis of extent %s", position,
+                  expr_string(extent));
+    build_require_le(b, build_extent(b, furthest + 1), extent, "an index is out of range");
+    Expr start = position < 0 ? expr_add(known[0], extent) : known[0];
+    return build_squeeze(b, build_slice(b, data, axis, start, one, 1), 1U << axis);
+}
+
+static Node *gather_elements(Builder *b, Call *c) {
+    Node *data = c->in[0], *picks[MAX_RANK] = {0};
+    int rank = data->shape.rank, axis = call_axis(c, attr_int(c, "axis", 0), rank);
+    Node *indices = input_indices(c, rank, rank);
+    for (int d = 0; d < rank; d++)
+        if (d != axis)
+            build_require_le(b, indices->shape.at[d], data->shape.at[d],
+                             "the indices must not be larger than the data on the other axes");
+    Index index = shape_axes(&indices->shape);
+    index.at[axis] = build_extent(b, 0);
+    picks[axis] = indices;
+    return build_gather(b, data, &indices->shape, &index, picks);
+}
+
+static Node *gather_nd(Builder *b, Call *c) {
+    Node *data = c->in[0], *indices = input_indices(c, 1, EAVES_MAX_RANK), *picks[MAX_RANK] = {0};
+    int rank = data->shape.rank, outer = indices->shape.rank - 1;
+    int64_t batch = attr_int(c, "batch_dims", 0);
+    int64_t depth = call_fixed(c, indices->shape.at[outer], "output's rank");
+    if (batch < 0 || batch > outer || depth < 1 || depth > rank - batch)
+        call_fail(c,
+                  "batch_dims of %" PRId64 " and indices of length %" PRId64
+                  " do not fit data of rank %d",
+                  batch, depth, rank);
+    int rest = (int)(batch + depth); // the first axis of the data that is copied whole
+    Shape shape = {.rank = call_rank(c, outer + rank - rest)};
+    for (int d = 0; d < shape.rank; d++)
+        shape.at[d] = d < outer ? indices->shape.at[d] : data->shape.at[rest + d - outer];
+
+    Index axes = shape_axes(&shape), index = {.rank = rank};
+    for (int d = 0; d < rank; d++) {
+        if (d < batch) {
+            build_same_extent(b, data->shape.at[d], shape.at[d], "the batch axes must match");
+            index.at[d] = axes.at[d];
+        } else if (d < rest) {
+            Index component = axes;
+            component.rank = outer + 1;
+            component.at[outer] = build_extent(b, d - batch);
+            picks[d] = build_view(b, indices, &shape, &component);
+            index.at[d] = build_extent(b, 0);
+        } else {
+            index.at[d] = axes.at[outer + d - rest];
+        }
+    }
+    return build_gather(b, data, &shape, &index, picks);
+}
+
+const Operator onnx_gathers[] = {
+    {"Gather", gather, 1, 2, 2, 0},
+    {"GatherElements", gather_elements, 11, 2, 2, 0},
+    {"GatherND", gather_nd, 11, 2, 2, 0},
+    {0},
+};

@@ -1,0 +1,150 @@
+// Normalisation layers.
+#include <inttypes.h>
+
+#include "import/onnx/formula.h"
+#include "import/onnx/window.h"
+
+// 1 / sqrt(mean(x * x) + epsilon)
+static Node *inverse_rms(Builder *b, Call *c, Node *x, AxisSet axes) {
+    Node *square = formula_mean(b, mul(b, x, x), axes, true);
+    return formula_power(b, plus(b, square, attr_float(c, "epsilon", 1e-5F)), -0.5);
+}
+
+typedef struct Standardized {
+    Node *y, *mean, *inverse_deviation;
+} Standardized;
+
+static Standardized standardize(Builder *b, Call *c, Node *x, AxisSet axes) {
+    Node *mean = formula_mean(b, x, axes, true);
+    Node *centred = sub(b, x, mean);
+    Node *inverse = inverse_rms(b, c, centred, axes);
+    return (Standardized){mul(b, centred, inverse), mean, inverse};
+}
+
+static DType stash_type(Call *c) {
+    DType stash = call_dtype(c, attr_int(c, "stash_type", EAVES_F32));
+    if (!dtype_is_float(stash))
+        call_fail(c, "stash_type is %s, and must be a float", dtype_info(stash)->name);
+    return stash;
+}
+
+// The input, in a type at least as precise as the node asks for its statistics.
+static Node *stashed_input(Builder *b, Call *c) {
+    return stash_type(c) == DTYPE_F64 ? build_cast(b, c->in[0], DTYPE_F64) : c->in[0];
+}
+
+static Node *batch_normalization(Builder *b, Call *c) {
+    Node *x = input_ranked(c, 0, 2, EAVES_MAX_RANK), *operands[5];
+    attr_skip(c, "momentum");
+    bool training = attr_flag(c, "training_mode", false);
+    for (int i = 1; i < c->output_count; i++)
+        training = training || *c->node->output[i];
+    if (training)
+        call_refuse(c, "training mode is not supported; export the model for inference");
+    if (!attr_flag(c, "spatial", true))
+        call_refuse(c, "spatial=0 is not supported");
+    for (int i = 1; i < 5; i++)
+        operands[i] =
+            build_cast(b, formula_per_channel(c, i, x->shape.at[1], x->shape.rank), x->dtype);
+    Node *gamma = operands[1], *beta = operands[2], *mean = operands[3], *variance = operands[4];
+    Node *deviation = build_unary(b, OP_SQRT, plus(b, variance, attr_float(c, "epsilon", 1e-5F)));
+    Node *scale = divide(b, gamma, deviation);
+    Node *shift = sub(b, beta, mul(b, mean, scale));
+    return add(b, mul(b, x, scale), shift);
+}
+
+// x * scale + bias, along axis 1.
+static Node *scale_channels(Builder *b, Call *c, Node *x, const Shape *shape) {
+    Node *scaled = mul(b, x, formula_per_channel(c, 1, shape->at[1], shape->rank));
+    return add(b, scaled, formula_per_channel(c, 2, shape->at[1], shape->rank));
+}
+
+static Node *instance_normalization(Builder *b, Call *c) {
+    Node *x = input_ranked(c, 0, 3, EAVES_MAX_RANK);
+    return scale_channels(b, c, standardize(b, c, x, axes_from(x, 2)).y, &x->shape);
+}
+
+static Node *group_normalization(Builder *b, Call *c) {
+    Node *x = input_ranked(c, 0, 2, EAVES_MAX_RANK);
+    int64_t groups = attr_required_int(c, "num_groups");
+    if (groups < 1)
+        call_fail(c, "num_groups is %" PRId64 ", and must be positive", groups);
+    Shape shape = {x->shape.rank + 1,
+                   {x->shape.at[0], build_extent(b, groups), expr_div_int(x->shape.at[1], groups)}};
+    for (int d = 2; d < x->shape.rank; d++)
+        shape.at[d + 1] = x->shape.at[d];
+    Node *grouped = build_reshape(b, stashed_input(b, c), &shape);
+    Node *y = build_cast(b, standardize(b, c, grouped, axes_from(grouped, 2)).y, x->dtype);
+    // Before opset 21 there is a scale and a bias for each group, rather than for each channel.
+    if (c->opset < 21)
+        return build_reshape(b, scale_channels(b, c, y, &shape), &x->shape);
+    return scale_channels(b, c, build_reshape(b, y, &x->shape), &x->shape);
+}
+
+static AxisSet trailing_axes(Call *c) {
+    return axes_from(c->in[0], call_axis(c, attr_int(c, "axis", -1), c->in[0]->shape.rank));
+}
+
+static Node *layer_normalization(Builder *b, Call *c) {
+    Node *x = c->in[0];
+    Standardized standard = standardize(b, c, stashed_input(b, c), trailing_axes(c));
+    if (c->output_count > 1)
+        c->out[1] = build_cast(b, standard.mean, stash_type(c));
+    if (c->output_count > 2)
+        c->out[2] = build_cast(b, standard.inverse_deviation, stash_type(c));
+    Node *y = build_cast(b, standard.y, x->dtype);
+    y = mul(b, y, build_broadcast(b, c->in[1], &x->shape));
+    return c->in[2] ? add(b, y, build_broadcast(b, c->in[2], &x->shape)) : y;
+}
+
+static Node *rms_normalization(Builder *b, Call *c) {
+    Node *x = stashed_input(b, c), *scale = c->in[1];
+    Node *y = build_cast(b, mul(b, x, inverse_rms(b, c, x, trailing_axes(c))), scale->dtype);
+    return mul(b, y, build_broadcast(b, scale, &c->in[0]->shape));
+}
+
+static Node *lp_normalization(Builder *b, Call *c) {
+    Node *x = c->in[0];
+    AxisSet axis = 1U << call_axis(c, attr_int(c, "axis", -1), x->shape.rank);
+    int64_t p = attr_int(c, "p", 2);
+    if (p != 1 && p != 2)
+        call_fail(c, "p is %" PRId64 ", and must be 1 or 2", p);
+    Node *terms = p == 1 ? build_unary(b, OP_ABS, x) : mul(b, x, x);
+    Node *norm = formula_power(b, build_reduce(b, OP_ADD, terms, axis, true), 1.0 / (double)p);
+    Node *zero = like(b, x, 0);
+    return where(b, equal(b, norm, zero), zero, divide(b, x, norm));
+}
+
+// x / (bias + alpha / size * the sum of squares over neighbouring channels) ** beta
+static Node *lrn(Builder *b, Call *c) {
+    Node *x = input_ranked(c, 0, 2, EAVES_MAX_RANK);
+    int64_t size = attr_required_int(c, "size");
+    if (size < 1 || size > MAX_WINDOW)
+        call_fail(c, "size is %" PRId64 ", outside 1 to %d", size, MAX_WINDOW);
+    Expr before[MAX_RANK], after[MAX_RANK];
+    for (int d = 0; d < x->shape.rank; d++) {
+        before[d] = build_extent(b, d == 1 ? (size - 1) / 2 : 0);
+        after[d] = build_extent(b, d == 1 ? size / 2 : 0);
+    }
+    Node *squares = build_pad(b, mul(b, x, x), before, after, like(b, x, 0));
+    Shape domain = x->shape;
+    domain.at[domain.rank++] = build_extent(b, size);
+    Index index = shape_axes(&domain);
+    index.rank--;
+    index.at[1] = expr_add(index.at[1], index.at[index.rank]);
+    Node *sum = build_reduce_window(b, OP_ADD, build_view(b, squares, &domain, &index), 1);
+    Node *scaled = times(b, sum, attr_float(c, "alpha", 1e-4F) / (double)size);
+    Node *base = plus(b, scaled, attr_float(c, "bias", 1));
+    return divide(b, x, formula_power(b, base, attr_float(c, "beta", 0.75F)));
+}
+
+const Operator onnx_normalizations[] = {
+    {"BatchNormalization", batch_normalization, 7, 5, 5, 0},
+    {"GroupNormalization", group_normalization, 18, 3, 3, 0},
+    {"InstanceNormalization", instance_normalization, 6, 3, 3, 0},
+    {"LRN", lrn, 1, 1, 1, 0},
+    {"LayerNormalization", layer_normalization, 17, 2, 3, 0},
+    {"LpNormalization", lp_normalization, 1, 1, 1, 0},
+    {"RMSNormalization", rms_normalization, 23, 2, 2, 0},
+    {0},
+};

@@ -1,0 +1,189 @@
+// Matrix products and Einstein summation.
+#include <string.h>
+
+#include "import/onnx/formula.h"
+
+static Node *matmul(Builder *b, Call *c) {
+    return build_matmul(b, c->in[0], c->in[1]);
+}
+
+static Node *swap_last_axes(Builder *b, Node *x) {
+    int rank = x->shape.rank, permutation[MAX_RANK] = {0};
+    for (int d = 0; d < rank; d++)
+        permutation[d] = rank < 2 || d < rank - 2 ? d : 2 * rank - 3 - d;
+    return build_transpose(b, x, permutation);
+}
+
+static Node *scaled(Builder *b, Call *c, Node *x, double factor) {
+    if (!dtype_is_float(x->dtype) &&
+        scalar_to_double(x->dtype, scalar_from_double(x->dtype, factor)) != factor)
+        call_refuse(c, "scaling %s by %g is not supported", dtype_info(x->dtype)->name, factor);
+    return factor == 1 ? x : times(b, x, factor);
+}
+
+static Node *gemm(Builder *b, Call *c) {
+    Node *x = c->opset < 29 ? input_ranked(c, 0, 2, 2) : input_ranked(c, 0, 1, EAVES_MAX_RANK);
+    Node *w = input_ranked(c, 1, 2, 2);
+    x = attr_flag(c, "transA", false) ? swap_last_axes(b, x) : x;
+    w = attr_flag(c, "transB", false) ? swap_last_axes(b, w) : w;
+    Node *y = scaled(b, c, build_matmul(b, x, w), attr_float(c, "alpha", 1));
+    double beta = attr_float(c, "beta", 1);
+    if (!c->in[2] || beta == 0)
+        return y;
+    return add(b, y, build_broadcast(b, scaled(b, c, c->in[2], beta), &y->shape));
+}
+
+// A label is an axis under the ellipsis, counted so that the last is ELLIPSIS_LABELS - 1, or a
+// letter, in ASCII order. So ascending labels are the order of an implicit output.
+enum { ELLIPSIS_LABELS = EAVES_MAX_RANK, LABEL_COUNT = ELLIPSIS_LABELS + 52 };
+
+typedef uint64_t LabelSet;
+
+typedef struct Term {
+    Node *node;
+    int rank;
+    int labels[MAX_RANK];
+} Term;
+
+static LabelSet label_bit(int label) {
+    return (LabelSet)1 << label;
+}
+
+static LabelSet term_labels(const Term *term) {
+    LabelSet set = 0;
+    for (int d = 0; d < term->rank; d++)
+        set |= label_bit(term->labels[d]);
+    return set;
+}
+
+static void push_label(Call *c, Term *term, int label) {
+    if (term->rank == MAX_RANK)
+        call_refuse(c, "the equation needs more than %d axes at once", MAX_RANK);
+    term->labels[term->rank++] = label;
+}
+
+static void push_labels(Call *c, Term *term, LabelSet set) {
+    for (int label = 0; label < LABEL_COUNT; label++)
+        if (set & label_bit(label))
+            push_label(c, term, label);
+}
+
+// -1 for what is not a letter.
+static int letter_label(char letter) {
+    if (letter >= 'A' && letter <= 'Z')
+        return ELLIPSIS_LABELS + letter - 'A';
+    return letter >= 'a' && letter <= 'z' ? ELLIPSIS_LABELS + 26 + letter - 'a' : -1;
+}
+
+// term = { letter | "..." }, where the ellipsis stands for `hidden` axes.
+static Term parse_term(Call *c, const char **text, int hidden) {
+    Term term = {0};
+    for (bool seen = false;; (*text)++) {
+        if (letter_label(**text) >= 0) {
+            push_label(c, &term, letter_label(**text));
+        } else if (!seen && strncmp(*text, "...", 3) == 0) {
+            for (int label = ELLIPSIS_LABELS - hidden; label < ELLIPSIS_LABELS; label++)
+                push_label(c, &term, label);
+            seen = true;
+            *text += 2;
+        } else if (**text != ' ') {
+            return term;
+        }
+    }
+}
+
+// equation = term { "," term } [ "->" term ]. Fills in `terms`, and returns the output's.
+static Term parse_equation(Call *c, Term *terms) {
+    const char *equation = attr_string(c, "equation", ""), *text = equation;
+    LabelSet seen = 0, repeated = 0, ellipsis = label_bit(ELLIPSIS_LABELS) - 1;
+    for (int i = 0; i < c->input_count; i++) {
+        if (i && *text++ != ',')
+            call_fail(c, "the equation '%s' has too few terms", equation);
+        const char *ahead = text;
+        int rank = c->in[i]->shape.rank;
+        terms[i] = parse_term(c, &text, rank - parse_term(c, &ahead, 0).rank);
+        terms[i].node = c->in[i];
+        if (terms[i].rank != rank)
+            call_fail(c, "term %d of '%s' does not fit an input of rank %d", i + 1, equation, rank);
+        for (int d = 0; d < rank; d++) {
+            repeated |= seen & label_bit(terms[i].labels[d]);
+            seen |= label_bit(terms[i].labels[d]);
+        }
+    }
+    Term output = {0};
+    if (strncmp(text, "->", 2) == 0) {
+        text += 2;
+        output = parse_term(c, &text, __builtin_popcountll(seen & ellipsis));
+    } else {
+        push_labels(c, &output, seen & (ellipsis | ~repeated));
+    }
+    if (*text || (term_labels(&output) & ~seen) ||
+        __builtin_popcountll(term_labels(&output)) != output.rank)
+        call_fail(c, "the equation '%s' is malformed", equation);
+    return output;
+}
+
+// `term` over the axes of `domain`. A repeated label takes a diagonal, and an extent of 1 repeats.
+static Node *spread(Builder *b, const Term *term, const Term *domain, const Expr *extents) {
+    Shape shape = {.rank = domain->rank};
+    Expr position[LABEL_COUNT];
+    for (int d = 0; d < domain->rank; d++) {
+        shape.at[d] = extents[domain->labels[d]];
+        position[domain->labels[d]] = expr_index(d, shape.at[d]);
+    }
+    Index index = {.rank = term->rank};
+    for (int d = 0; d < term->rank; d++)
+        index.at[d] = expr_equals_int(term->node->shape.at[d], 1) ? build_extent(b, 0)
+                                                                  : position[term->labels[d]];
+    return build_view(b, term->node, &shape, &index);
+}
+
+// Multiplies from the left, and sums over each label as soon as no later term has it.
+static Node *einsum(Builder *b, Call *c) {
+    int count = c->input_count;
+    Term *terms = ARENA_NEW(b->graph->arena, Term, count);
+    Term output = parse_equation(c, terms);
+    Expr extents[LABEL_COUNT] = {0};
+    int last_term[LABEL_COUNT] = {0};
+    for (int i = 0; i < count; i++) {
+        for (int d = 0; d < terms[i].rank; d++) {
+            int label = terms[i].labels[d];
+            Expr known = extents[label], extent = c->in[i]->shape.at[d];
+            if (!known || expr_equals_int(known, 1))
+                extents[label] = extent;
+            else if (!expr_equals_int(extent, 1))
+                extents[label] =
+                    build_same_extent(b, known, extent, "axes of one label must match");
+            last_term[label] = i;
+        }
+    }
+
+    Term product = terms[0];
+    for (int i = count > 1; i < count; i++) {
+        call_settle(c);
+        LabelSet used = term_labels(&product) | term_labels(&terms[i]), kept = term_labels(&output);
+        for (int label = 0; label < LABEL_COUNT; label++)
+            kept |= last_term[label] > i ? label_bit(label) : 0;
+        Term result = i == count - 1 ? output : (Term){0};
+        push_labels(c, &result, i == count - 1 ? 0 : used & kept);
+        Term domain = result;
+        push_labels(c, &domain, used & ~kept);
+        int summed = domain.rank - result.rank;
+        Node *x = spread(b, &product, &domain, extents);
+        if (count > 1) {
+            Node *y = spread(b, &terms[i], &domain, extents);
+            result.node = summed ? build_contract(b, x, y, summed) : mul(b, x, y);
+        } else {
+            result.node = summed ? build_reduce(b, OP_ADD, x, axes_from(x, result.rank), false) : x;
+        }
+        product = result;
+    }
+    return product.node;
+}
+
+const Operator onnx_products[] = {
+    {"Einsum", einsum, 12, 1, MANY, 0},
+    {"Gemm", gemm, 7, 2, 3, 0},
+    {"MatMul", matmul, 1, 2, 2, 0},
+    {0},
+};

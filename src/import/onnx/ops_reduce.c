@@ -1,0 +1,121 @@
+// Reductions and running sums.
+#include <math.h>
+
+#include "import/onnx/formula.h"
+
+typedef struct Reduced {
+    AxisSet axes;
+    bool keep;
+} Reduced;
+
+// The axes became an operand in opset `since`. None means all, unless the node says otherwise.
+static Reduced reduced_axes(Call *c, int since) {
+    Node *x = c->in[0];
+    Ints given = moved_ints(c, "axes", since, 1);
+    bool none_is_none = attr_flag(c, "noop_with_empty_axes", false);
+    AxisSet axes = given.count || none_is_none ? 0 : axes_from(x, 0);
+    for (int i = 0; i < given.count; i++)
+        axes |= 1U << call_axis(c, given.at[i], x->shape.rank);
+    return (Reduced){axes, attr_flag(c, "keepdims", true)};
+}
+
+static Node *reduce_over(Builder *b, Op op, Node *x, Reduced over) {
+    return build_reduce(b, op, x, over.axes, over.keep);
+}
+
+static Node *reduce(Builder *b, Call *c) {
+    Op op = (Op)c->row->variant;
+    Reduced over = reduced_axes(c, op == OP_ADD ? 13 : 18);
+    if (c->in[0]->dtype == DTYPE_BOOL && (op == OP_MIN || op == OP_MAX))
+        op = op == OP_MIN ? OP_AND : OP_OR;
+    return reduce_over(b, op, c->in[0], over);
+}
+
+static Node *reduce_mean(Builder *b, Call *c) {
+    Reduced over = reduced_axes(c, 18);
+    return formula_mean(b, c->in[0], over.axes, over.keep);
+}
+
+static Node *reduce_l1(Builder *b, Call *c) {
+    return reduce_over(b, OP_ADD, build_unary(b, OP_ABS, c->in[0]), reduced_axes(c, 18));
+}
+
+static Node *reduce_sum_square(Builder *b, Call *c) {
+    return reduce_over(b, OP_ADD, mul(b, c->in[0], c->in[0]), reduced_axes(c, 18));
+}
+
+static Node *reduce_l2(Builder *b, Call *c) {
+    return formula_power(b, reduce_sum_square(b, c), 0.5);
+}
+
+static Node *reduce_log_sum(Builder *b, Call *c) {
+    return build_unary(b, OP_LOG, reduce_over(b, OP_ADD, c->in[0], reduced_axes(c, 18)));
+}
+
+static Node *reduce_log_sum_exp(Builder *b, Call *c) {
+    Node *x = c->in[0];
+    Reduced over = reduced_axes(c, 18);
+    // Shifting by the maximum avoids overflow, but an infinite shift would give NaN.
+    Node *top = build_reduce(b, OP_MAX, x, over.axes, true);
+    Node *finite = less(b, build_unary(b, OP_ABS, top), like(b, x, INFINITY));
+    Node *shift = where(b, finite, top, like(b, x, 0));
+    Node *sum = build_reduce(b, OP_ADD, build_unary(b, OP_EXP, sub(b, x, shift)), over.axes, true);
+    Node *result = add(b, build_unary(b, OP_LOG, sum), shift);
+    return over.keep ? result : build_squeeze(b, result, over.axes);
+}
+
+// The first or last position that holds the extreme value. NaN is extreme, as in NumPy.
+static Node *arg_extreme(Builder *b, Call *c) {
+    Node *x = c->in[0];
+    int axis = call_axis(c, attr_int(c, "axis", 0), x->shape.rank);
+    Reduced over = {1U << axis, attr_flag(c, "keepdims", true)};
+    bool last = attr_flag(c, "select_last_index", false);
+    build_require_le(b, build_extent(b, 1), x->shape.at[axis], "the axis must not be empty");
+    Node *hit = equal(b, x, build_reduce(b, (Op)c->row->variant, x, over.axes, true));
+    if (dtype_is_float(x->dtype))
+        hit = build_binary(b, OP_OR, hit, is_nan(b, x));
+    Node *miss = build_scalar(b, DTYPE_I64, last ? -1 : (double)MAX_TENSOR_BYTES);
+    Node *candidates = where(b, hit, formula_positions(b, &x->shape, axis), miss);
+    return reduce_over(b, last ? OP_MAX : OP_MIN, candidates, over);
+}
+
+static Node *reversed(Builder *b, Node *x, int axis, Expr extent) {
+    return build_slice(b, x, axis, expr_add_int(extent, -1), extent, -1);
+}
+
+static Node *cumulative(Builder *b, Call *c) {
+    Op op = (Op)c->row->variant;
+    Node *x = c->in[0];
+    Ints given = input_ints(c, 1, "axis");
+    if (given.count != 1)
+        call_fail(c, "its axis must be a scalar");
+    int axis = call_axis(c, given.at[0], x->shape.rank);
+    Expr extent = x->shape.at[axis];
+    bool reverse = attr_flag(c, "reverse", false);
+    Node *y = build_scan(b, op, reverse ? reversed(b, x, axis, extent) : x, axis);
+    if (attr_flag(c, "exclusive", false)) {
+        Shape one = x->shape;
+        one.at[axis] = build_extent(b, 1);
+        Node *parts[] = {build_broadcast(b, like(b, x, op == OP_MUL), &one), y};
+        y = build_slice(b, build_concat(b, 2, parts, axis), axis, build_extent(b, 0), extent, 1);
+    }
+    return reverse ? reversed(b, y, axis, extent) : y;
+}
+
+const Operator onnx_reductions[] = {
+    {"ArgMax", arg_extreme, 1, 1, 1, OP_MAX},
+    {"ArgMin", arg_extreme, 1, 1, 1, OP_MIN},
+    {"CumProd", cumulative, 26, 2, 2, OP_MUL},
+    {"CumSum", cumulative, 11, 2, 2, OP_ADD},
+    {"ReduceL1", reduce_l1, 1, 1, 2, 0},
+    {"ReduceL2", reduce_l2, 1, 1, 2, 0},
+    {"ReduceLogSum", reduce_log_sum, 1, 1, 2, 0},
+    {"ReduceLogSumExp", reduce_log_sum_exp, 1, 1, 2, 0},
+    {"ReduceMax", reduce, 1, 1, 2, OP_MAX},
+    {"ReduceMean", reduce_mean, 1, 1, 2, 0},
+    {"ReduceMin", reduce, 1, 1, 2, OP_MIN},
+    {"ReduceProd", reduce, 1, 1, 2, OP_MUL},
+    {"ReduceSum", reduce, 1, 1, 2, OP_ADD},
+    {"ReduceSumSquare", reduce_sum_square, 1, 1, 2, 0},
+    {0},
+};

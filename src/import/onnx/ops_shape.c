@@ -1,0 +1,150 @@
+// Operators that rearrange or repeat a whole tensor.
+#include <inttypes.h>
+
+#include "import/onnx/formula.h"
+
+static Expr product_of(Builder *b, const Shape *shape, int from, int to) {
+    Expr product = build_extent(b, 1);
+    for (int d = from; d < to; d++)
+        product = expr_mul(product, shape->at[d]);
+    return product;
+}
+
+// The extent that completes `known` to as many elements as `whole` has. Extents that both have are
+// cancelled first, so that the result is right even when one of them is 0 at run time.
+static Expr missing_extent(Builder *b, Call *c, Shape whole, Shape known) {
+    for (int k = 0; k < known.rank; k++) {
+        if (expr_equals_int(known.at[k], 0))
+            call_fail(c, "an extent of -1 cannot be inferred beside one of 0");
+        for (int d = 0; d < whole.rank; d++)
+            if (whole.at[d] == known.at[k])
+                whole.at[d] = known.at[k] = build_extent(b, 1);
+    }
+    return expr_div(shape_count(b->graph->pool, &whole), shape_count(b->graph->pool, &known));
+}
+
+static Node *reshape(Builder *b, Call *c) {
+    Node *x = c->in[0];
+    bool allow_zero = attr_flag(c, "allowzero", false);
+    Exprs given = input_exprs(c, 1, "shape");
+    Expr extents[EAVES_MAX_RANK];
+    int rank = call_rank(c, given.count), inferred = -1;
+    for (int d = 0; d < rank; d++) {
+        extents[d] = given.at[d];
+        if (expr_equals_int(extents[d], 0) && !allow_zero) {
+            extents[d] = x->shape.at[call_axis(c, d, x->shape.rank)];
+        } else if (expr_equals_int(extents[d], -1)) {
+            if (inferred >= 0)
+                call_fail(c, "its shape has more than one -1");
+            inferred = d;
+            extents[d] = build_extent(b, 1);
+        }
+    }
+    Shape shape = call_shape(c, (Exprs){rank, extents});
+    if (inferred >= 0)
+        shape.at[inferred] = missing_extent(b, c, x->shape, shape);
+    return build_reshape(b, x, &shape);
+}
+
+static Node *flatten(Builder *b, Call *c) {
+    const Shape *shape = &c->in[0]->shape;
+    int64_t given = attr_int(c, "axis", 1);
+    int axis = given == shape->rank ? shape->rank : call_axis(c, given, shape->rank);
+    Shape matrix = {2, {product_of(b, shape, 0, axis), product_of(b, shape, axis, shape->rank)}};
+    return build_reshape(b, c->in[0], &matrix);
+}
+
+static Node *squeeze(Builder *b, Call *c) {
+    Node *x = c->in[0];
+    Ints axes = moved_ints(c, "axes", 13, 1);
+    AxisSet set = call_axes(c, axes, x->shape.rank);
+    for (int d = 0; !axes.count && d < x->shape.rank; d++)
+        if (x->shape.at[d]->low <= 1 && call_fixed(c, x->shape.at[d], "output's rank") == 1)
+            set |= 1U << d;
+    return build_squeeze(b, x, set);
+}
+
+static Node *unsqueeze(Builder *b, Call *c) {
+    Ints axes = moved_ints(c, "axes", 13, 1);
+    if (!axes.at)
+        call_fail(c, "its axes are missing");
+    int rank = call_rank(c, (int64_t)c->in[0]->shape.rank + axes.count);
+    return build_unsqueeze(b, c->in[0], call_axes(c, axes, rank));
+}
+
+static Node *transpose(Builder *b, Call *c) {
+    int rank = c->in[0]->shape.rank, permutation[MAX_RANK] = {0};
+    Ints given = attr_ints(c, "perm");
+    if (given.at && (given.count != rank || call_axes(c, given, rank) != axes_from(c->in[0], 0)))
+        call_fail(c, "perm has %d axes, and the input has %d", given.count, rank);
+    for (int d = 0; d < rank; d++)
+        permutation[d] = given.at ? call_axis(c, given.at[d], rank) : rank - 1 - d;
+    return build_transpose(b, c->in[0], permutation);
+}
+
+static Node *expand(Builder *b, Call *c) {
+    Shape given = call_shape(c, input_exprs(c, 1, "shape"));
+    Shape shape = build_broadcast_shape(b, &c->in[0]->shape, &given);
+    return build_broadcast(b, c->in[0], &shape);
+}
+
+static Node *tile(Builder *b, Call *c) {
+    Node *x = c->in[0];
+    Shape shape = call_shape(c, input_exprs(c, 1, "repeats"));
+    if (shape.rank != x->shape.rank)
+        call_fail(c, "it has %d repeats for %d axes", shape.rank, x->shape.rank);
+    for (int d = 0; d < shape.rank; d++)
+        shape.at[d] = expr_mul(shape.at[d], x->shape.at[d]);
+    Index index = shape_axes(&shape);
+    for (int d = 0; d < shape.rank; d++)
+        index.at[d] = expr_mod(index.at[d], x->shape.at[d]);
+    return build_view(b, x, &shape, &index);
+}
+
+static Expr block_size(Builder *b, Call *c) {
+    int64_t size = attr_required_int(c, "blocksize");
+    if (size < 1)
+        call_fail(c, "blocksize is %" PRId64 ", and must be positive", size);
+    return build_extent(b, size);
+}
+
+// Whether the channel is the outer part of the depth, with the position in the block inside it.
+static bool channel_first(Call *c) {
+    return attr_choice(c, "mode", (const char *[]){"DCR", "CRD", NULL}) == 1;
+}
+
+static Node *depth_to_space(Builder *b, Call *c) {
+    const Expr *in = input_ranked(c, 0, 4, 4)->shape.at;
+    Expr s = block_size(b, c), channels = expr_div(in[1], expr_mul(s, s));
+    bool crd = channel_first(c);
+    Shape split = crd ? (Shape){6, {in[0], channels, s, s, in[2], in[3]}}
+                      : (Shape){6, {in[0], s, s, channels, in[2], in[3]}};
+    Node *blocks = build_transpose(b, build_reshape(b, c->in[0], &split),
+                                   crd ? (int[]){0, 1, 4, 2, 5, 3} : (int[]){0, 3, 4, 1, 5, 2});
+    Shape shape = {4, {in[0], channels, expr_mul(in[2], s), expr_mul(in[3], s)}};
+    return build_reshape(b, blocks, &shape);
+}
+
+static Node *space_to_depth(Builder *b, Call *c) {
+    const Expr *in = input_ranked(c, 0, 4, 4)->shape.at;
+    Expr s = block_size(b, c), height = expr_div(in[2], s), width = expr_div(in[3], s);
+    bool crd = channel_first(c);
+    Shape split = {6, {in[0], in[1], height, s, width, s}};
+    Node *blocks = build_transpose(b, build_reshape(b, c->in[0], &split),
+                                   crd ? (int[]){0, 1, 3, 5, 2, 4} : (int[]){0, 3, 5, 1, 2, 4});
+    Shape shape = {4, {in[0], expr_mul(in[1], expr_mul(s, s)), height, width}};
+    return build_reshape(b, blocks, &shape);
+}
+
+const Operator onnx_shapes[] = {
+    {"DepthToSpace", depth_to_space, 1, 1, 1, 0},
+    {"Expand", expand, 8, 2, 2, 0},
+    {"Flatten", flatten, 1, 1, 1, 0},
+    {"Reshape", reshape, 5, 2, 2, 0},
+    {"SpaceToDepth", space_to_depth, 1, 1, 1, 0},
+    {"Squeeze", squeeze, 1, 1, 2, 0},
+    {"Tile", tile, 6, 2, 2, 0},
+    {"Transpose", transpose, 1, 1, 1, 0},
+    {"Unsqueeze", unsqueeze, 1, 1, 2, 0},
+    {0},
+};

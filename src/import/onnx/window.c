@@ -1,0 +1,113 @@
+#include "import/onnx/window.h"
+
+#include <inttypes.h>
+
+void window_attribute(Call *c, const char *name, int count, int64_t least, int64_t *values) {
+    Ints given = attr_ints(c, name);
+    if (given.count && given.count != count)
+        call_fail(c, "%s has %d values, and needs %d", name, given.count, count);
+    for (int i = 0; i < count; i++) {
+        values[i] = given.count ? given.at[i] : least;
+        if (values[i] < least || values[i] > MAX_WINDOW)
+            call_fail(c, "%s has the value %" PRId64 ", outside %" PRId64 " to %d", name, values[i],
+                      least, MAX_WINDOW);
+    }
+}
+
+Window window_read(Call *c, const Node *filter) {
+    static const char *const modes[] = {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", NULL};
+    int rank = input_ranked(c, 0, 3, EAVES_MAX_RANK)->shape.rank - 2;
+    if (rank > MAX_SPATIAL)
+        call_refuse(c, "it has %d spatial axes, above the limit of %d", rank, MAX_SPATIAL);
+    bool has_kernel = attr_ints(c, "kernel_shape").count > 0;
+    if (!filter && !has_kernel)
+        call_fail(c, "the attribute 'kernel_shape' is missing");
+    int64_t kernel[MAX_SPATIAL], strides[MAX_SPATIAL], dilations[MAX_SPATIAL];
+    int64_t pads[2 * MAX_SPATIAL];
+    window_attribute(c, "kernel_shape", rank, 1, kernel);
+    window_attribute(c, "strides", rank, 1, strides);
+    window_attribute(c, "dilations", rank, 1, dilations);
+    window_attribute(c, "pads", 2 * rank, 0, pads);
+
+    Window window = {.rank = rank, .auto_pad = (AutoPad)attr_choice(c, "auto_pad", modes)};
+    for (int d = 0; d < rank; d++) {
+        int64_t taps = filter ? call_fixed(c, filter->shape.at[2 + d], "kernel") : kernel[d];
+        if (has_kernel && taps != kernel[d])
+            call_fail(c, "kernel_shape differs from the shape of the weights");
+        if (taps < 1 || taps > MAX_WINDOW)
+            call_fail(c, "its kernel has extent %" PRId64 ", outside 1 to %d", taps, MAX_WINDOW);
+        if (window.auto_pad != AUTO_NOT_SET && (pads[d] || pads[rank + d]))
+            call_fail(c, "it has both pads and auto_pad");
+        window.axes[d] = (WindowAxis){.kernel = taps,
+                                      .stride = strides[d],
+                                      .dilation = dilations[d],
+                                      .before = build_extent(c->b, pads[d]),
+                                      .after = build_extent(c->b, pads[rank + d])};
+    }
+    return window;
+}
+
+// From the first tap of the first window to the last tap of the last.
+static Expr covered(const WindowAxis *axis) {
+    return expr_add_int(expr_mul_int(axis->count, axis->stride), window_span(axis) - axis->stride);
+}
+
+static void place_same(WindowAxis *axis, Expr extent, bool upper) {
+    axis->count = expr_ceil_div_int(extent, axis->stride);
+    Expr total = expr_max_int(expr_sub(covered(axis), extent), 0);
+    Expr half = expr_div_int(total, 2);
+    axis->before = upper ? half : expr_sub(total, half);
+    axis->after = expr_sub(total, axis->before);
+}
+
+static void place_padded(Builder *b, WindowAxis *axis, Expr extent, bool ceil_mode) {
+    int64_t span = window_span(axis), overhang = 0;
+    if (ceil_mode) {
+        // The count is rounded up, but no window starts in the padding at the end.
+        int64_t most = span - 1 - axis->after->value;
+        overhang = most < axis->stride - 1 ? most : axis->stride - 1;
+    }
+    Expr room = expr_add_int(expr_add(extent, expr_add(axis->before, axis->after)), overhang);
+    build_require_le(b, build_extent(b, span), room, "the window must fit in the padded input");
+    axis->count = expr_div_int(expr_add_int(room, axis->stride - span), axis->stride);
+    axis->overhang = build_extent(b, overhang > 0 ? overhang : 0);
+}
+
+void window_place(Call *c, Window *window, const Node *x, bool ceil_mode) {
+    for (int d = 0; d < window->rank; d++) {
+        WindowAxis *axis = &window->axes[d];
+        axis->overhang = build_extent(c->b, 0);
+        if (window->auto_pad == AUTO_SAME_UPPER || window->auto_pad == AUTO_SAME_LOWER)
+            place_same(axis, x->shape.at[2 + d], window->auto_pad == AUTO_SAME_UPPER);
+        else
+            place_padded(c->b, axis, x->shape.at[2 + d],
+                         ceil_mode && window->auto_pad == AUTO_NOT_SET);
+    }
+    call_settle(c);
+}
+
+void window_extend_domain(Builder *b, const Window *window, Shape *domain) {
+    for (int d = 0; d < window->rank; d++)
+        domain->at[domain->rank++] = window->axes[d].count;
+    for (int d = 0; d < window->rank; d++)
+        domain->at[domain->rank++] = build_extent(b, window->axes[d].kernel);
+}
+
+Node *window_view(Builder *b, const Window *window, Node *x, double fill, const Shape *domain,
+                  Expr channel) {
+    Expr zero = build_extent(b, 0);
+    Expr before[MAX_RANK] = {zero, zero}, after[MAX_RANK] = {zero, zero};
+    Index at = shape_axes(domain), index = {2 + window->rank, {at.at[0], channel}};
+    for (int d = 0; d < window->rank; d++) {
+        const WindowAxis *axis = &window->axes[d];
+        // Where it is known how much of the padding is read, the rest is left out.
+        Expr read = expr_sub(covered(axis), expr_add(axis->before, x->shape.at[2 + d]));
+        before[2 + d] = axis->before;
+        after[2 + d] =
+            expr_is_const(read) ? expr_max_int(read, 0) : expr_add(axis->after, axis->overhang);
+        index.at[2 + d] = expr_add(expr_mul_int(at.at[2 + d], axis->stride),
+                                   expr_mul_int(at.at[2 + window->rank + d], axis->dilation));
+    }
+    Node *padded = build_pad(b, x, before, after, build_scalar(b, x->dtype, fill));
+    return build_view(b, padded, domain, &index);
+}

@@ -1,0 +1,47 @@
+// The geometry of a sliding window, shared by convolutions and pools. The input is
+// [batch, channel, spatial...].
+#ifndef EAVES_IMPORT_ONNX_WINDOW_H
+#define EAVES_IMPORT_ONNX_WINDOW_H
+
+#include "import/onnx/operator.h"
+
+enum {
+    MAX_SPATIAL = 3,
+    MAX_WINDOW = 1 << 24, // of a kernel extent, a stride, a dilation or a pad
+};
+
+typedef enum AutoPad { AUTO_NOT_SET, AUTO_VALID, AUTO_SAME_UPPER, AUTO_SAME_LOWER } AutoPad;
+
+typedef struct WindowAxis {
+    int64_t kernel, stride, dilation;
+    Expr before, after; // the padding that the model asks for
+    Expr count;         // of windows; set by window_place
+    Expr overhang;      // how far the last one may reach past the padding; likewise
+} WindowAxis;
+
+typedef struct Window {
+    int rank;
+    AutoPad auto_pad;
+    WindowAxis axes[MAX_SPATIAL];
+} Window;
+
+// From the first tap to the last, both included.
+static inline int64_t window_span(const WindowAxis *axis) {
+    return (axis->kernel - 1) * axis->dilation + 1;
+}
+
+// Reads a list attribute of `count` values from `least` to MAX_WINDOW. They default to `least`.
+void window_attribute(Call *c, const char *name, int count, int64_t least, int64_t *values);
+
+// Reads the node's attributes. The kernel's shape is the filter's, unless that is NULL.
+Window window_read(Call *c, const Node *filter);
+// Works out automatic padding, and how many windows fit on `x`.
+void window_place(Call *c, Window *window, const Node *x, bool ceil_mode);
+
+// Adds the windows' positions, and then the kernel's axes, to a domain that has two axes so far.
+void window_extend_domain(Builder *b, const Window *window, Shape *domain);
+// `x`, padded with `fill`, over such a domain. `channel` is written in the domain's axes.
+Node *window_view(Builder *b, const Window *window, Node *x, double fill, const Shape *domain,
+                  Expr channel);
+
+#endif

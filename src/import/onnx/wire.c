@@ -1,0 +1,227 @@
+#include "import/onnx/wire.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "import/onnx/onnx.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "raw_data is used as it is stored");
+
+// Protobuf's own limit.
+#define MAX_FILE_BYTES ((size_t)INT32_MAX)
+
+enum { LOCATION_EXTERNAL = 1 };
+
+// protobuf-c merges a field that occurs again by copying it, and the arena frees nothing, so a
+// damaged file could take quadratic memory. Real ones stay far below this budget.
+typedef struct Budget {
+    Arena *arena;
+    size_t left;
+} Budget;
+
+static void *budget_alloc(void *state, size_t size) {
+    Budget *budget = state;
+    if (size > budget->left)
+        return NULL;
+    budget->left -= size;
+    return arena_alloc(budget->arena, size);
+}
+
+static void budget_free(void *state, void *pointer) {
+    (void)state;
+    (void)pointer;
+}
+
+static void *unpack(Arena *arena, const ProtobufCMessageDescriptor *type, const void *bytes,
+                    size_t size) {
+    Budget budget = {arena, 32 * size + ((size_t)64 << 20)};
+    ProtobufCAllocator allocator = {budget_alloc, budget_free, &budget};
+    return protobuf_c_message_unpack(type, &allocator, size, bytes);
+}
+
+static bool check_file_size(size_t size, Diag *diag) {
+    if (size == 0)
+        return diag_fail(diag, EAVES_ERROR_MODEL, "the file is empty");
+    if (size > MAX_FILE_BYTES)
+        return diag_fail(diag, EAVES_ERROR_UNSUPPORTED,
+                         "the file has %zu bytes, and an ONNX file is limited to 2 GB", size);
+    return true;
+}
+
+// What people mistake for an ONNX model.
+static const struct {
+    size_t offset;
+    const char *magic, *what;
+} lookalikes[] = {
+    {0, "version https://git-lfs", "a Git LFS pointer; fetch the model with `git lfs pull`"},
+    {0, "PK\x03\x04", "a zip archive, such as a PyTorch checkpoint; export the model to ONNX"},
+    {0, "\x80\x02", "a pickle, such as a PyTorch checkpoint; export the model to ONNX"},
+    {0, "\x80\x04", "a pickle, such as a PyTorch checkpoint; export the model to ONNX"},
+    {0, "\x1f\x8b", "a gzip archive; unpack it first"},
+    {0, "\x89HDF", "an HDF5 file, such as a Keras model; export the model to ONNX"},
+    {0, "\x93NUMPY", "a NumPy array"},
+    {0, "GGUF", "a GGUF file"},
+    {0, "<!", "a web page; the download may have failed"},
+    {4, "ORTM", "in ONNX Runtime's own format; use the .onnx file that it was made from"},
+    {4, "TFL3", "a TensorFlow Lite model; convert it to ONNX"},
+    {8, "{\"", "a safetensors file, which holds weights but no graph; export the model to ONNX"},
+};
+
+static void explain_bad_model(const char *bytes, size_t size, Diag *diag) {
+    for (int i = 0; i < COUNT_OF(lookalikes); i++) {
+        size_t offset = lookalikes[i].offset, length = strlen(lookalikes[i].magic);
+        if (size >= offset + length && memcmp(bytes + offset, lookalikes[i].magic, length) == 0) {
+            diag_fail(diag, EAVES_ERROR_MODEL, "not an ONNX model: it is %s", lookalikes[i].what);
+            return;
+        }
+    }
+    // Writers put fields in order, and the first is ir_version, whose tag is 8.
+    if (bytes[0] == 8)
+        diag_fail(diag, EAVES_ERROR_MODEL,
+                  "not a whole ONNX model: the file is truncated or damaged (it has %zu bytes)",
+                  size);
+    else
+        diag_fail(diag, EAVES_ERROR_MODEL, "not an ONNX model");
+}
+
+const Onnx__Model *wire_read_model(Arena *arena, const void *bytes, size_t size, Diag *diag) {
+    if (!check_file_size(size, diag))
+        return NULL;
+    const Onnx__Model *model = unpack(arena, &onnx__model__descriptor, bytes, size);
+    if (model && model->graph)
+        return model;
+    explain_bad_model(bytes, size, diag);
+    return NULL;
+}
+
+const char *wire_type_name(Arena *arena, int64_t code) {
+    static const char *const others[] = {
+        [0] = "undefined",   [8] = "string",      [10] = "f16",      [14] = "complex64",
+        [15] = "complex128", [16] = "bf16",       [17] = "f8e4m3fn", [18] = "f8e4m3fnuz",
+        [19] = "f8e5m2",     [20] = "f8e5m2fnuz", [21] = "u4",       [22] = "i4",
+        [23] = "f4e2m1",     [24] = "f8e8m0",     [25] = "u2",       [26] = "i2",
+        [27] = "f6e2m3",     [28] = "f6e3m2",
+    };
+    DType dtype;
+    if (code < 0 || code >= COUNT_OF(others))
+        return arena_format(arena, "number %" PRId64, code);
+    return dtype_from_code((int)code, &dtype) ? dtype_info(dtype)->name : others[code];
+}
+
+bool wire_dtype(Arena *arena, int64_t code, DType *dtype, Diag *diag) {
+    if (code > 0 && code <= INT32_MAX && dtype_from_code((int)code, dtype))
+        return true;
+    if (code == 0)
+        diag_fail(diag, EAVES_ERROR_MODEL, "the element type is missing");
+    else
+        diag_fail(diag, EAVES_ERROR_UNSUPPORTED, "the element type %s is not supported",
+                  wire_type_name(arena, code));
+    return false;
+}
+
+static bool read_dims(const Onnx__Tensor *message, eaves_tensor *tensor, size_t *count,
+                      Diag *diag) {
+    if (message->n_dims > EAVES_MAX_RANK)
+        return diag_fail(diag, EAVES_ERROR_UNSUPPORTED, "rank %zu is above the limit of %d",
+                         message->n_dims, EAVES_MAX_RANK);
+    tensor->rank = (int)message->n_dims;
+    int64_t room = MAX_TENSOR_BYTES;
+    *count = 1;
+    for (int d = 0; d < tensor->rank; d++) {
+        int64_t extent = message->dims[d];
+        if (extent < 0 || extent > room)
+            return diag_fail(diag, EAVES_ERROR_MODEL, "the extent %" PRId64 " is %s", extent,
+                             extent < 0 ? "negative" : "too large");
+        room /= extent ? extent : 1;
+        tensor->shape[d] = extent;
+        *count *= (size_t)extent;
+    }
+    return true;
+}
+
+// The field that holds a type's elements when raw_data does not, and the type it stores them as.
+typedef struct TypedField {
+    void *data;
+    size_t count;
+    DType stored;
+} TypedField;
+
+static TypedField typed_field(const Onnx__Tensor *t, DType dtype) {
+    switch (dtype) {
+    case DTYPE_F32: return (TypedField){t->float_data, t->n_float_data, DTYPE_F32};
+    case DTYPE_F64: return (TypedField){t->double_data, t->n_double_data, DTYPE_F64};
+    case DTYPE_I64: return (TypedField){t->int64_data, t->n_int64_data, DTYPE_I64};
+    case DTYPE_U32:
+    case DTYPE_U64: return (TypedField){t->uint64_data, t->n_uint64_data, DTYPE_U64};
+    case DTYPE_BOOL:
+    case DTYPE_I8:
+    case DTYPE_I16:
+    case DTYPE_I32:
+    case DTYPE_U8:
+    case DTYPE_U16:
+    case DTYPE_COUNT: break;
+    }
+    return (TypedField){t->int32_data, t->n_int32_data, DTYPE_I32};
+}
+
+static bool read_tensor(Arena *arena, const Onnx__Tensor *message, eaves_tensor *tensor,
+                        DType *dtype, Diag *diag) {
+    size_t count = 0;
+    if (message->data_location == LOCATION_EXTERNAL)
+        return diag_fail(diag, EAVES_ERROR_UNSUPPORTED,
+                         "external data is not supported; save the model as a single file");
+    if (message->has_segment)
+        return diag_fail(diag, EAVES_ERROR_UNSUPPORTED, "segments are not supported");
+    if (!wire_dtype(arena, message->data_type, dtype, diag) ||
+        !read_dims(message, tensor, &count, diag))
+        return false;
+    tensor->dtype = (eaves_dtype)message->data_type;
+
+    size_t size = (size_t)dtype_size(*dtype);
+    TypedField field = typed_field(message, *dtype);
+    if (message->raw_data.len) {
+        if (message->raw_data.len != count * size)
+            return diag_fail(diag, EAVES_ERROR_MODEL,
+                             "the shape needs %zu bytes, and there are %zu", count * size,
+                             message->raw_data.len);
+        // A stored bool may be any byte, and ours are 0 or 1.
+        field =
+            (TypedField){message->raw_data.data, count, *dtype == DTYPE_BOOL ? DTYPE_U8 : *dtype};
+    }
+    if (field.count != count)
+        return diag_fail(diag, EAVES_ERROR_MODEL, "the shape needs %zu elements, and there are %zu",
+                         count, field.count);
+    if (count && field.stored == *dtype) {
+        tensor->data = field.data;
+        return true;
+    }
+    tensor->data = arena_alloc(arena, count * size);
+    for (int64_t i = 0; i < (int64_t)count; i++) {
+        Scalar stored = scalar_load(field.stored, field.data, i);
+        scalar_store(*dtype, tensor->data, i, op_evaluate(OP_CAST, field.stored, *dtype, &stored));
+    }
+    return true;
+}
+
+Node *wire_constant(Builder *b, const Onnx__Tensor *message) {
+    eaves_tensor tensor = {0};
+    DType dtype = DTYPE_F32;
+    if (!read_tensor(b->graph->arena, message, &tensor, &dtype, b->diag))
+        return b->poison;
+    Shape shape = {.rank = tensor.rank};
+    for (int d = 0; d < tensor.rank; d++)
+        shape.at[d] = build_extent(b, tensor.shape[d]);
+    return build_constant(b, dtype, &shape, tensor.data);
+}
+
+bool onnx_read_tensor(Arena *arena, const void *bytes, size_t size, eaves_tensor *tensor,
+                      Diag *diag) {
+    if (!check_file_size(size, diag))
+        return false;
+    const Onnx__Tensor *message = unpack(arena, &onnx__tensor__descriptor, bytes, size);
+    if (!message || !message->has_data_type)
+        return diag_fail(diag, EAVES_ERROR_MODEL, "not an ONNX tensor, or a truncated one");
+    DType dtype;
+    *tensor = (eaves_tensor){0};
+    return read_tensor(arena, message, tensor, &dtype, diag);
+}
