@@ -45,8 +45,8 @@ void arena_release_block(Arena *arena, void *block);
                                sizeof(__typeof__((list).items[0]))),                \
      (list).items[(list).count] = (__VA_ARGS__), (void)(list).count++)
 // Declares `item`, a pointer to each element in turn.
-#define LIST_EACH(item, list)                           \
-    for (__typeof__((list).items)(item) = (list).items; \
+#define LIST_EACH(item, list)                                \
+    for (__typeof__((list).items[0]) *(item) = (list).items; \
          (item) && (item) < (list).items + (list).count; (item)++)
 
 // Makes room for one more item. For LIST_PUSH.

@@ -2,26 +2,33 @@
 
 #include <inttypes.h>
 
-static void print_operand(Text *text, Expr e) {
+typedef struct Names {
+    const char *const *of_index;
+    int count;
+} Names;
+
+static void print(Text *text, Expr e, Names names);
+
+static void print_operand(Text *text, Expr e, Names names) {
     bool bare = e->kind != EXPR_SUM && e->kind != EXPR_PRODUCT && e->kind != EXPR_DIV &&
                 e->kind != EXPR_MOD;
     text_append(text, bare ? "" : "(");
-    expr_print(text, e);
+    print(text, e, names);
     text_append(text, bare ? "" : ")");
 }
 
-static void print_factor(Text *text, Expr e) {
+static void print_factor(Text *text, Expr e, Names names) {
     if (e->kind == EXPR_PRODUCT)
-        expr_print(text, e);
+        print(text, e, names);
     else
-        print_operand(text, e);
+        print_operand(text, e, names);
 }
 
 static uint64_t magnitude(int64_t value) {
     return value < 0 ? 0 - (uint64_t)value : (uint64_t)value;
 }
 
-static void print_sum(Text *text, Expr e) {
+static void print_sum(Text *text, Expr e, Names names) {
     for (int i = 0; i < e->term_count; i++) {
         ExprTerm term = e->terms[i];
         if (term.coefficient < 0)
@@ -31,40 +38,53 @@ static void print_sum(Text *text, Expr e) {
         if (magnitude(term.coefficient) != 1)
             text_printf(text, "%" PRIu64 " * ", magnitude(term.coefficient));
         if (term.coefficient == 1)
-            expr_print(text, term.factor);
+            print(text, term.factor, names);
         else
-            print_factor(text, term.factor);
+            print_factor(text, term.factor, names);
     }
     if (e->value)
         text_printf(text, " %c %" PRIu64, e->value < 0 ? '-' : '+', magnitude(e->value));
 }
 
-void expr_print(Text *text, Expr e) {
+static void print(Text *text, Expr e, Names names) {
     switch (e->kind) {
     case EXPR_CONST: text_printf(text, "%" PRId64, e->value); break;
     case EXPR_SYMBOL: text_append(text, e->name); break;
-    case EXPR_INDEX: text_printf(text, "i%" PRId64, e->value); break;
-    case EXPR_SUM: print_sum(text, e); break;
+    case EXPR_INDEX:
+        if (e->value < names.count && names.of_index[e->value])
+            text_append(text, names.of_index[e->value]);
+        else
+            text_printf(text, "i%" PRId64, e->value);
+        break;
+    case EXPR_SUM: print_sum(text, e, names); break;
     case EXPR_PRODUCT:
-        print_factor(text, e->a);
+        print_factor(text, e->a, names);
         text_append(text, " * ");
-        print_operand(text, e->b);
+        print_operand(text, e->b, names);
         break;
     case EXPR_DIV:
     case EXPR_MOD:
-        print_operand(text, e->a);
+        print_operand(text, e->a, names);
         text_append(text, e->kind == EXPR_DIV ? " / " : " % ");
-        print_operand(text, e->b);
+        print_operand(text, e->b, names);
         break;
     case EXPR_MIN:
     case EXPR_MAX:
         text_append(text, e->kind == EXPR_MIN ? "min(" : "max(");
-        expr_print(text, e->a);
+        print(text, e->a, names);
         text_append(text, ", ");
-        expr_print(text, e->b);
+        print(text, e->b, names);
         text_append(text, ")");
         break;
     }
+}
+
+void expr_print_named(Text *text, Expr e, const char *const *index_names, int name_count) {
+    print(text, e, (Names){index_names, name_count});
+}
+
+void expr_print(Text *text, Expr e) {
+    print(text, e, (Names){0});
 }
 
 const char *expr_string(Expr e) {

@@ -8,7 +8,7 @@
 // Of the weights, the workspace, and each thread's scratch.
 #define RT_ALIGNMENT 64
 
-// The first index that a kernel found out of range. The kernel goes on with a safe one.
+// The first index that a kernel found out of range. The task that finds one ends there.
 typedef struct RtFault {
     _Atomic int raised;
     int64_t index, extent;

@@ -1,0 +1,207 @@
+// Shaping a kernel's axes: split them where an offset divides one, sort them by the store, and
+// merge those that are contiguous in every offset. The order of the summed axes is never changed.
+#include "kernel/passes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void substitute(Kernel *kernel, int count, const Expr *from, const Expr *to) {
+    LIST_EACH (value, kernel->values) {
+        if (value->kind == VALUE_LOAD)
+            value->load.offset = expr_substitute(value->load.offset, count, from, to);
+        else if (value->kind == VALUE_INDEX)
+            value->index = expr_substitute(value->index, count, from, to);
+    }
+    kernel->store.offset = expr_substitute(kernel->store.offset, count, from, to);
+}
+
+// A new axis for each group, numbered in order, which runs over the group's axes row by row.
+// `groups` gives each present axis its group; one of extent 1 may have none (-1).
+static void regroup(Kernel *kernel, const int *groups, int group_count) {
+    ExprPool *pool = kernel->store.offset->pool;
+    Axis axes[MAX_AXES];
+    Expr from[MAX_AXES], to[MAX_AXES];
+    int count = 0;
+    for (int g = 0; g < group_count; g++) {
+        axes[g] = (Axis){.extent = expr_const(pool, 1)};
+        int outermost = -1;
+        for (int a = kernel->axis_count - 1; a >= 0; a--) {
+            if (groups[a] == g) {
+                axes[g].extent = expr_mul(axes[g].extent, kernel->axes[a].extent);
+                axes[g].reduced = kernel->axes[a].reduced;
+                outermost = a;
+            }
+        }
+        Expr rest = axes[g].variable = expr_index(g, axes[g].extent);
+        for (int a = kernel->axis_count - 1; a >= 0; a--) {
+            if (groups[a] == g) {
+                from[count] = kernel->axes[a].variable;
+                to[count++] = a == outermost ? rest : expr_mod(rest, kernel->axes[a].extent);
+                rest = expr_div(rest, kernel->axes[a].extent);
+            }
+        }
+    }
+    substitute(kernel, count, from, to);
+    memcpy(kernel->axes, axes, sizeof axes[0] * (size_t)group_count);
+    kernel->axis_count = group_count;
+}
+
+// A divisor of the axis's extent by which `e` divides the axis, or NULL.
+static Expr find_divisor(Expr e, const Axis *axis) {
+    if ((e->kind == EXPR_DIV || e->kind == EXPR_MOD) && e->a == axis->variable &&
+        !e->b->has_index && e->b != axis->extent && e->b->low >= 0 && e->b->high > 1 &&
+        expr_equals_int(expr_mod(axis->extent, e->b), 0))
+        return e->b;
+    Expr divisor = NULL;
+    for (int i = 0; i < e->term_count && !divisor; i++)
+        divisor = find_divisor(e->terms[i].factor, axis);
+    if (e->b && !divisor)
+        divisor = find_divisor(e->a, axis);
+    return divisor || !e->b ? divisor : find_divisor(e->b, axis);
+}
+
+static void split_axes(Kernel *kernel) {
+    int number = MAX_AXES;
+    for (int a = 0; a < kernel->axis_count && kernel->axis_count < MAX_AXES;) {
+        Axis *axis = &kernel->axes[a];
+        Expr divisor = NULL;
+        LIST_EACH (value, kernel->values)
+            if (value->kind == VALUE_LOAD && !divisor)
+                divisor = find_divisor(value->load.offset, axis);
+        if (!divisor || number + 2 > FIRST_PICK_NUMBER) {
+            a++;
+            continue;
+        }
+        Axis whole = *axis;
+        memmove(axis + 1, axis, sizeof *axis * (size_t)(kernel->axis_count++ - a));
+        axis[0].extent = expr_div(whole.extent, divisor);
+        axis[1].extent = divisor;
+        for (int i = 0; i < 2; i++)
+            axis[i].variable = expr_index(number++, axis[i].extent);
+        Expr joined = expr_add(expr_mul(axis[0].variable, divisor), axis[1].variable);
+        substitute(kernel, 1, &whole.variable, &joined);
+    }
+}
+
+static bool comes_before(const Kernel *kernel, const Axis *a, const Axis *b) {
+    if (a->reduced || b->reduced)
+        return !a->reduced;
+    return expr_estimate(expr_stride(kernel->store.offset, a->variable)) >
+           expr_estimate(expr_stride(kernel->store.offset, b->variable));
+}
+
+// Drops the axes of extent 1, and puts the rest in the order of the store, summed ones last.
+static void sort_axes(Kernel *kernel) {
+    int count = 0;
+    for (int a = 0; a < kernel->axis_count; a++) {
+        Axis axis = kernel->axes[a];
+        if (expr_is_const(axis.variable))
+            continue;
+        int at = count++;
+        for (; at > 0 && comes_before(kernel, &axis, &kernel->axes[at - 1]); at--)
+            kernel->axes[at] = kernel->axes[at - 1];
+        kernel->axes[at] = axis;
+    }
+    kernel->axis_count = count;
+}
+
+static bool continues(Expr offset, const Axis *outer, const Axis *inner) {
+    Expr big = expr_stride(offset, outer->variable), small = expr_stride(offset, inner->variable);
+    return big && small && big == expr_mul(small, inner->extent);
+}
+
+// Whether `inner` and the axis before it act as one. A constant that will be packed has no say
+// about the summed axes, since packing puts it in their order.
+static bool contiguous(const Kernel *kernel, int inner) {
+    const Axis *axis = &kernel->axes[inner];
+    int packed = -1;
+    if (kernel->kind == KERNEL_CONTRACT && axis->reduced) {
+        const Value *reduce = &kernel->values.items[kernel_reduction(kernel)];
+        if (reduce->operand_count == 2 && kernel_is_packable(kernel, reduce->operands[1]))
+            packed = reduce->operands[1];
+    }
+    for (int v = 0; v < kernel->values.count; v++) {
+        const Value *value = &kernel->values.items[v];
+        if ((value->kind == VALUE_LOAD && v != packed &&
+             !continues(value->load.offset, axis - 1, axis)) ||
+            (value->kind == VALUE_INDEX && !continues(value->index, axis - 1, axis)))
+            return false;
+    }
+    return axis->reduced == axis[-1].reduced && continues(kernel->store.offset, axis - 1, axis);
+}
+
+static void merge_axes(Kernel *kernel) {
+    int groups[MAX_AXES], count = 0;
+    for (int a = 0; a < kernel->axis_count; a++) {
+        count += a == 0 || !contiguous(kernel, a);
+        groups[a] = count - 1;
+    }
+    regroup(kernel, groups, count);
+}
+
+// The product of the extents that one operand has to itself.
+static double own_extent(const Kernel *kernel, int operand, int other) {
+    double extent = 1;
+    for (int a = 0; a < kernel->axis_count; a++)
+        if (!kernel->axes[a].reduced && kernel_varies(kernel, operand, a) &&
+            !kernel_varies(kernel, other, a))
+            extent *= (double)expr_estimate(kernel->axes[a].extent);
+    return extent;
+}
+
+static void group_contraction(Kernel *kernel, int *groups) {
+    Value *reduce = &kernel->values.items[kernel_reduction(kernel)];
+    int parallel = 0, *operands = reduce->operands;
+    while (parallel < kernel->axis_count && !kernel->axes[parallel].reduced)
+        parallel++;
+    for (int a = 0; a < kernel->axis_count; a++)
+        groups[a] = a < parallel ? AXIS_B : AXIS_K;
+
+    // Products commute, so a matrix times a vector can put its vectors along the matrix.
+    bool product = reduce->operand_count == 2;
+    if (product && parallel && own_extent(kernel, operands[1], operands[0]) == 1 &&
+        !kernel_varies(kernel, operands[1], parallel - 1)) {
+        int first = operands[0];
+        operands[0] = operands[1];
+        operands[1] = first;
+    }
+    if (product && own_extent(kernel, operands[1], operands[0]) != 1) {
+        for (int a = 0; a < parallel; a++) {
+            if (!kernel_varies(kernel, operands[1], a))
+                groups[a] = AXIS_M;
+            else if (!kernel_varies(kernel, operands[0], a))
+                groups[a] = AXIS_N;
+        }
+    } else if (parallel) {
+        groups[parallel - 1] = AXIS_N;
+        if (parallel > 1 && !(product && kernel_varies(kernel, operands[1], parallel - 2)))
+            groups[parallel - 2] = AXIS_M;
+    }
+}
+
+static void shape_axes_of(Kernel *kernel) {
+    split_axes(kernel);
+    sort_axes(kernel);
+    merge_axes(kernel);
+
+    int groups[MAX_AXES], count = 0;
+    const Axis *last = kernel->axis_count ? &kernel->axes[kernel->axis_count - 1] : NULL;
+    Expr run = last && last->reduced ? last->extent : expr_const(kernel->store.offset->pool, 1);
+    bool reduces = kernel->kind != KERNEL_MAP && kernel->kind != KERNEL_GATHER;
+    if (kernel->kind == KERNEL_CONTRACT) {
+        group_contraction(kernel, groups);
+        count = CONTRACT_AXES;
+    } else {
+        for (int a = 0; a < kernel->axis_count; a++)
+            groups[a] = kernel->axes[a].reduced ? count : count++;
+        count += reduces || count == 0;
+    }
+    regroup(kernel, groups, count);
+    kernel->axes[count - 1].reduced = reduces;
+    kernel->run = run;
+}
+
+void program_shape_axes(Program *program) {
+    LIST_EACH (kernel, program->kernels)
+        shape_axes_of(*kernel);
+}

@@ -1,0 +1,290 @@
+// Fusion walks from the outputs back. A node that one kernel uses at one position is computed
+// there, unless that would repeat its work; any other node is stored, and starts a kernel.
+#include "kernel/fusion.h"
+#include "kernel/passes.h"
+
+#include <assert.h>
+
+// A node adds at most itself and its operands' loads to a kernel.
+enum { MAX_FUSED_NODES = (MAX_VALUES - 2 * MAX_RANK) / (1 + MAX_OP_OPERANDS) };
+
+typedef struct Fuser {
+    Graph *graph;
+    Program *program;
+    const Survey *surveys;
+    Place *places;
+    LIST(Draft *) drafts; // last to run first
+} Fuser;
+
+static Tensor *new_tensor(Fuser *f, const Node *node, Space space) {
+    Tensor *tensor = ARENA_NEW(f->graph->arena, Tensor, 1);
+    *tensor = (Tensor){.id = f->program->tensors.count, .node = node, .space = space};
+    LIST_PUSH(f->graph->arena, f->program->tensors, tensor);
+    return tensor;
+}
+
+static Expr add_axis(Kernel *kernel, Expr extent, bool reduced) {
+    Expr variable = expr_index(kernel->axis_count, extent);
+    kernel->axes[kernel->axis_count++] = (Axis){variable, extent, reduced};
+    return variable;
+}
+
+static Draft *new_draft(Fuser *f, const Node *root, Tensor *result) {
+    Arena *arena = f->graph->arena;
+    Kernel *kernel = ARENA_NEW(arena, Kernel, 1);
+    for (int d = 0; d < root->shape.rank; d++)
+        add_axis(kernel, root->shape.at[d], false);
+    Index position = shape_axes(&root->shape);
+    kernel->store = (Access){result, arena_copy(arena, &position, sizeof position), NULL};
+    Draft *draft = ARENA_NEW(arena, Draft, 1);
+    *draft = (Draft){.kernel = kernel, .root = root};
+    LIST_PUSH(arena, f->drafts, draft);
+    return draft;
+}
+
+static Place *use(Fuser *f, const Node *node, Draft *draft, Index position, bool in_term) {
+    Place *place = &f->places[node_source(node, &position)->id];
+    if (!place->draft) {
+        place->draft = draft;
+        place->position = position;
+        place->in_term = in_term;
+    }
+    place->shared |= place->draft != draft || place->in_term != in_term ||
+                     !shape_equal(&place->position, &position);
+    return place;
+}
+
+static bool is_computed(const Node *node) {
+    return node->kind != NODE_INPUT && node->kind != NODE_CONSTANT && node->kind != NODE_IOTA &&
+           node->kind != NODE_VIEW;
+}
+
+// Has `node` written into `tensor`: by its own kernel if it has no home yet, or else by a copy.
+static void store_into(Fuser *f, const Node *node, Tensor *tensor) {
+    if (is_computed(node) && !f->places[node->id].tensor)
+        f->places[node->id].tensor = tensor;
+    else
+        use(f, node, new_draft(f, node, tensor), shape_axes(&node->shape), false);
+}
+
+static AxisSet axes_where(const Kernel *kernel, bool reduced) {
+    AxisSet mask = 0;
+    for (int a = 0; a < kernel->axis_count; a++)
+        if (kernel->axes[a].reduced == reduced && !expr_is_const(kernel->axes[a].variable))
+            mask |= 1U << a;
+    return mask;
+}
+
+static AxisSet axes_reached(const Place *place) {
+    const Kernel *kernel = place->draft->kernel;
+    AxisSet mask = 0;
+    for (int a = 0; a < kernel->axis_count; a++)
+        for (int d = 0; d < place->position.rank; d++)
+            if (expr_uses(place->position.at[d], kernel->axes[a].variable))
+                mask |= 1U << a;
+    return mask;
+}
+
+// Whether the axes that the position uses reach some element twice, as sliding windows do.
+static bool revisits(const Fuser *f, const Node *node, const Place *place) {
+    const Kernel *kernel = place->draft->kernel;
+    AxisSet used = axes_reached(place);
+    Expr visits = expr_const(f->graph->pool, 1), count = shape_count(f->graph->pool, &node->shape);
+    for (int a = 0; a < kernel->axis_count; a++)
+        if (used >> a & 1)
+            visits = expr_mul(visits, kernel->axes[a].extent);
+    return !expr_proves_le(visits, count);
+}
+
+// Whether the axes in `row` have the extents that `reduce` reduces. If so, and `terms` is given,
+// completes it with them.
+static bool matches_row(const Kernel *kernel, AxisSet row, const Node *reduce, Index *terms) {
+    const Shape *shape = &reduce->operands[0]->shape;
+    for (int d = reduce->shape.rank; d < shape->rank; d++) {
+        Expr variable = expr_index(0, shape->at[d]);
+        if (!expr_is_const(variable)) {
+            const Axis *axis = row ? &kernel->axes[__builtin_ctz(row)] : NULL;
+            if (!axis || axis->extent != shape->at[d])
+                return false;
+            variable = axis->variable;
+            row &= row - 1;
+        }
+        if (terms)
+            terms->at[terms->rank++] = variable;
+    }
+    return row == 0;
+}
+
+// One step on stored operands, such as a scale, is worth doing while the operand is staged.
+static bool suits_prologue(const Fuser *f, const Node *node) {
+    Expr count = shape_count(f->graph->pool, &node->shape);
+    for (int i = 0; i < node->operand_count; i++) {
+        const Node *source = node_under_views(node->operands[i]);
+        const Survey *survey = &f->surveys[source->id];
+        bool would_fuse = source->kind == NODE_MAP && survey->users == 1 &&
+                          shape_count(f->graph->pool, &source->shape) == count;
+        if (survey->statistic || would_fuse)
+            return false;
+    }
+    return true;
+}
+
+static bool map_fuses(const Fuser *f, const Node *node, const Place *place) {
+    const Kernel *kernel = place->draft->kernel;
+    const Survey *survey = &f->surveys[node->id];
+    AxisSet unused = axes_where(kernel, false) & ~axes_reached(place);
+    switch (kernel->kind) {
+    case KERNEL_MAP:
+        return !unused ||
+               (survey->statistic && matches_row(kernel, unused, survey->statistic, NULL));
+    case KERNEL_CONTRACT:
+        return place->in_term ? !survey->ends_epilogue && suits_prologue(f, node) : !unused;
+    case KERNEL_GATHER:
+    case KERNEL_ROWS:
+    case KERNEL_SCAN: return !unused && !survey->ends_epilogue;
+    }
+    return false;
+}
+
+static bool reduction_fuses(const Node *node, const Place *place) {
+    const Kernel *kernel = place->draft->kernel;
+    AxisSet used = axes_reached(place), unused = axes_where(kernel, false) & ~used;
+    AxisSet row = axes_where(kernel, true);
+    if (kernel->kind == KERNEL_MAP && !unused)
+        return kernel->axis_count + node->reduction.axes <= MAX_AXES;
+    if (node_is_contraction(node))
+        return false;
+    if (kernel->kind == KERNEL_MAP)
+        return matches_row(kernel, unused, node, NULL);
+    return kernel->kind == KERNEL_ROWS && !unused && !(used & row) &&
+           matches_row(kernel, row, node, NULL);
+}
+
+static bool fuses(const Fuser *f, const Node *node, const Place *place) {
+    if (place->tensor || place->shared || place->draft->node_count >= MAX_FUSED_NODES ||
+        revisits(f, node, place))
+        return false;
+    if (node->kind == NODE_MAP)
+        return map_fuses(f, node, place);
+    return (node->kind == NODE_REDUCE || node->kind == NODE_CONTRACT) &&
+           reduction_fuses(node, place);
+}
+
+// Finds or adds the kernel's axes for the terms of a reduction.
+static void place_reduction(Fuser *f, const Node *node, Place *place) {
+    Kernel *kernel = place->draft->kernel;
+    Index terms = place->position;
+    AxisSet unused = axes_where(kernel, false) & ~axes_reached(place);
+    if (kernel->kind == KERNEL_MAP && !unused) {
+        const Shape *shape = &node->operands[0]->shape;
+        while (terms.rank < shape->rank) {
+            terms.at[terms.rank] = add_axis(kernel, shape->at[terms.rank], true);
+            terms.rank++;
+        }
+    } else {
+        for (int a = 0; a < kernel->axis_count; a++)
+            kernel->axes[a].reduced |= unused >> a & 1;
+        bool matches = matches_row(kernel, axes_where(kernel, true), node, &terms);
+        assert(matches);
+    }
+    kernel->kind = node_is_contraction(node) ? KERNEL_CONTRACT : KERNEL_ROWS;
+    place->terms = arena_copy(f->graph->arena, &terms, sizeof terms);
+    for (int i = 0; i < node->operand_count; i++)
+        use(f, node->operands[i], place->draft, terms, node_is_contraction(node));
+}
+
+Index gather_position(const Node *gather, const Index *position) {
+    Index result = gather->gather.index;
+    Index axes = shape_axes(&gather->shape);
+    const Shape *data = &gather->operands[0]->shape;
+    result.rank = data->rank;
+    for (int d = 0; d < data->rank; d++)
+        result.at[d] = gather->gather.picked[d]
+                           ? expr_index(FIRST_PICK_NUMBER + d, data->at[d])
+                           : expr_substitute(result.at[d], axes.rank, axes.at, position->at);
+    return result;
+}
+
+static void place_operands(Fuser *f, const Node *node, Place *place) {
+    Draft *draft = place->draft;
+    draft->node_count++;
+    if (node->kind == NODE_REDUCE || node->kind == NODE_CONTRACT) {
+        place_reduction(f, node, place);
+        return;
+    }
+    int first = 0;
+    if (node->kind == NODE_GATHER) {
+        draft->kernel->kind = KERNEL_GATHER;
+        draft->node_count += node->operand_count;
+        Index position = gather_position(node, &place->position);
+        use(f, node->operands[first++], draft, position, false)->shared = true;
+    } else if (node->kind == NODE_SCAN) {
+        draft->kernel->kind = KERNEL_SCAN;
+        draft->kernel->axes[node->scan.axis].reduced = true;
+    }
+    for (int i = first; i < node->operand_count; i++)
+        use(f, node->operands[i], draft, place->position, place->in_term);
+}
+
+static void place_parts(Fuser *f, const Node *concat, Tensor *whole) {
+    Expr end = concat->shape.at[concat->axis];
+    for (int i = concat->operand_count - 1; i >= 0; i--) {
+        const Node *node = concat->operands[i];
+        Tensor *part = new_tensor(f, node, SPACE_WORKSPACE);
+        end = expr_sub(end, node->shape.at[concat->axis]);
+        part->whole = whole;
+        part->axis = concat->axis;
+        part->start = end;
+        store_into(f, node, part);
+    }
+}
+
+static void place_node(Fuser *f, const Node *node) {
+    Place *place = &f->places[node->id];
+    Scalar splat;
+    if (node->kind == NODE_INPUT) {
+        place->tensor = new_tensor(f, node, SPACE_INPUT);
+        place->tensor->port = node->input;
+    } else if (node->kind == NODE_CONSTANT && !node_is_splat(node, &splat)) {
+        place->tensor = new_tensor(f, node, SPACE_CONSTANT);
+    }
+    if (!is_computed(node))
+        return;
+    if (!fuses(f, node, place)) {
+        if (!place->tensor)
+            place->tensor = new_tensor(f, node, SPACE_WORKSPACE);
+        if (node->kind == NODE_CONCAT) {
+            place_parts(f, node, place->tensor);
+            return;
+        }
+        place->draft = new_draft(f, node, place->tensor);
+        place->position = shape_axes(&node->shape);
+        place->in_term = false;
+    }
+    place_operands(f, node, place);
+}
+
+Program *program_fuse(Graph *graph) {
+    Arena *arena = graph->arena;
+    Program *program = ARENA_NEW(arena, Program, 1);
+    program->graph = graph;
+    Fuser f = {.graph = graph,
+               .program = program,
+               .surveys = survey_graph(graph),
+               .places = ARENA_NEW(arena, Place, graph->nodes.count)};
+    for (int port = graph->outputs.count - 1; port >= 0; port--) {
+        Tensor *tensor = new_tensor(&f, graph->outputs.items[port].node, SPACE_OUTPUT);
+        tensor->port = port;
+        store_into(&f, tensor->node, tensor);
+    }
+    for (int id = graph->nodes.count - 1; id >= 0; id--)
+        place_node(&f, graph->nodes.items[id]);
+    for (int i = f.drafts.count - 1; i >= 0; i--) {
+        Draft *draft = f.drafts.items[i];
+        if (expr_equals_int(shape_count(graph->pool, &draft->root->shape), 0))
+            continue;
+        draft_write_values(draft, f.places, graph, program->kernels.count);
+        LIST_PUSH(arena, program->kernels, draft->kernel);
+    }
+    return program;
+}

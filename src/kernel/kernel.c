@@ -1,0 +1,94 @@
+// Questions about tensors and kernels.
+#include "kernel/kernel.h"
+
+#include <assert.h>
+
+Tensor *tensor_root(Tensor *tensor) {
+    while (tensor->whole)
+        tensor = tensor->whole;
+    return tensor;
+}
+
+Expr tensor_start(Tensor *tensor, ExprPool *pool) {
+    const Tensor *root = tensor_root(tensor);
+    Expr start = expr_const(pool, 0);
+    for (const Tensor *part = tensor; part->whole; part = part->whole)
+        start = expr_add(start, expr_mul(part->start, root->strides.at[part->axis]));
+    return expr_mul_int(start, dtype_size(root->node->dtype));
+}
+
+Expr tensor_bytes(const Tensor *tensor, ExprPool *pool) {
+    return expr_mul_int(shape_count(pool, &tensor->node->shape), dtype_size(tensor->node->dtype));
+}
+
+int kernel_reduction(const Kernel *kernel) {
+    assert(kernel->kind == KERNEL_CONTRACT);
+    int value = 0;
+    while (kernel->values.items[value].kind != VALUE_REDUCE)
+        value++;
+    return value;
+}
+
+static Expr value_expr(const Value *value) {
+    if (value->kind == VALUE_LOAD)
+        return value->load.offset;
+    return value->kind == VALUE_INDEX ? value->index : NULL;
+}
+
+void kernel_mark_needed(const Kernel *kernel, int value, bool *needed) {
+    const Value *values = kernel->values.items;
+    if (needed[value])
+        return;
+    needed[value] = true;
+    if (values[value].kind != VALUE_REDUCE)
+        for (int i = 0; i < values[value].operand_count; i++)
+            kernel_mark_needed(kernel, values[value].operands[i], needed);
+    Expr e = value_expr(&values[value]);
+    for (int pick = 0; e && pick < value; pick++)
+        if (values[pick].kind == VALUE_PICK && expr_uses(e, values[pick].index))
+            kernel_mark_needed(kernel, pick, needed);
+}
+
+bool kernel_varies(const Kernel *kernel, int value, int axis) {
+    const Axis *along = &kernel->axes[axis];
+    bool varies[MAX_VALUES];
+    for (int v = 0; v <= value; v++) {
+        const Value *each = &kernel->values.items[v];
+        Expr e = value_expr(each);
+        varies[v] = e && expr_uses(e, along->variable);
+        if (each->kind == VALUE_LOAD && !e)
+            for (int d = 0; d < each->load.index->rank; d++)
+                varies[v] |= expr_uses(each->load.index->at[d], along->variable);
+        for (int i = 0; i < each->operand_count; i++)
+            varies[v] |= varies[each->operands[i]];
+        for (int pick = 0; e && kernel->kind == KERNEL_GATHER && pick < v; pick++)
+            if (kernel->values.items[pick].kind == VALUE_PICK)
+                varies[v] |= varies[pick] && expr_uses(e, kernel->values.items[pick].index);
+        if (along->reduced && (each->kind == VALUE_REDUCE || each->kind == VALUE_SCAN))
+            varies[v] = each->kind == VALUE_SCAN;
+    }
+    return varies[value];
+}
+
+bool kernel_is_packable(const Kernel *kernel, int value) {
+    const Value *load = &kernel->values.items[value];
+    if (load->kind != VALUE_LOAD || load->load.tensor->space != SPACE_CONSTANT ||
+        load->load.offset->has_symbol)
+        return false;
+    for (int a = 0; a < kernel->axis_count; a++) {
+        const Axis *axis = &kernel->axes[a];
+        if (!expr_is_const(axis->extent) &&
+            (axis->reduced || expr_uses(load->load.offset, axis->variable)))
+            return false;
+    }
+    return true;
+}
+
+const char *kernel_axis_name(const Kernel *kernel, int axis) {
+    static const char *const contract[CONTRACT_AXES] = {"b", "m", "n", "k"};
+    static const char *const plain[MAX_AXES] = {"d0",  "d1",  "d2",  "d3", "d4",  "d5",
+                                                "d6",  "d7",  "d8",  "d9", "d10", "d11",
+                                                "d12", "d13", "d14", "d15"};
+    bool shaped = kernel->run != NULL;
+    return kernel->kind == KERNEL_CONTRACT && shaped ? contract[axis] : plain[axis];
+}

@@ -1,0 +1,141 @@
+// The kernel IR: which values are stored, where, and what each pass over memory computes.
+//
+// A kernel has a domain of axes, a list of scalar values written in those axes, and one store.
+// Its reductions all run over the same `reduced` axes. A convolution with its bias and Relu is
+//
+//     k3_conv: contract, m < 3136, n < 64, reduced k < 64
+//       v0 = t2[64 * m + k]            v3 = t7[n]
+//       v1 = t5[64 * n + k]            v4 = add v2, v3
+//       v2 = reduce add v0, v1         v6 = max v4, 0
+//       t8[64 * m + n] = v6
+//
+// A layer norm stores along the axis that it reduces. Its means do not use that axis, so they are
+// computed once a row.
+#ifndef EAVES_KERNEL_KERNEL_H
+#define EAVES_KERNEL_KERNEL_H
+
+#include "graph/graph.h"
+
+enum {
+    TENSOR_ALIGNMENT = 64, // bytes, in the workspace, the weights and scratch
+    MAX_AXES = 16,
+    MAX_VALUES = 256,       // in one kernel
+    FIRST_PICK_NUMBER = 32, // index variables below this number are axes
+    FIRST_LOOP_NUMBER = 64, // and those from here on are the loop IR's
+};
+
+typedef enum Space { SPACE_WORKSPACE, SPACE_INPUT, SPACE_OUTPUT, SPACE_CONSTANT } Space;
+
+// A stretch of the workspace, shared by tensors that are never alive together.
+typedef struct Slot {
+    int number;
+    LIST(Expr) sizes; // in bytes; the slot is as large as the largest
+} Slot;
+
+// A value that lives in memory.
+typedef struct Tensor {
+    int id;
+    const Node *node; // gives the type, the shape, and a constant's data
+    // A part of a concatenation lives inside the whole, from `start` along `axis`, and so takes no
+    // copy. That is also how a producer writes straight into its consumer's padding.
+    struct Tensor *whole;
+    int axis;
+    Expr start;
+    // These hold for a tensor that is nobody's part.
+    Space space;
+    int port;   // of an input or output
+    Slot *slot; // in the workspace; NULL until memory is planned, or if nothing is written
+    bool laid_out;
+    Index strides; // in elements
+} Tensor;
+
+typedef struct Access {
+    Tensor *tensor;
+    Index *index; // until the layout is chosen
+    Expr offset;  // after that: in elements, from the tensor's first
+} Access;
+
+typedef enum ValueKind {
+    VALUE_LOAD,
+    VALUE_CONSTANT,
+    VALUE_INDEX, // an i64 expression
+    VALUE_OP,
+    VALUE_REDUCE, // of one operand, or of the product of two, over the reduced axes
+    VALUE_SCAN,   // along the reduced axis
+    VALUE_PICK,   // checks its operand against `limit`, and gives it to the variable `index`
+} ValueKind;
+
+typedef struct Value {
+    ValueKind kind;
+    DType dtype;
+    int operand_count;
+    int operands[MAX_OP_OPERANDS]; // earlier values
+    Op op;                         // of an op or a scan
+    Reduction reduction;
+    Scalar constant;
+    Access load;
+    Expr index, limit;
+} Value;
+
+typedef enum KernelKind {
+    KERNEL_MAP,
+    KERNEL_GATHER,
+    KERNEL_ROWS, // any number of reductions along one row
+    KERNEL_SCAN,
+    KERNEL_CONTRACT, // one contraction or pooling window, with its prologues and its epilogue
+} KernelKind;
+
+// A contraction's axes. Both operands use b; the first alone uses m, and the second alone n. Where
+// the second has no axis to itself, as in a depthwise convolution, n is the output's innermost.
+enum { AXIS_B, AXIS_M, AXIS_N, AXIS_K, CONTRACT_AXES };
+
+typedef struct Axis {
+    Expr variable; // the constant 0 if the extent is 1
+    Expr extent;
+    bool reduced;
+} Axis;
+
+typedef struct Kernel {
+    const char *name;           // an identifier, unique in the program
+    const char *origin;         // of its main node
+    LIST(const char *) origins; // of all its nodes, in order
+    KernelKind kind;
+    // Once shaped, at most the last axis is reduced, and a contraction has CONTRACT_AXES.
+    int axis_count;
+    Axis axes[MAX_AXES];
+    // Offsets are linear in the reduced axis within each aligned run of this length.
+    Expr run;
+    LIST(Value) values; // the last is stored
+    Access store;
+} Kernel;
+
+// The kernels run in order.
+typedef struct Program {
+    Graph *graph;
+    LIST(Tensor *) tensors;
+    LIST(Kernel *) kernels;
+    LIST(Slot *) slots; // side by side, they are the workspace
+} Program;
+
+// The tensor that `tensor` is part of, or itself.
+Tensor *tensor_root(Tensor *tensor);
+// The bytes from the start of its root to its first element.
+Expr tensor_start(Tensor *tensor, ExprPool *pool);
+Expr tensor_bytes(const Tensor *tensor, ExprPool *pool);
+
+// The position of a contraction's reduction among its values.
+int kernel_reduction(const Kernel *kernel);
+// Sets `needed` for `value` and all that it is computed from. Terms of reductions are left out.
+void kernel_mark_needed(const Kernel *kernel, int value, bool *needed);
+// Whether `value` changes along an axis.
+bool kernel_varies(const Kernel *kernel, int value, int axis);
+// Whether a contraction's operand is a plain read of a constant, which can be packed beforehand.
+bool kernel_is_packable(const Kernel *kernel, int value);
+// "b", "m", "n" and "k" in a contraction; otherwise "d0", "d1", ...
+const char *kernel_axis_name(const Kernel *kernel, int axis);
+
+// Fails with EAVES_ERROR_INTERNAL if the program breaks a rule stated above.
+MUST_USE bool program_verify(const Program *program, Diag *diag);
+void kernel_print(Text *text, const Kernel *kernel);
+
+#endif

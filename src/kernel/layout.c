@@ -1,0 +1,188 @@
+// A tensor's axes are ordered by its writer: a contraction wants its vector axis innermost, and any
+// other kernel follows its largest input. A contraction that reads the tensor has the last word
+// where that costs the writer little.
+#include "kernel/passes.h"
+
+#include <stdlib.h>
+
+// Axes go from outermost to innermost by rising key.
+typedef struct Preference {
+    bool given;
+    bool insists; // the reader is a convolution, which is slow in any other order
+    int64_t keys[MAX_RANK];
+} Preference;
+
+// What a contraction does with an axis, from outermost to innermost in memory.
+typedef enum Role { ROLE_BATCH, ROLE_ROW, ROLE_FILTER_TERM, ROLE_COLUMN, ROLE_TERM } Role;
+
+static void sort_axes(const Preference *preference, int rank, int *order) {
+    for (int d = 0; d < rank; d++) {
+        int at = d;
+        for (; at > 0 && preference->keys[order[at - 1]] > preference->keys[d]; at--)
+            order[at] = order[at - 1];
+        order[at] = d;
+    }
+}
+
+static int innermost(const Preference *preference, const Shape *shape) {
+    int order[MAX_RANK];
+    sort_axes(preference, shape->rank, order);
+    for (int d = shape->rank - 1; d >= 0; d--)
+        if (!expr_equals_int(shape->at[order[d]], 1))
+            return order[d];
+    return -1;
+}
+
+static void lay_out(Tensor *root, const Preference *preference, ExprPool *pool) {
+    if (root->laid_out)
+        return;
+    const Shape *shape = &root->node->shape;
+    int order[MAX_RANK];
+    sort_axes(preference, shape->rank, order);
+    Expr stride = expr_const(pool, 1);
+    root->strides.rank = shape->rank;
+    for (int d = shape->rank - 1; d >= 0; d--) {
+        root->strides.at[order[d]] = stride;
+        stride = expr_mul(stride, shape->at[order[d]]);
+    }
+    root->laid_out = true;
+}
+
+static void resolve(Access *access, ExprPool *pool) {
+    Tensor *root = tensor_root(access->tensor);
+    lay_out(root, &(Preference){0}, pool);
+    Expr offset = expr_const(pool, 0);
+    for (int d = 0; d < access->index->rank; d++)
+        offset = expr_add(offset, expr_mul(access->index->at[d], root->strides.at[d]));
+    access->offset = expr_recombine(offset);
+    access->index = NULL;
+}
+
+// Whether one index of the first operand mixes a summed axis with another, as a convolution's does.
+static bool slides(const Kernel *kernel) {
+    const Value *reduce = &kernel->values.items[kernel_reduction(kernel)];
+    const Value *operand = &kernel->values.items[reduce->operands[0]];
+    for (int d = 0; operand->kind == VALUE_LOAD && d < operand->load.index->rank; d++) {
+        bool uses[2] = {false, false};
+        for (int a = 0; a < kernel->axis_count; a++)
+            uses[kernel->axes[a].reduced] |=
+                expr_uses(operand->load.index->at[d], kernel->axes[a].variable);
+        if (uses[0] && uses[1])
+            return true;
+    }
+    return false;
+}
+
+static void find_roles(const Kernel *kernel, Role *roles) {
+    const int *operands = kernel->values.items[kernel_reduction(kernel)].operands;
+    bool has_column = false;
+    for (int a = 0; a < kernel->axis_count; a++) {
+        if (kernel->axes[a].reduced)
+            roles[a] = ROLE_TERM;
+        else if (!kernel_varies(kernel, operands[1], a))
+            roles[a] = ROLE_ROW;
+        else
+            roles[a] = kernel_varies(kernel, operands[0], a) ? ROLE_BATCH : ROLE_COLUMN;
+        has_column |= roles[a] == ROLE_COLUMN;
+    }
+    if (!has_column && slides(kernel))
+        for (int a = 0; a < kernel->axis_count; a++)
+            if (roles[a] == ROLE_BATCH)
+                roles[a] = ROLE_COLUMN;
+}
+
+// Orders a tensor's axes by the outermost role among the kernel's axes that index each.
+static Preference by_role(const Kernel *kernel, const Role *roles, const Index *index,
+                          bool is_filter) {
+    Preference preference = {.given = true};
+    for (int d = 0; d < index->rank; d++) {
+        for (int a = 0; a < kernel->axis_count; a++) {
+            Role role = is_filter && roles[a] == ROLE_TERM ? ROLE_FILTER_TERM : roles[a];
+            int64_t key = 1 + (int64_t)role * MAX_AXES + a;
+            if (expr_uses(index->at[d], kernel->axes[a].variable) &&
+                (!preference.keys[d] || key < preference.keys[d]))
+                preference.keys[d] = key;
+        }
+    }
+    return preference;
+}
+
+// The order of the first load that moves along all the stored axes, if there is one.
+static Preference by_input(const Kernel *kernel) {
+    int rank = kernel->store.index->rank;
+    LIST_EACH (value, kernel->values) {
+        if (value->kind != VALUE_LOAD || value->load.tensor->space == SPACE_CONSTANT)
+            continue;
+        Preference preference = {.given = true};
+        Expr offset = value->load.offset;
+        for (int d = 0; d < rank && preference.given; d++) {
+            const Axis *axis = &kernel->axes[d];
+            int64_t last = expr_estimate(axis->extent) - 1;
+            if (last <= 0)
+                continue;
+            Expr end = expr_const(offset->pool, last);
+            Expr span = expr_sub(expr_substitute(offset, 1, &axis->variable, &end), offset);
+            preference.keys[d] = -(llabs(expr_estimate(span) / 2) * 2 + 1) / last;
+            preference.given = expr_uses(offset, axis->variable);
+        }
+        if (preference.given)
+            return preference;
+    }
+    return (Preference){0};
+}
+
+static bool is_product(const Kernel *kernel) {
+    return kernel->kind == KERNEL_CONTRACT &&
+           kernel->values.items[kernel_reduction(kernel)].operand_count == 2;
+}
+
+// Notes what a contraction wants for its result and for its operands.
+static void gather_wishes(const Kernel *kernel, Preference *result, Preference *by_tensor) {
+    Role roles[MAX_AXES];
+    find_roles(kernel, roles);
+    *result = by_role(kernel, roles, kernel->store.index, false);
+    const int *operands = kernel->values.items[kernel_reduction(kernel)].operands;
+    for (int i = 0; i < 2; i++) {
+        const Value *operand = &kernel->values.items[operands[i]];
+        if (operand->kind != VALUE_LOAD)
+            continue;
+        Preference *wish = &by_tensor[tensor_root(operand->load.tensor)->id];
+        if (!wish->given) {
+            *wish = by_role(kernel, roles, operand->load.index, i == 1);
+            wish->insists = i == 0 && slides(kernel);
+        }
+    }
+}
+
+void program_lay_out(Program *program) {
+    Arena *arena = program->graph->arena;
+    ExprPool *pool = program->graph->pool;
+    Preference *readers = ARENA_NEW(arena, Preference, program->tensors.count);
+    Preference *writers = ARENA_NEW(arena, Preference, program->kernels.count);
+    LIST_EACH (tensor, program->tensors)
+        if ((*tensor)->space != SPACE_WORKSPACE)
+            lay_out(*tensor, &(Preference){0}, pool);
+    for (int i = 0; i < program->kernels.count; i++)
+        if (is_product(program->kernels.items[i]))
+            gather_wishes(program->kernels.items[i], &writers[i], readers);
+
+    for (int i = 0; i < program->kernels.count; i++) {
+        Kernel *kernel = program->kernels.items[i];
+        LIST_EACH (value, kernel->values)
+            if (value->kind == VALUE_LOAD)
+                resolve(&value->load, pool);
+        Tensor *root = tensor_root(kernel->store.tensor);
+        Preference writer = writers[i].given ? writers[i] : by_input(kernel);
+        const Preference *reader = &readers[root->id];
+        const Shape *shape = &root->node->shape;
+        bool cheap = innermost(reader, shape) == innermost(&writer, shape);
+        if (reader->given && (cheap || (reader->insists && !is_product(kernel))))
+            lay_out(root, reader, pool);
+        else if (writer.given)
+            lay_out(root, &writer, pool);
+    }
+    LIST_EACH (kernel, program->kernels)
+        resolve(&(*kernel)->store, pool);
+    LIST_EACH (tensor, program->tensors)
+        lay_out(tensor_root(*tensor), &(Preference){0}, pool);
+}

@@ -1,0 +1,24 @@
+// The passes that turn a graph into kernels, in the order in which they run. None changes a bit.
+#ifndef EAVES_KERNEL_PASSES_H
+#define EAVES_KERNEL_PASSES_H
+
+#include "kernel/kernel.h"
+
+// Chooses which nodes are stored, and gives each a kernel that computes the unstored nodes beneath
+// it. Views disappear into the indices of loads.
+Program *program_fuse(Graph *graph);
+
+// Chooses each tensor's order of axes in memory, and turns indices into offsets. Convolutions come
+// out channels-last, and the tensors computed from them follow.
+void program_lay_out(Program *program);
+
+// Gives each kernel the fewest and plainest axes that it can have.
+//
+//     out[6 * i + j] = in[6 * i + j]       =>  out[d0] = in[d0]
+//     out[i] = in[8 * (i % 4) + i / 4]     =>  out[4 * d0 + d1] = in[d0 + 8 * d1]
+void program_shape_axes(Program *program);
+
+// Gives each workspace tensor its slot.
+void program_plan_memory(Program *program);
+
+#endif

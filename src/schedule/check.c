@@ -1,0 +1,95 @@
+// Which schedules are legal.
+#include "schedule/schedule.h"
+
+#define REFUSE(...) diag_fail(diag, EAVES_ERROR_ARGUMENT, __VA_ARGS__)
+
+bool axis_list_has(const AxisList *list, int axis) {
+    for (int i = 0; i < list->count; i++)
+        if (list->axes[i] == axis)
+            return true;
+    return false;
+}
+
+// Whether lanes can each take a share of the terms with no change to the result.
+static bool spreads_over_lanes(const Value *reduce) {
+    const Reduction *reduction = &reduce->reduction;
+    return reduction->order == ORDER_LANES || !dtype_is_float(reduce->dtype) ||
+           reduction->op == OP_MIN || reduction->op == OP_MAX;
+}
+
+const char *schedule_vector_obstacle(const Kernel *kernel, int axis) {
+    bool reduced = kernel->axes[axis].reduced;
+    if (reduced && kernel->kind != KERNEL_ROWS)
+        return "that would change the order of a sum";
+    if (kernel->kind == KERNEL_CONTRACT && axis != AXIS_N)
+        return "a contraction's vectors lie along n";
+    for (int v = 0; v < kernel->values.count; v++) {
+        const Value *value = &kernel->values.items[v];
+        if (value->kind == VALUE_PICK && kernel_varies(kernel, v, axis))
+            return "a gather's index changes along it";
+        if (value->kind == VALUE_REDUCE && reduced && !spreads_over_lanes(value))
+            return "that would change the order of a sum";
+    }
+    return NULL;
+}
+
+static bool check_axis(const Kernel *kernel, const Schedule *s, int lanes, int axis, Diag *diag) {
+    const char *name = kernel_axis_name(kernel, axis);
+    bool contract = kernel->kind == KERNEL_CONTRACT, reduced = kernel->axes[axis].reduced;
+    bool may_block = contract ? axis == AXIS_M || axis == AXIS_N : axis == s->vector && !reduced;
+    if (s->reg[axis] > 1 && !may_block && !(axis == s->vector && s->reg[axis] == lanes))
+        return REFUSE("register(%s): only %s can be blocked in registers", name,
+                      contract ? "m and n" : "a vector axis that is not reduced");
+    if (axis == s->vector && s->reg[axis] % lanes != 0)
+        return REFUSE("register(%s=%d) is not a multiple of the %d vector lanes", name,
+                      s->reg[axis], lanes);
+    if (s->tile[axis] % s->reg[axis] != 0)
+        return REFUSE("tile(%s=%d) is not a multiple of register(%s=%d)", name, s->tile[axis], name,
+                      s->reg[axis]);
+    if (reduced && axis_list_has(&s->threads, axis))
+        return REFUSE("threads(%s): threads do not share a sum", name);
+    if (reduced && !contract && s->tile[axis])
+        return REFUSE("tile(%s): a row is reduced whole", name);
+    return true;
+}
+
+static bool check_contraction(const Kernel *kernel, const Schedule *s, Diag *diag) {
+    const Value *reduce = &kernel->values.items[kernel_reduction(kernel)];
+    int cut = reduce->reduction.cut;
+    if (cut && s->tile[AXIS_K] % cut != 0)
+        return REFUSE("tile(k=%d) is not a multiple of %d, where the sum is cut", s->tile[AXIS_K],
+                      cut);
+    if (s->order.axes[0] != AXIS_B)
+        return REFUSE("order: b must come first");
+    if (s->stage & STAGE_ROW)
+        return REFUSE("stage(row): a contraction stages lhs and rhs");
+    if ((s->stage & STAGE_LHS) && kernel_varies(kernel, reduce->operands[0], AXIS_N))
+        return REFUSE("stage(lhs): it changes along n, so no copy would be used twice");
+    if ((s->stage & STAGE_RHS) && reduce->operand_count < 2)
+        return REFUSE("stage(rhs): there is only one operand");
+    return true;
+}
+
+bool schedule_check(const Kernel *kernel, const Target *target, const Schedule *s, Diag *diag) {
+    const char *obstacle =
+        s->vector == NO_AXIS ? NULL : schedule_vector_obstacle(kernel, s->vector);
+    if (obstacle)
+        return REFUSE("vector(%s): %s", kernel_axis_name(kernel, s->vector), obstacle);
+    int64_t accumulators = 1;
+    for (int a = 0; a < kernel->axis_count; a++) {
+        if (!check_axis(kernel, s, target->lanes, a, diag))
+            return false;
+        accumulators *= a == s->vector ? s->reg[a] / target->lanes : s->reg[a];
+    }
+    if (accumulators > MAX_ACCUMULATORS)
+        return REFUSE("register: the tile needs more than %d registers", MAX_ACCUMULATORS);
+    if (s->unroll > MAX_UNROLL)
+        return REFUSE("unroll: the most is %d", MAX_UNROLL);
+    if (kernel->kind == KERNEL_CONTRACT)
+        return check_contraction(kernel, s, diag);
+    if (s->unroll > 1)
+        return REFUSE("unroll: only a contraction's k is unrolled");
+    if (s->stage & ~(kernel->kind == KERNEL_ROWS ? (unsigned)STAGE_ROW : 0))
+        return REFUSE("stage: this kernel has no such operand");
+    return true;
+}

@@ -1,0 +1,175 @@
+// Default schedules for contractions and pooling windows.
+#include "schedule/choose.h"
+
+#include <math.h>
+
+enum {
+    FMA_UNITS = 2,
+    FMA_LATENCY = 4,
+    LOAD_UNITS = 2,
+    MAX_ROWS = 8,          // each takes an address register
+    TASK_WORK = 1 << 19,   // multiply-adds that make a task worth handing to a thread
+    WINDOW_WORK = 1 << 16, // the same for windows, which reuse little and so run slower
+    ENOUGH_TASKS = 32,
+    K_TILE = 256,
+};
+
+typedef struct Problem {
+    const Kernel *kernel;
+    const Target *target;
+    const Value *reduce;
+    double b, m, n, k;
+    double element; // bytes
+} Problem;
+
+static double tile_cycles(int rows, int vectors) {
+    double loads = (double)(rows + vectors) / LOAD_UNITS;
+    // The small share of the loads breaks ties in favour of more reuse.
+    return fmax(fmax((double)rows * vectors / FMA_UNITS, loads), FMA_LATENCY) + loads / 16 + 0.1;
+}
+
+// The register tile that takes the fewest cycles, counting the partial tiles at the edges.
+static void choose_registers(const Problem *p, Schedule *s) {
+    int lanes = p->target->lanes, width = (int)ceil(p->element / sizeof(float));
+    int64_t m = (int64_t)p->m;
+    double best = INFINITY;
+    for (int rows = 1; rows <= MAX_ROWS && rows <= m; rows++) {
+        for (int vectors = 1; vectors <= MAX_ROWS; vectors++) {
+            int operands = (rows > 1 ? vectors : 0) + 1 + !p->reduce->reduction.fused;
+            if ((rows * vectors + operands) * width > p->target->registers && vectors > 1)
+                break;
+            int64_t whole = m / rows;
+            double column = (double)whole * tile_cycles(rows, vectors) +
+                            (m % rows ? tile_cycles((int)(m % rows), vectors) : 0);
+            double cycles = column * ceil(p->n / (vectors * lanes));
+            if (cycles < best) {
+                best = cycles;
+                s->reg[AXIS_M] = rows;
+                s->reg[AXIS_N] = vectors * lanes;
+            }
+        }
+    }
+}
+
+static double tile_or_extent(const Problem *p, const Schedule *s, int axis) {
+    return s->tile[axis] ? s->tile[axis] : (double)typical_extent(p->kernel, axis);
+}
+
+static void set_order(Schedule *s, int outer, int inner) {
+    s->order = (AxisList){CONTRACT_AXES, {AXIS_B, outer, inner, AXIS_K}};
+}
+
+// Whether the first operand is a load that runs along k.
+static bool lhs_streams(const Problem *p) {
+    const Value *lhs = &p->kernel->values.items[p->reduce->operands[0]];
+    if (lhs->kind != VALUE_LOAD)
+        return false;
+    Expr k = p->kernel->axes[AXIS_K].variable, step = expr_index(FIRST_LOOP_NUMBER, p->kernel->run);
+    Expr stride = expr_stride(expr_substitute(lhs->load.offset, 1, &k, &step), step);
+    return stride && expr_estimate(stride) <= 1;
+}
+
+// The second operand, small enough for the cache, is swept once for each few rows of the first.
+static void sweep_resident(const Problem *p, Schedule *s, bool packed) {
+    // Staging is repeated by every task, so it needs many rows to pay for it.
+    double least_rows = packed ? 0 : 32.0 * s->reg[AXIS_M];
+    double rows = fmax(TASK_WORK / (p->n * p->k), least_rows);
+    s->tile[AXIS_M] = even_tile(p->kernel, AXIS_M, rows, s->reg[AXIS_M]);
+    set_order(s, AXIS_M, AXIS_N);
+}
+
+// Packed weights come from memory a panel at a time, and each panel meets a block of rows.
+static void stream_panels(const Problem *p, Schedule *s) {
+    double rows = p->target->l2_bytes / 2.5 / (K_TILE * p->element);
+    s->tile[AXIS_M] = even_tile(p->kernel, AXIS_M, rows, s->reg[AXIS_M]);
+    s->tile[AXIS_K] = p->k > K_TILE && p->m > s->reg[AXIS_M] ? K_TILE : 0;
+    rows = fmin(p->m, tile_or_extent(p, s, AXIS_M));
+    double columns = fmax(4.0 * p->target->lanes * 2, TASK_WORK / (rows * p->k));
+    s->tile[AXIS_N] = even_tile(p->kernel, AXIS_N, columns, s->reg[AXIS_N]);
+    set_order(s, AXIS_N, AXIS_M);
+}
+
+// Both operands are large and arrive at run time: a block of the second is staged in the cache.
+static void stage_blocks(const Problem *p, Schedule *s) {
+    double columns = p->target->l2_bytes / 2.0 / (fmin(p->k, K_TILE) * p->element);
+    s->tile[AXIS_K] = p->k > K_TILE ? K_TILE : 0;
+    s->tile[AXIS_N] = even_tile(p->kernel, AXIS_N, columns, s->reg[AXIS_N]);
+    s->tile[AXIS_M] = even_tile(p->kernel, AXIS_M, 2 * columns, s->reg[AXIS_M]);
+    set_order(s, AXIS_M, AXIS_N);
+}
+
+static void choose_outer_product(const Problem *p, Schedule *s) {
+    const Kernel *kernel = p->kernel;
+    bool packed = kernel_is_packable(kernel, p->reduce->operands[1]);
+    choose_registers(p, s);
+    s->unroll = p->k <= 8 ? (int)p->k : 4;
+    s->stage = STAGE_RHS | (lhs_streams(p) ? 0 : STAGE_LHS);
+    const Value *rhs = &kernel->values.items[p->reduce->operands[1]];
+    if (!packed && p->m <= s->reg[AXIS_M] && rhs->kind == VALUE_LOAD)
+        s->stage &= ~(unsigned)STAGE_RHS;
+
+    double bytes = p->n * p->k * p->element;
+    bool fixed =
+        expr_is_const(kernel->axes[AXIS_N].extent) && expr_is_const(kernel->axes[AXIS_K].extent);
+    if (fixed && bytes <= p->target->l2_bytes / 2.0)
+        sweep_resident(p, s, packed);
+    else if (packed || !(s->stage & STAGE_RHS))
+        stream_panels(p, s);
+    else
+        stage_blocks(p, s);
+    if (!expr_is_const(kernel->axes[AXIS_K].extent))
+        s->tile[AXIS_K] = K_TILE;
+    if ((s->stage & STAGE_LHS) && !s->tile[AXIS_K] && p->k > K_TILE)
+        s->tile[AXIS_K] = K_TILE;
+
+    double work =
+        fmin(p->m, tile_or_extent(p, s, AXIS_M)) * fmin(p->n, tile_or_extent(p, s, AXIS_N)) * p->k;
+    s->tile[AXIS_B] = even_tile(kernel, AXIS_B, TASK_WORK / work, 1);
+}
+
+// Depthwise convolution and pooling: vectors across channels, and a few pixels side by side, whose
+// windows share loads.
+static void choose_windows(const Problem *p, Schedule *s) {
+    const Kernel *kernel = p->kernel;
+    int lanes = p->target->lanes;
+    int vectors = fmod(p->n, 2.0 * lanes) == 0 ? 2 : 1;
+    int rows = p->target->registers / 2 / vectors;
+    rows = rows > MAX_ROWS ? MAX_ROWS : rows;
+    s->reg[AXIS_N] = vectors * lanes;
+    s->reg[AXIS_M] = (int)ceil(p->m / ceil(p->m / rows));
+    double run = (double)expr_estimate(kernel->run);
+    s->unroll = (int)(p->k <= 9 ? p->k : run <= 9 ? fmax(run, 1) : 4);
+    if (p->reduce->operand_count == 2 && kernel_is_packable(kernel, p->reduce->operands[1]))
+        s->stage = STAGE_RHS;
+
+    double room = WINDOW_WORK / p->k;
+    s->tile[AXIS_N] = even_tile(kernel, AXIS_N, room, s->reg[AXIS_N]);
+    room /= fmin(p->n, tile_or_extent(p, s, AXIS_N));
+    s->tile[AXIS_M] = even_tile(kernel, AXIS_M, fmax(room, 128), s->reg[AXIS_M]);
+    room /= fmin(p->m, tile_or_extent(p, s, AXIS_M));
+    s->tile[AXIS_B] = even_tile(kernel, AXIS_B, room, 1);
+}
+
+void choose_contraction(const Kernel *kernel, const Target *target, Schedule *s) {
+    const Value *reduce = &kernel->values.items[kernel_reduction(kernel)];
+    Problem p = {.kernel = kernel,
+                 .target = target,
+                 .reduce = reduce,
+                 .b = (double)typical_extent(kernel, AXIS_B),
+                 .m = (double)typical_extent(kernel, AXIS_M),
+                 .n = (double)typical_extent(kernel, AXIS_N),
+                 .k = (double)typical_extent(kernel, AXIS_K),
+                 .element = dtype_size(reduce->dtype)};
+    s->vector = AXIS_N;
+    if (reduce->operand_count == 2 && !kernel_varies(kernel, reduce->operands[0], AXIS_N))
+        choose_outer_product(&p, s);
+    else
+        choose_windows(&p, s);
+    if (p.n == 1) {
+        s->vector = NO_AXIS;
+        s->reg[AXIS_N] = 1;
+    }
+    for (int a = AXIS_B; a < AXIS_K; a++)
+        if (s->tile[a])
+            s->threads.axes[s->threads.count++] = a;
+}

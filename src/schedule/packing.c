@@ -1,0 +1,96 @@
+#include "schedule/packing.h"
+
+#include <string.h>
+
+static int64_t lesser(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+bool packing_plan(const Kernel *kernel, const Schedule *schedule, Packing *packing) {
+    if (kernel->kind != KERNEL_CONTRACT || !(schedule->stage & STAGE_RHS))
+        return false;
+    int rhs = kernel->values.items[kernel_reduction(kernel)].operands[1];
+    const Axis *axes = kernel->axes;
+    if (!kernel_is_packable(kernel, rhs) || !expr_is_const(axes[AXIS_N].extent))
+        return false;
+    *packing = (Packing){.kernel = kernel,
+                         .source = &kernel->values.items[rhs],
+                         .b = kernel_varies(kernel, rhs, AXIS_B) ? axes[AXIS_B].extent->value : 1,
+                         .n = axes[AXIS_N].extent->value,
+                         .k = axes[AXIS_K].extent->value,
+                         .panel = schedule->reg[AXIS_N]};
+    packing->tile_n = schedule->tile[AXIS_N] ? schedule->tile[AXIS_N] : packing->n;
+    packing->tile_k = schedule->tile[AXIS_K] ? schedule->tile[AXIS_K] : packing->k;
+    // A view may repeat a small constant many times over, and then a copy of it would be large.
+    Expr stored =
+        shape_count(axes[AXIS_N].extent->pool, &packing->source->load.tensor->node->shape);
+    return (double)packing->b * (double)packing->n * (double)packing->k <=
+           (double)stored->value * 4 + 4096;
+}
+
+int64_t packing_batch_size(const Packing *packing) {
+    return (packing->n + packing->panel - 1) / packing->panel * packing->panel * packing->k;
+}
+
+int64_t packing_bytes(const Packing *packing) {
+    return packing->b * packing_batch_size(packing) * dtype_size(packing->source->dtype);
+}
+
+// An offset as a part that depends on k alone, which is tabulated, and the rest.
+typedef struct Reader {
+    const char *data;
+    size_t size;
+    int64_t *along_k;
+    Expr rest;
+    bool rest_uses_k;
+} Reader;
+
+static Reader start_reader(const Packing *packing, Arena *arena) {
+    const Axis *axes = packing->kernel->axes;
+    Expr offset = packing->source->load.offset;
+    Expr others[] = {axes[AXIS_B].variable, axes[AXIS_N].variable};
+    Reader reader = {.data = packing->source->load.tensor->node->data,
+                     .size = (size_t)dtype_size(packing->source->dtype),
+                     .along_k = arena_alloc_block(arena, sizeof(int64_t) * (size_t)packing->k),
+                     .rest = expr_terms_using(offset, COUNT_OF(others), others)};
+    reader.rest_uses_k = expr_uses(reader.rest, axes[AXIS_K].variable);
+    Expr along_k = expr_sub(offset, reader.rest);
+    for (int64_t at[CONTRACT_AXES] = {0}; at[AXIS_K] < packing->k; at[AXIS_K]++)
+        reader.along_k[at[AXIS_K]] = expr_evaluate(along_k, NULL, at);
+    return reader;
+}
+
+// Copies `count` terms of one output, from the position `at`, to every `step`th element.
+static void copy_column(const Reader *reader, int64_t *at, int64_t count, char *to, size_t step) {
+    int64_t first = at[AXIS_K], rest = expr_evaluate(reader->rest, NULL, at);
+    for (; at[AXIS_K] < first + count; at[AXIS_K]++, to += step * reader->size) {
+        if (reader->rest_uses_k)
+            rest = expr_evaluate(reader->rest, NULL, at);
+        const char *from =
+            reader->data + (size_t)(rest + reader->along_k[at[AXIS_K]]) * reader->size;
+        if (reader->size == sizeof(float))
+            memcpy(to, from, sizeof(float));
+        else
+            memcpy(to, from, reader->size);
+    }
+}
+
+void packing_fill(const Packing *p, Arena *arena, void *packed) {
+    Reader reader = start_reader(p, arena);
+    char *panel = packed;
+    for (int64_t b = 0; b < p->b; b++) {
+        for (int64_t n0 = 0; n0 < p->n; n0 += p->tile_n) {
+            for (int64_t k0 = 0; k0 < p->k; k0 += p->tile_k) {
+                int64_t depth = lesser(p->tile_k, p->k - k0), end = lesser(n0 + p->tile_n, p->n);
+                for (int64_t n = n0; n < end; n++) {
+                    int64_t at[CONTRACT_AXES] = {[AXIS_B] = b, [AXIS_N] = n, [AXIS_K] = k0};
+                    size_t column = (size_t)(n % p->panel);
+                    copy_column(&reader, at, depth, panel + column * reader.size, (size_t)p->panel);
+                    if ((n + 1) % p->panel == 0 || n + 1 == end)
+                        panel += (size_t)(depth * p->panel) * reader.size;
+                }
+            }
+        }
+    }
+    arena_release_block(arena, reader.along_k);
+}

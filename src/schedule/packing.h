@@ -1,0 +1,30 @@
+// The order in which a contraction's second operand is staged: exactly the order of its use, so
+// that the next panel always follows the present one.
+//
+//     [b] [n tile] [k tile] [panel] [k] [n within the panel]
+//
+// A panel is as wide as the register tile, and the last is filled up with zeros. A constant is
+// packed whole at compile time; anything else is staged one n tile and k tile at a time.
+#ifndef EAVES_SCHEDULE_PACKING_H
+#define EAVES_SCHEDULE_PACKING_H
+
+#include "schedule/schedule.h"
+
+typedef struct Packing {
+    const Kernel *kernel;
+    const Value *source;
+    int64_t b, n, k; // b is 1 if the constant does not change along it
+    int64_t tile_n, tile_k, panel;
+} Packing;
+
+// False if the schedule packs nothing at compile time.
+bool packing_plan(const Kernel *kernel, const Schedule *schedule, Packing *packing);
+
+// The elements for one b.
+int64_t packing_batch_size(const Packing *packing);
+int64_t packing_bytes(const Packing *packing);
+
+// Writes packing_bytes() bytes into `packed`, which starts zeroed.
+void packing_fill(const Packing *packing, Arena *arena, void *packed);
+
+#endif

@@ -1,0 +1,64 @@
+// A schedule says how a kernel's work is ordered. It is plain data, and never changes a bit.
+//
+//     tile(m=96, n=64, k=256) order(n, m) stage(rhs) register(m=6, n=16) vector(n) unroll(k=4)
+//     threads(m, n)
+//
+// Each axis is cut into tiles. The tiles of the `threads` axes are the tasks, numbered in the order
+// that `threads` lists them. Within a task, `order` nests the loops over the other tiles, and then
+// the loops within a tile.
+#ifndef EAVES_SCHEDULE_SCHEDULE_H
+#define EAVES_SCHEDULE_SCHEDULE_H
+
+#include "kernel/kernel.h"
+#include "schedule/target.h"
+
+enum {
+    NO_AXIS = -1,
+    MAX_ACCUMULATORS = 32, // vectors in a register tile
+    MAX_UNROLL = 64,
+    MAX_TILE = 1 << 24,
+};
+
+// What is copied to scratch, in the order of its use. A constant is packed at compile time instead.
+typedef enum Staging {
+    STAGE_LHS = 1,
+    STAGE_RHS = 2,
+    STAGE_ROW = 4, // costly values that several passes over a row need
+} Staging;
+
+typedef struct AxisList {
+    int count;
+    int axes[MAX_AXES];
+} AxisList;
+
+typedef struct Schedule {
+    int tile[MAX_AXES]; // 0 for the whole axis
+    AxisList order;     // all the axes, outermost first
+    unsigned stage;
+    int reg[MAX_AXES]; // elements computed together in registers; at least 1
+    int vector;        // an axis, or NO_AXIS
+    int unroll;        // of a contraction's k
+    AxisList threads;
+} Schedule;
+
+// Plain nested loops: no tiles, vectors or threads.
+Schedule schedule_naive(const Kernel *kernel);
+// The compiler's own choice. It does not depend on the thread count.
+Schedule schedule_choose(const Kernel *kernel, const Target *target);
+
+// Overwrites the parts of `schedule` that `text` gives. A word with empty parentheses clears its
+// part. Axes that `order` leaves out keep their places.
+MUST_USE bool schedule_parse(const Kernel *kernel, const char *text, Schedule *schedule,
+                             Diag *diag);
+// Refuses, with the reason, a schedule that cannot be followed or that would change a sum.
+MUST_USE bool schedule_check(const Kernel *kernel, const Target *target, const Schedule *schedule,
+                             Diag *diag);
+// In the form that schedule_parse reads.
+void schedule_print(Text *text, const Kernel *kernel, const Schedule *schedule);
+
+// Why vectors cannot lie along an axis, or NULL if they can.
+const char *schedule_vector_obstacle(const Kernel *kernel, int axis);
+
+bool axis_list_has(const AxisList *list, int axis);
+
+#endif

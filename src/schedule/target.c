@@ -1,0 +1,122 @@
+#include "schedule/target.h"
+
+#include <string.h>
+
+// x86 has no maximum or minimum that propagates NaN and orders zeros. Taking both operand orders
+// and combining the bits gives one.
+#define X86_MIN(op) "(f32v)((i32v)" op "($0, $1) | (i32v)" op "($1, $0))"
+#define X86_MAX(op) \
+    "(f32v)(((i32v)" op "($0, $1) & (i32v)" op "($1, $0)) | ($0 != $0) | ($1 != $1))"
+
+// Best first. AVX2 is spelt in builtins, because <immintrin.h> takes longer to compile than most
+// models do.
+static const Target targets[] = {
+    {
+        .name = "avx512",
+        .lanes = 16,
+        .registers = 32,
+        .l1_bytes = 32 << 10,
+        .l2_bytes = 1 << 20,
+        .vector_types = true,
+        .features = "avx512f,avx512dq,avx512bw,avx512vl,avx2,fma",
+        .supported =
+            "__builtin_cpu_supports(\"avx512f\") && __builtin_cpu_supports(\"avx512dq\") && "
+            "__builtin_cpu_supports(\"avx512bw\") && __builtin_cpu_supports(\"avx512vl\")",
+        .prelude = "#include <immintrin.h>\n"
+                   "#define FIRST_LANES(n) ((__mmask16)((n) > 0 ? (1U << (n)) - 1 : 0))\n",
+        .f32 = {[OP_FMA] = "_mm512_fmadd_ps($0, $1, $2)",
+                [OP_MIN] = X86_MIN("_mm512_min_ps"),
+                [OP_MAX] = X86_MAX("_mm512_max_ps"),
+                [OP_AT_LEAST] = "_mm512_max_ps($1, $0)",
+                [OP_AT_MOST] = "_mm512_min_ps($1, $0)",
+                [OP_SQRT] = "_mm512_sqrt_ps($0)",
+                [OP_ROUND] = "_mm512_roundscale_ps($0, 8)",
+                [OP_FLOOR] = "_mm512_roundscale_ps($0, 9)",
+                [OP_CEIL] = "_mm512_roundscale_ps($0, 10)"},
+        .load_first = "_mm512_maskz_loadu_ps(FIRST_LANES($1), $0)",
+        .store_first = "_mm512_mask_storeu_ps($0, FIRST_LANES($1), $2)",
+    },
+    {
+        .name = "avx2",
+        .lanes = 8,
+        .registers = 16,
+        .l1_bytes = 32 << 10,
+        .l2_bytes = 512 << 10,
+        .vector_types = true,
+        .features = "avx2,fma",
+        .supported = "__builtin_cpu_supports(\"avx2\") && __builtin_cpu_supports(\"fma\")",
+        .prelude = "#if defined(__clang__) && __clang_major__ >= 18\n"
+                   "#define FMA __builtin_elementwise_fma\n"
+                   "#define SQRT __builtin_elementwise_sqrt\n"
+                   "#else\n"
+                   "#define FMA __builtin_ia32_vfmaddps256\n"
+                   "#define SQRT __builtin_ia32_sqrtps256\n"
+                   "#endif\n"
+                   "#define FIRST_LANES(n) ((i32v){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)(n))\n",
+        .f32 = {[OP_FMA] = "FMA($0, $1, $2)",
+                [OP_MIN] = X86_MIN("__builtin_ia32_minps256"),
+                [OP_MAX] = X86_MAX("__builtin_ia32_maxps256"),
+                [OP_AT_LEAST] = "__builtin_ia32_maxps256($1, $0)",
+                [OP_AT_MOST] = "__builtin_ia32_minps256($1, $0)",
+                [OP_SQRT] = "SQRT($0)",
+                [OP_ROUND] = "__builtin_ia32_roundps256($0, 8)",
+                [OP_FLOOR] = "__builtin_ia32_roundps256($0, 9)",
+                [OP_CEIL] = "__builtin_ia32_roundps256($0, 10)"},
+        .load_first = "__builtin_ia32_maskloadps256((const f32v *)($0), FIRST_LANES($1))",
+        .store_first = "__builtin_ia32_maskstoreps256((f32v *)($0), FIRST_LANES($1), $2)",
+    },
+    {
+        .name = "neon",
+        .lanes = 4,
+        .registers = 32,
+        .l1_bytes = 64 << 10,
+        .l2_bytes = 1 << 20,
+        .vector_types = true,
+        .supported = "1",
+        .prelude = "#include <arm_neon.h>\n",
+        .f32 = {[OP_FMA] = "vfmaq_f32($2, $0, $1)",
+                [OP_MIN] = "vminq_f32($0, $1)",
+                [OP_MAX] = "vmaxq_f32($0, $1)",
+                [OP_AT_LEAST] = "vbslq_f32(vcltq_f32($0, $1), $1, $0)",
+                [OP_AT_MOST] = "vbslq_f32(vcltq_f32($1, $0), $1, $0)",
+                [OP_SQRT] = "vsqrtq_f32($0)",
+                [OP_ROUND] = "vrndnq_f32($0)",
+                [OP_FLOOR] = "vrndmq_f32($0)",
+                [OP_CEIL] = "vrndpq_f32($0)"},
+    },
+    {
+        .name = "generic",
+        .lanes = 4,
+        .registers = 12,
+        .l1_bytes = 32 << 10,
+        .l2_bytes = 512 << 10,
+        .supported = "1",
+        .prelude = "",
+    },
+};
+
+const Target *target_at(int index) {
+    return index < (int)(sizeof targets / sizeof targets[0]) ? &targets[index] : NULL;
+}
+
+bool target_runs_here(const Target *target) {
+#if defined(__x86_64__)
+    if (strcmp(target->name, "avx512") == 0)
+        return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+               __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+    if (strcmp(target->name, "avx2") == 0)
+        return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#elif defined(__aarch64__)
+    if (strcmp(target->name, "neon") == 0)
+        return true;
+#endif
+    return !target->vector_types;
+}
+
+const Target *target_find(const char *name) {
+    bool native = strcmp(name, "native") == 0;
+    for (int i = 0; target_at(i); i++)
+        if (native ? target_runs_here(&targets[i]) : strcmp(targets[i].name, name) == 0)
+            return &targets[i];
+    return NULL;
+}
