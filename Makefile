@@ -14,7 +14,7 @@ TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 endif
 
 PYTHON := $(VENV)/bin/python
-C_FILES = $(shell find include src python examples tests -name '*.[ch]')
+C_FILES = $(shell find include src python bench examples tests -name '*.[ch]')
 CONFIGURE := cmake --log-level=WARNING -S . $(CMAKE_FLAGS)
 CTEST := ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 

@@ -1,0 +1,50 @@
+"""A line of the benchmark's table."""
+
+import math
+import statistics
+from dataclasses import dataclass
+
+from bench.timing import Comparison
+
+MEGABYTE = 1e6
+LAYOUT = "{:<30} {:>7}  {:>9} {:<17} {:<13} {:<7} {}"
+HEADING = LAYOUT.format("work", "threads", "median", "(least-most)", "bar", "", "detail")
+
+
+@dataclass(frozen=True)
+class Row:
+    """A figure measured once or more, and the bounds, if any, that its median should keep."""
+
+    work: str
+    threads: int | None
+    samples: list[float]
+    unit: str
+    detail: str = ""
+    at_least: float = -math.inf
+    at_most: float = math.inf
+
+    @property
+    def meets_bar(self) -> bool:
+        return self.at_least <= statistics.median(self.samples) <= self.at_most
+
+    def __str__(self) -> str:
+        bar = ""
+        if math.isfinite(self.at_least):
+            bar = f">= {self.at_least:g}{self.unit}"
+        elif math.isfinite(self.at_most):
+            bar = f"<= {self.at_most:g}{self.unit}"
+        spread = f"({min(self.samples):.2f}-{max(self.samples):.2f})"
+        return LAYOUT.format(
+            self.work,
+            self.threads or "",
+            f"{statistics.median(self.samples):.2f}{self.unit}",
+            spread if len(self.samples) > 1 else "",
+            bar,
+            bar and ("met" if self.meets_bar else "MISSED"),
+            self.detail,
+        )
+
+
+def medians(comparison: Comparison, peer: str) -> str:
+    ours, theirs = (1e3 * statistics.median(x) for x in (comparison.ours, comparison.theirs))
+    return f"Eaves {ours:.4g} ms, {peer} {theirs:.4g} ms"

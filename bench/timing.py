@@ -1,0 +1,68 @@
+"""Compares two programs fairly on a machine whose speed drifts.
+
+The two take turns in short blocks, and each pair of blocks gives one ratio. Thread pools spin for
+a while after their work ends, so a block first waits until the process is idle, and then warms up.
+Both sides keep their default spinning within a block.
+"""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+IDLE_WINDOW = 0.02
+IDLE_TRIES = 250
+WARM_UP_SECONDS = 0.1
+BLOCK_SECONDS = 0.25
+BLOCK_CALLS = 3
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Seconds for each side, round by round."""
+
+    ours: list[float]
+    theirs: list[float]
+
+    @property
+    def speed_ratios(self) -> list[float]:
+        """Above 1 where Eaves is faster."""
+        return [theirs / ours for ours, theirs in zip(self.ours, self.theirs, strict=True)]
+
+
+def interleave(ours: Callable[[], float], theirs: Callable[[], float], rounds: int) -> Comparison:
+    """Each function measures its side once. They take turns to go first."""
+    comparison = Comparison([], [])
+    sides = [(ours, comparison.ours), (theirs, comparison.theirs)]
+    for _ in range(rounds):
+        for measure, seconds in sides:
+            seconds.append(measure())
+        sides.reverse()
+    return comparison
+
+
+def wait_until_idle() -> None:
+    for _ in range(IDLE_TRIES):
+        before = time.process_time()
+        time.sleep(IDLE_WINDOW)
+        if time.process_time() - before < IDLE_WINDOW / 10:
+            return
+    raise RuntimeError("a thread keeps spinning, and would take a core from the other side")
+
+
+def repeat(call: Callable[[], object], seconds: float, calls: int) -> list[float]:
+    """The time of each call, until both `seconds` and `calls` are reached."""
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(times) < calls or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return times
+
+
+def time_block(call: Callable[[], object]) -> float:
+    """The median time of a call in one block."""
+    wait_until_idle()
+    repeat(call, WARM_UP_SECONDS, 1)
+    return statistics.median(repeat(call, BLOCK_SECONDS, BLOCK_CALLS))

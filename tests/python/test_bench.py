@@ -1,0 +1,55 @@
+"""The benchmark's own logic, and its measuring tools on the example model. Nothing is timed."""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from bench import deployed
+from bench.inputs import WrongResult, check_results
+from bench.memory import peak_bytes
+from bench.report import Row
+from bench.timing import interleave
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "shapes" / "shapes.onnx"
+
+
+def test_the_sides_take_turns_to_go_first():
+    clock = iter(range(1, 7))
+    comparison = interleave(lambda: next(clock), lambda: next(clock), rounds=3)
+    assert (comparison.ours, comparison.theirs) == ([1, 4, 5], [2, 3, 6])
+    assert comparison.speed_ratios == [2, 0.75, 1.2]
+
+
+def test_a_bar_is_judged_by_the_median():
+    assert Row("work", 1, [0.1, 0.9, 1.0], "x", at_least=0.9).meets_bar
+    assert "MISSED" in str(Row("work", 1, [0.8, 0.8, 9.0], "x", at_least=0.9))
+    assert "MISSED" in str(Row("work", 1, [21.0], " s", at_most=20))
+
+
+@pytest.mark.parametrize("actual", [[1, -10.002], [1, np.nan], [[1, -10]]])
+def test_a_wrong_result_is_never_timed(actual):
+    expected = [np.array([1.0, -10.0])]
+    assert check_results([np.array([1.0005, -10])], expected) == pytest.approx(5e-5)
+    with pytest.raises(WrongResult):
+        check_results([np.array(actual)], expected)
+
+
+def test_peak_memory_adds_up_child_processes():
+    # The second child ends a second after both have filled their memory, which ends the first.
+    fill = "import time\nmemory = b'x' * 60_000_000\n"
+    first, second = fill + "while True: print()", fill + "input(); time.sleep(1)"
+    pipeline = '"$0" -c "$1" 2>/dev/null | "$0" -c "$2"'
+    peak = peak_bytes(["sh", "-c", pipeline, sys.executable, first, second], os.environ)
+    assert 120e6 < peak < 200e6
+
+
+def test_a_deployed_model_is_small_and_allocates_nothing_in_a_repeated_run(eaves_exe):
+    rows = list(deployed.measure(eaves_exe, EXAMPLE, [2]))
+    assert [row.work.split()[-1] for row in rows if row.meets_bar] == [
+        "memory",
+        "allocations",
+        "code",
+    ]

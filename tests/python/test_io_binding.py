@@ -1,0 +1,114 @@
+"""Running on buffers that the caller keeps."""
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import eaves
+from helpers import assert_same_bits, make_model, node
+
+VECTOR = (np.float32, ["n"])
+MODEL = make_model(
+    [node("Neg", "x", "negated"), node("Mul", "x x", "squared")],
+    {"x": VECTOR},
+    {"negated": VECTOR, "squared": VECTOR},
+)
+X = np.array([1, -2, 3, 4], np.float32)
+
+
+@pytest.fixture(scope="module")
+def session():
+    return eaves.InferenceSession(MODEL)
+
+
+@pytest.mark.parametrize("ort", [eaves, onnxruntime], ids=lambda module: module.__name__)
+class TestLikeOnnxRuntime:
+    def test_values_are_read_and_written_in_place(self, ort):
+        session = ort.InferenceSession(MODEL)
+        x = ort.OrtValue.ortvalue_from_numpy(X.copy())
+        y = ort.OrtValue.ortvalue_from_shape_and_type([4], np.float32, "cpu", 0)
+        binding = session.io_binding()
+        binding.bind_ortvalue_input("x", x)
+        binding.bind_ortvalue_output("squared", y)
+        for scale in 1, 2:
+            x.update_inplace(X * scale)
+            session.run_with_iobinding(binding)
+            assert_same_bits(y.numpy(), np.square(X * scale))
+        assert binding.get_outputs()[0].data_ptr() == y.data_ptr()
+        assert (y.shape(), y.data_type(), y.device_name()) == ([4], "tensor(float)", "cpu")
+
+    def test_raw_memory_and_new_arrays_come_in_the_order_of_binding(self, ort):
+        session = ort.InferenceSession(MODEL)
+        squared = np.zeros_like(X)
+        binding = session.io_binding()
+        binding.bind_input("x", "cpu", 0, np.float32, X.shape, X.ctypes.data)
+        binding.bind_output("squared", "cpu", 0, np.float32, X.shape, squared.ctypes.data)
+        binding.bind_output("negated")
+        binding.synchronize_inputs()
+        session.run_with_iobinding(binding)
+        binding.synchronize_outputs()
+        assert_same_bits(squared, X * X)
+        assert_same_bits(np.stack(binding.copy_outputs_to_cpu()), np.stack([X * X, -X]))
+
+
+def bind(session, x, **buffers):
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", x)
+    for name, buffer in buffers.items():
+        binding.bind_ortvalue_output(name, eaves.OrtValue.ortvalue_from_numpy(buffer))
+    return binding
+
+
+@pytest.mark.parametrize(
+    ("buffer", "message"),
+    [
+        (np.zeros(3, np.float32), r"has shape \(3,\), but these inputs give \(4,\)"),
+        (np.zeros((4, 1), np.float32), r"has shape \(4, 1\)"),
+        (np.zeros(4, np.int32), "has type int32, but the model needs float32"),
+        (np.zeros(8, np.float32)[::2], "must be a writable, C-contiguous"),
+        (np.frombuffer(bytes(16), np.float32), "must be a writable"),
+        (np.zeros(4, X.dtype.newbyteorder()), "must be .* in native byte order"),
+    ],
+)
+def test_an_unfit_buffer_is_refused_and_left_alone(session, buffer, message):
+    with pytest.raises(eaves.Error, match=f"output 'squared' {message}"):
+        session.run_with_iobinding(bind(session, X, squared=buffer))
+    assert not buffer.any()
+
+
+def test_buffers_may_touch_but_not_overlap(session):
+    memory = np.tile(X, 3)
+    x, negated, squared = np.split(memory, 3)
+    with pytest.raises(eaves.Error, match="output 'negated' overlaps input 'x'"):
+        session.run_with_iobinding(bind(session, x, negated=memory[3:7]))
+    with pytest.raises(eaves.Error, match="output 'squared' overlaps output 'negated'"):
+        session.run_with_iobinding(bind(session, x, negated=negated, squared=memory[7:11]))
+    session.run_with_iobinding(bind(session, x, negated=negated, squared=squared))
+    assert_same_bits(memory, np.concatenate([X, -X, X * X]))
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda b: b.bind_cpu_input("y", X), "no input 'y'"),
+        (lambda b: b.bind_output("y"), "no output 'y'"),
+        (lambda b: b.bind_output("squared", "cuda"), "not 'cuda'"),
+        (lambda b: b.bind_output("squared", buffer_ptr=64), "needs an element_type and a shape"),
+        (lambda b: b.bind_input("x", "cpu", 0, np.float32, [4], 0), "null"),
+        (lambda b: b.get_outputs(), "no outputs yet"),
+        (lambda b: eaves.OrtValue(X.copy()).update_inplace(X[:1]), r"shape \(1,\)"),
+    ],
+)
+def test_misuse_is_named(session, misuse, message):
+    with pytest.raises(eaves.Error, match=message):
+        misuse(session.io_binding())
+
+
+def test_cleared_bindings_are_forgotten(session):
+    binding = bind(session, X, squared=np.zeros_like(X))
+    binding.clear_binding_inputs()
+    with pytest.raises(eaves.Error, match=r"missing: \['x'\]"):
+        session.run_with_iobinding(binding)
+    binding.clear_binding_outputs()
+    with pytest.raises(eaves.Error, match="no output is bound"):
+        session.run_with_iobinding(binding)

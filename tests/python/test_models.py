@@ -1,0 +1,81 @@
+"""Real models, and what PyTorch exports for many architectures, against ONNX Runtime."""
+
+import numpy as np
+import pytest
+
+import eaves
+from bench.inputs import example_feed
+from bench.models import ARCHITECTURES, HEADLINE, fetch
+from helpers import assert_close, assert_same_bits, run_onnxruntime
+
+pytestmark = pytest.mark.models
+
+
+def padded_feed(session, batch, length):
+    """As a tokenizer would give it: each row after the first has a masked tail."""
+    feed = example_feed(session.get_inputs(), batch, length)
+    if "attention_mask" in feed:
+        for row in range(1, batch):
+            feed["attention_mask"][row, max(1, length - 3 * row) :] = 0
+    return feed
+
+
+@pytest.mark.parametrize("name", HEADLINE + ARCHITECTURES)
+def test_a_model_agrees_with_onnxruntime(name):
+    path = fetch(name)
+    session = eaves.InferenceSession(path)
+    for batch, length in (1, 128), (3, 21):
+        feed = padded_feed(session, batch, length)
+        for actual, expected in zip(
+            session.run(None, feed), run_onnxruntime(path, feed), strict=True
+        ):
+            assert np.isfinite(expected).all() and expected.std() > 1e-2, "a degenerate model"
+            assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("name", ["mobilenet_v3", "bert"])
+def test_compiled_code_has_the_interpreters_bits(name):
+    compiled = eaves.InferenceSession(fetch(name))
+    interpreted = eaves.InferenceSession(fetch(name), engine="interpreter")
+    feed = padded_feed(compiled, 2, 21)
+    assert_same_bits(compiled.run(None, feed)[0], interpreted.run(None, feed)[0])
+
+
+@pytest.fixture(scope="module")
+def minilm():
+    return eaves.InferenceSession(fetch("minilm"), threads=2)
+
+
+@pytest.mark.parametrize(("batch", "length"), [(1, 1), (2, 7), (9, 16), (4, 65), (1, 512), (1, 5)])
+def test_minilm_takes_any_batch_and_length_after_one_compile(minilm, monkeypatch, batch, length):
+    monkeypatch.setenv("CC", "false")  # a second compile would fail
+    feed = padded_feed(minilm, batch, length)
+    assert_close(minilm.run(None, feed)[0], run_onnxruntime(fetch("minilm"), feed)[0])
+
+
+def test_a_rows_bits_do_not_depend_on_its_batch(minilm):
+    feed = padded_feed(minilm, 5, 37)
+    (together,) = minilm.run(None, feed)
+    for rows in slice(0, 1), slice(1, 4), slice(4, 5):
+        (apart,) = minilm.run(None, {name: array[rows] for name, array in feed.items()})
+        assert_same_bits(apart, together[rows])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"threads": 1}, {"threads": 3}, {"dims": {"batch_size": 2, "sequence_length": 37}}],
+    ids=str,
+)
+def test_the_bits_depend_on_neither_threads_nor_dims(minilm, options):
+    feed = padded_feed(minilm, 2, 37)
+    other = eaves.InferenceSession(fetch("minilm"), **options)
+    assert_same_bits(other.run(None, feed)[0], minilm.run(None, feed)[0])
+
+
+@pytest.mark.parametrize(("length", "token"), [(8, 30522), (513, 0)], ids=["token", "length"])
+def test_minilm_refuses_what_its_tables_lack(minilm, length, token):
+    feed = padded_feed(minilm, 1, length)
+    feed["input_ids"][0, -1] = token
+    with pytest.raises(eaves.Error) as caught:
+        minilm.run(None, feed)
+    assert caught.value.status == "argument"
