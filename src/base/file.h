@@ -1,0 +1,52 @@
+// Files: mapping one to read it, writing one so that nobody sees it half done, and directories.
+// Failures are EAVES_ERROR_IO, and name the path.
+#ifndef EAVES_BASE_FILE_H
+#define EAVES_BASE_FILE_H
+
+#include <limits.h>
+#include <stddef.h>
+
+#include "base/diag.h"
+
+typedef struct Path {
+    char text[PATH_MAX];
+} Path;
+
+MUST_USE bool path_format(Path *path, Diag *diag, const char *format, ...) PRINTF_LIKE(3, 4);
+
+// Starts zeroed.
+typedef struct FileMap {
+    const void *bytes; // never NULL once mapped
+    size_t size;
+} FileMap;
+
+// Maps a regular file that is about to be read in full.
+MUST_USE bool file_map(const char *path, FileMap *map, Diag *diag);
+void file_unmap(FileMap *map);
+
+// A file that is written under a temporary name. If `path` is a device, a pipe or a symbolic link,
+// it is written in place. Starts zeroed.
+typedef struct FileWriter {
+    Path path, partial;
+    int descriptor;
+    bool open;
+} FileWriter;
+
+MUST_USE bool file_create(FileWriter *writer, const char *path, Diag *diag);
+MUST_USE bool file_append(FileWriter *writer, const void *bytes, size_t size, Diag *diag);
+// Closes the file and gives it its name.
+MUST_USE bool file_commit(FileWriter *writer, Diag *diag);
+// Removes the file unless it has been committed. Safe in any state.
+void file_abandon(FileWriter *writer);
+
+// All of the above at once.
+MUST_USE bool file_write(const char *path, const void *bytes, size_t size, Diag *diag);
+
+// Makes the directory and any missing parents.
+MUST_USE bool directory_make(const char *path, unsigned mode, Diag *diag);
+// Makes a private directory whose name is `prefix` and six more characters.
+MUST_USE bool directory_make_unique(Path *path, const char *parent, const char *prefix, Diag *diag);
+// Removes what it can of a file or a tree, following no symbolic link.
+void file_remove_tree(const char *path);
+
+#endif

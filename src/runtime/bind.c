@@ -1,0 +1,254 @@
+// From the caller's tensors to dimensions and a plan, with a message for whatever does not fit.
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "runtime/runtime.h"
+
+// For messages. Returned by value, so that it lasts for the expression that uses it.
+typedef struct RtPhrase {
+    char text[256];
+} RtPhrase;
+
+// Appends ", name=number", leaving out the comma at first, and `name` or `number` if it is NULL.
+static void rt_phrase_add(RtPhrase *phrase, const char *name, const int64_t *number) {
+    char digits[24] = "";
+    if (number)
+        snprintf(digits, sizeof digits, "%s%" PRId64, name ? "=" : "", *number);
+    size_t used = strlen(phrase->text), room = sizeof phrase->text - used;
+    if (snprintf(phrase->text + used, room, "%s%s%s", used ? ", " : "", name ? name : "", digits) >=
+        (int)room)
+        memcpy(phrase->text + sizeof phrase->text - 4, "...", 4);
+}
+
+static RtPhrase rt_shape_phrase(const RtTensor *tensor) {
+    RtPhrase phrase = {""};
+    for (int axis = 0; axis < tensor->rank; axis++)
+        rt_phrase_add(&phrase, NULL, &tensor->shape[axis]);
+    return phrase;
+}
+
+static RtPhrase rt_port_phrase(const RtPort *port) {
+    RtPhrase phrase = {""};
+    for (int axis = 0; axis < port->rank; axis++) {
+        const char *label = port->fixed[axis] < 0 ? port->dim_labels[axis] : NULL;
+        rt_phrase_add(&phrase, label, label ? NULL : &port->fixed[axis]);
+    }
+    return phrase;
+}
+
+static RtPhrase rt_dims_phrase(const RtContext *context) {
+    const RtModule *module = context->model->module;
+    RtPhrase phrase = {""};
+    for (int dim = 0; dim < module->dim_count; dim++)
+        rt_phrase_add(&phrase, module->dim_names[dim], &context->dims[dim]);
+    return phrase;
+}
+
+static const char *rt_dtype_name(int dtype) {
+    static const char *const names[] = {NULL,  "f32", "u8",   "i8",  "u16", "i16", "i32",
+                                        "i64", NULL,  "bool", "f16", "f64", "u32", "u64"};
+    bool known = dtype >= 0 && dtype < (int)(sizeof names / sizeof *names) && names[dtype];
+    return known ? names[dtype] : "unknown";
+}
+
+// The first input with an axis that is dimension `dim`.
+static const char *rt_dim_source(const RtModule *module, int dim) {
+    for (int input = 0; input < module->input_count; input++) {
+        const RtPort *port = &module->inputs[input];
+        for (int axis = 0; axis < port->rank; axis++) {
+            if (port->fixed[axis] < 0 && port->dims[axis] == dim)
+                return port->name;
+        }
+    }
+    return "";
+}
+
+static bool rt_read_input(const RtModule *module, const RtPort *port, const RtTensor *input,
+                          int64_t *dims, RtError *error) {
+    if (input->dtype != port->dtype)
+        return rt_fail(error, RT_ERROR_ARGUMENT,
+                       "input '%.200s' has type %s, but the model takes %s", port->name,
+                       rt_dtype_name(input->dtype), rt_dtype_name(port->dtype));
+    if (input->rank < 0 || input->rank > RT_MAX_RANK)
+        return rt_fail(error, RT_ERROR_ARGUMENT,
+                       "input '%.200s' has rank %d, but the model takes shape [%s]", port->name,
+                       input->rank, rt_port_phrase(port).text);
+    if (input->rank != port->rank)
+        return rt_fail(error, RT_ERROR_ARGUMENT,
+                       "input '%.200s' has shape [%s] of rank %d, but the model takes [%s] of "
+                       "rank %d",
+                       port->name, rt_shape_phrase(input).text, input->rank,
+                       rt_port_phrase(port).text, port->rank);
+    for (int axis = 0; axis < port->rank; axis++) {
+        int64_t extent = input->shape[axis];
+        if (port->fixed[axis] >= 0) {
+            if (extent != port->fixed[axis])
+                return rt_fail(error, RT_ERROR_ARGUMENT,
+                               "input '%.200s' has shape [%s], but the model takes [%s]",
+                               port->name, rt_shape_phrase(input).text, rt_port_phrase(port).text);
+            continue;
+        }
+        int dim = port->dims[axis];
+        if (extent < 0 || extent > INT32_MAX)
+            return rt_fail(error, RT_ERROR_ARGUMENT,
+                           "input '%.200s' has shape [%s], but dimension '%.200s' must be 0 to %d",
+                           port->name, rt_shape_phrase(input).text, module->dim_names[dim],
+                           INT32_MAX);
+        if (dims[dim] >= 0 && dims[dim] != extent)
+            return rt_fail(error, RT_ERROR_ARGUMENT,
+                           "dimension '%.200s' is %" PRId64 " in input '%.200s', but %" PRId64
+                           " in input '%.200s', which has shape [%s]",
+                           module->dim_names[dim], dims[dim], rt_dim_source(module, dim), extent,
+                           port->name, rt_shape_phrase(input).text);
+        dims[dim] = extent;
+    }
+    return true;
+}
+
+// Inputs are numbered first, then outputs.
+static const RtPort *rt_port(const RtModule *module, int number) {
+    return number < module->input_count ? &module->inputs[number]
+                                        : &module->outputs[number - module->input_count];
+}
+
+static void rt_describe(const RtContext *context, const RtPort *port, RtTensor *tensor) {
+    tensor->dtype = port->dtype;
+    tensor->rank = port->rank;
+    for (int axis = 0; axis < port->rank; axis++)
+        tensor->shape[axis] = context->values[port->extents[axis]];
+}
+
+static bool rt_measure_ports(RtContext *context) {
+    const RtModule *module = context->model->module;
+    for (int number = 0; number < module->input_count + module->output_count; number++) {
+        const RtPort *port = rt_port(module, number);
+        int64_t bytes = port->element_size;
+        for (int axis = 0; axis < port->rank; axis++) {
+            int64_t extent = context->values[port->extents[axis]];
+            if (extent < 0 || __builtin_mul_overflow(bytes, extent, &bytes))
+                return false;
+        }
+        context->port_bytes[number] = bytes;
+    }
+    return true;
+}
+
+static bool rt_run_checks(const RtContext *context, RtError *error) {
+    const RtModule *module = context->model->module;
+    for (int i = 0; i < module->check_count; i++) {
+        const RtCheck *check = &module->checks[i];
+        int64_t left = context->values[check->left], right = context->values[check->right];
+        if (check->equal ? left != right : left > right)
+            return rt_fail(error, RT_ERROR_ARGUMENT,
+                           "%.200s%s%.400s, but they are %" PRId64 " and %" PRId64 " (with %s)",
+                           check->origin, *check->origin ? ": " : "", check->message, left, right,
+                           rt_dims_phrase(context).text);
+    }
+    return true;
+}
+
+static bool rt_plan(RtContext *context, const int64_t *dims, RtError *error) {
+    const RtModel *model = context->model;
+    for (int dim = 0; dim < model->module->dim_count; dim++) {
+        context->planned &= context->dims[dim] == dims[dim];
+        context->dims[dim] = dims[dim];
+    }
+    if (context->planned)
+        return true;
+    bool fits = model->plan ? model->plan(model->plan_state, context->dims, context->values)
+                            : model->module->plan(context->dims, context->values);
+    if (fits && !rt_run_checks(context, error))
+        return false;
+    if (!fits || !rt_measure_ports(context))
+        return rt_fail(error, RT_ERROR_ARGUMENT, "a tensor is too large with %s",
+                       rt_dims_phrase(context).text);
+    context->planned = true;
+    return true;
+}
+
+static bool rt_plan_for_inputs(RtContext *context, const RtTensor *inputs, RtError *error) {
+    const RtModule *module = context->model->module;
+    for (int dim = 0; dim < module->dim_count; dim++)
+        context->given_dims[dim] = -1;
+    for (int i = 0; i < module->input_count; i++) {
+        if (!rt_read_input(module, &module->inputs[i], &inputs[i], context->given_dims, error))
+            return false;
+    }
+    return rt_plan(context, context->given_dims, error);
+}
+
+bool rt_context_shapes(RtContext *context, const int64_t *dims, RtTensor *inputs, RtTensor *outputs,
+                       RtError *error) {
+    const RtModule *module = context->model->module;
+    for (int dim = 0; dim < module->dim_count; dim++) {
+        if (dims[dim] < 0 || dims[dim] > INT32_MAX)
+            return rt_fail(error, RT_ERROR_ARGUMENT,
+                           "dimension '%.200s' is %" PRId64 ", but must be 0 to %d",
+                           module->dim_names[dim], dims[dim], INT32_MAX);
+    }
+    if (!rt_plan(context, dims, error))
+        return false;
+    for (int i = 0; i < module->input_count; i++)
+        rt_describe(context, &module->inputs[i], &inputs[i]);
+    for (int i = 0; i < module->output_count; i++)
+        rt_describe(context, &module->outputs[i], &outputs[i]);
+    return true;
+}
+
+bool rt_context_bind(RtContext *context, const RtTensor *inputs, RtTensor *outputs,
+                     RtError *error) {
+    if (!rt_plan_for_inputs(context, inputs, error))
+        return false;
+    const RtModule *module = context->model->module;
+    for (int i = 0; i < module->output_count; i++)
+        rt_describe(context, &module->outputs[i], &outputs[i]);
+    return true;
+}
+
+static bool rt_check_output(const RtContext *context, const RtPort *port, const RtTensor *output,
+                            RtError *error) {
+    bool same = output->dtype == port->dtype && output->rank == port->rank;
+    for (int axis = 0; same && axis < port->rank; axis++)
+        same = output->shape[axis] == context->values[port->extents[axis]];
+    if (same)
+        return true;
+    RtTensor wanted;
+    rt_describe(context, port, &wanted);
+    return rt_fail(error, RT_ERROR_ARGUMENT,
+                   "output '%.200s' must have type %s and shape [%s] for these inputs", port->name,
+                   rt_dtype_name(port->dtype), rt_shape_phrase(&wanted).text);
+}
+
+bool rt_context_prepare(RtContext *context, const RtTensor *inputs, const RtTensor *outputs,
+                        RtError *error) {
+    if (!rt_plan_for_inputs(context, inputs, error))
+        return false;
+    const RtModule *module = context->model->module;
+    const int first_output = module->input_count;
+    const int64_t *bytes = context->port_bytes;
+    for (int number = 0; number < first_output + module->output_count; number++) {
+        bool is_output = number >= first_output;
+        const RtPort *port = rt_port(module, number);
+        const RtTensor *tensor = is_output ? &outputs[number - first_output] : &inputs[number];
+        if (is_output && !rt_check_output(context, port, tensor, error))
+            return false;
+        if (!bytes[number])
+            continue;
+        uintptr_t start = (uintptr_t)tensor->data;
+        if (!start || start & (uintptr_t)(port->element_size - 1))
+            return rt_fail(error, RT_ERROR_ARGUMENT, "the data of %s '%.200s' is %s",
+                           is_output ? "output" : "input", port->name,
+                           start ? "not aligned for its type" : "NULL");
+        for (int i = 0; is_output && i < number; i++) {
+            uintptr_t other =
+                (uintptr_t)(i < first_output ? inputs[i].data : outputs[i - first_output].data);
+            if (bytes[i] && start < other + (uintptr_t)bytes[i] &&
+                other < start + (uintptr_t)bytes[number])
+                return rt_fail(error, RT_ERROR_ARGUMENT, "output '%.200s' overlaps %s '%.200s'",
+                               port->name, i < first_output ? "input" : "output",
+                               rt_port(module, i)->name);
+        }
+    }
+    return true;
+}

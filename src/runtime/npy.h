@@ -1,0 +1,32 @@
+// NumPy's .npy files, for the command line and for a deployed model's main program, into which it
+// is pasted. It needs only libc.
+#ifndef EAVES_RUNTIME_NPY_H
+#define EAVES_RUNTIME_NPY_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { NPY_MAX_RANK = 8 };
+
+// Row-major, in native byte order.
+typedef struct NpyArray {
+    int dtype; // ONNX's number
+    int rank;
+    int64_t shape[NPY_MAX_RANK];
+    void *data;
+} NpyArray;
+
+// The cause of a failure, without the file's name.
+typedef struct NpyError {
+    char message[256];
+} NpyError;
+
+// Reads versions 1 to 3, in either order and either byte order. The caller frees `data`, which is
+// NULL after a failure.
+__attribute__((warn_unused_result)) bool npy_read(const char *path, NpyArray *array,
+                                                  NpyError *error);
+// Replaces the file only once all of it is written.
+__attribute__((warn_unused_result)) bool npy_write(const char *path, const NpyArray *array,
+                                                   NpyError *error);
+
+#endif

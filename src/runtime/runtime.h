@@ -1,0 +1,158 @@
+// The runtime: loads a module's weights, binds its dimensions, and launches its kernels on threads.
+//
+// It is linked into the library, and also pasted into each deployed model, where RT_API is
+// `static`. So it needs only libc, libm and pthreads, and every name starts with rt_, Rt or RT_.
+// A function that can fail fills in an RtError and returns false.
+#ifndef EAVES_RUNTIME_RUNTIME_H
+#define EAVES_RUNTIME_RUNTIME_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "runtime/module.h"
+
+#ifndef RT_API
+#define RT_API
+#endif
+#define RT_CHECKED RT_API __attribute__((warn_unused_result))
+
+enum { RT_MAX_RANK = 8, RT_MAX_THREADS = 1024, RT_MESSAGE_SIZE = 1024 };
+
+// Errors.
+
+// The numbers are those of eaves_status.
+typedef enum RtStatus {
+    RT_ERROR_ARGUMENT = 1,
+    RT_ERROR_UNSUPPORTED = 3,
+    RT_ERROR_IO = 4,
+    RT_ERROR_COMPILER = 5,
+    RT_ERROR_MEMORY = 6,
+} RtStatus;
+
+typedef struct __attribute__((may_alias)) RtError {
+    int status;
+    char message[RT_MESSAGE_SIZE];
+} RtError;
+
+// Returns false. `error` may be NULL.
+RT_API bool rt_fail(RtError *error, RtStatus status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+// What depends on the operating system or the CPU.
+
+// The least of the affinity mask and the cgroup's quota.
+RT_API int rt_available_cpus(void);
+// The tightest quota, rounded up, on the groups that the file `membership` lists, in the hierarchy
+// mounted at `root`. RT_MAX_THREADS if there is none.
+RT_API int rt_cgroup_cpus(const char *membership, const char *root);
+
+// Zeroed pages. Starts zeroed.
+typedef struct RtRegion {
+    char *bytes;
+    size_t size;
+} RtRegion;
+
+// Makes the region at least `size` bytes, losing its contents if it has to grow.
+RT_CHECKED bool rt_region_reserve(RtRegion *region, size_t size, RtError *error);
+RT_API void rt_region_release(RtRegion *region);
+
+// Calls `work` with rounding to nearest, subnormals kept and no traps, then restores the state.
+RT_API bool rt_with_default_floats(bool (*work)(void *state), void *state);
+
+// The thread pool.
+
+// One launch. Thread t, where the caller is 0, has its scratch at `scratch + t * scratch_stride`.
+typedef struct RtJob {
+    RtKernel *kernel;
+    RtCall call;
+    char *scratch;
+    size_t scratch_stride;
+    int64_t tasks;
+} RtJob;
+
+// Starts as {threads}. The threads start when they are first needed, and again after a fork.
+typedef struct RtPool {
+    int threads;       // the caller included
+    _Atomic int owner; // the process in which a caller holds the pool, or 0
+    struct RtCrew *crew;
+} RtPool;
+
+// Never waits. False if another caller holds the pool, or if it has no threads to offer.
+RT_CHECKED bool rt_pool_acquire(RtPool *pool);
+// Returns when every task is done. The pool is held.
+RT_API void rt_pool_run(RtPool *pool, const RtJob *job);
+RT_API void rt_pool_release(RtPool *pool);
+RT_API void rt_pool_destroy(RtPool *pool);
+
+// The weight file: a header, zeros, and from RT_WEIGHTS_OFFSET the weights. Little-endian.
+
+enum { RT_WEIGHTS_VERSION = 1, RT_WEIGHTS_OFFSET = 4096 };
+#define RT_WEIGHTS_MAGIC "EAVESWTS"
+
+typedef struct RtWeightsHeader {
+    char magic[8];
+    uint64_t version;
+    uint64_t id[2];
+    uint64_t size; // of the weights alone
+} RtWeightsHeader;
+
+// Models. Any number of threads may share one.
+
+typedef struct RtModel {
+    const RtModule *module;
+    const char *weights;
+    RtRegion storage; // the weight file, where the model has mapped or copied it
+    RtPool pool;
+    // If set, stands in for the module's `plan`.
+    int (*plan)(void *state, const int64_t *dims, int64_t *values);
+    void *plan_state;
+} RtModel;
+
+// `asked` is 0 for EAVES_THREADS, or else all the available CPUs.
+RT_CHECKED bool rt_choose_threads(int asked, int *threads, RtError *error);
+// Checks that the module's code can run here. Whatever the result, the model may then be destroyed.
+RT_CHECKED bool rt_model_init(RtModel *model, const RtModule *module, int threads, RtError *error);
+RT_CHECKED bool rt_model_map_weights(RtModel *model, const char *path, RtError *error);
+// Uses the weight file's bytes in place if they are aligned to RT_ALIGNMENT, and otherwise a copy.
+RT_CHECKED bool rt_model_use_weights(RtModel *model, const void *bytes, size_t size,
+                                     RtError *error);
+RT_API void rt_model_destroy(RtModel *model);
+
+// Contexts. One serves one thread at a time.
+
+// Laid out like the public tensor types, which are cast to it.
+typedef struct __attribute__((may_alias)) RtTensor {
+    int dtype;
+    int rank;
+    int64_t shape[RT_MAX_RANK];
+    void *data;
+} RtTensor;
+
+typedef struct RtContext {
+    RtModel *model;
+    bool planned; // `values` and `port_bytes` are right for `dims`, and the checks hold
+    int64_t *dims, *given_dims, *values;
+    int64_t *port_bytes; // the inputs', then the outputs'
+    void **buffers;
+    RtRegion workspace; // followed by each thread's scratch
+} RtContext;
+
+// Whatever the result, the context may then be destroyed.
+RT_CHECKED bool rt_context_init(RtContext *context, RtModel *model, RtError *error);
+RT_API void rt_context_destroy(RtContext *context);
+
+// Sets the type and shape of every input and output, for the given dimensions.
+RT_CHECKED bool rt_context_shapes(RtContext *context, const int64_t *dims, RtTensor *inputs,
+                                  RtTensor *outputs, RtError *error);
+// Takes the dimensions from the inputs' shapes, and sets the outputs' types and shapes.
+RT_CHECKED bool rt_context_bind(RtContext *context, const RtTensor *inputs, RtTensor *outputs,
+                                RtError *error);
+// Takes the dimensions from the inputs' shapes, and checks that all the tensors are fit for a run.
+RT_CHECKED bool rt_context_prepare(RtContext *context, const RtTensor *inputs,
+                                   const RtTensor *outputs, RtError *error);
+// Prepares, and launches the kernels. After a failure the outputs' contents mean nothing.
+RT_CHECKED bool rt_context_run(RtContext *context, const RtTensor *inputs, const RtTensor *outputs,
+                               RtError *error);
+
+#endif
