@@ -74,14 +74,12 @@ target_include_directories(eaves_shared INTERFACE include)
 set_target_properties(eaves_shared PROPERTIES OUTPUT_NAME eaves VERSION ${PROJECT_VERSION}
                                               SOVERSION ${PROJECT_VERSION_MAJOR})
 
-if(command_sources)
 add_executable(eaves ${command_sources})
 target_link_libraries(eaves PRIVATE eaves_core jansson)
 
 include(GNUInstallDirs)
 install(TARGETS eaves eaves_shared COMPONENT native)
 install(FILES include/eaves.h TYPE INCLUDE COMPONENT native)
-endif()
 
 if(EAVES_TESTS)
   enable_testing()

@@ -151,6 +151,51 @@ eaves_context_bind(eaves_context *context, const eaves_tensor *inputs, eaves_ten
 EAVES_API EAVES_MUST_USE eaves_error *
 eaves_context_run(eaves_context *context, const eaves_tensor *inputs, const eaves_tensor *outputs);
 
+// Inspection: what a model takes and gives, and every reason that it cannot compile.
+
+// An input or an output of a model that may be beyond Eaves.
+typedef struct eaves_port_description {
+    const char *name;
+    const char *type;             // such as "f32"; it need not be an eaves_dtype's name
+    int rank;                     // -1 if it is not known
+    const int64_t *shape;         // -1 where the extent is symbolic
+    const char *const *dim_names; // its name or formula there, and NULL elsewhere
+} eaves_port_description;
+
+typedef struct eaves_problem {
+    const char *node; // "" if the problem is not a node's
+    const char *op;   // likewise
+    const char *reason;
+} eaves_problem;
+
+// Only the library makes one, so later versions may add fields at the end.
+typedef struct eaves_inspection {
+    const char *producer;
+    int64_t opset;
+    int64_t weight_bytes;
+    int node_count;
+    int input_count, output_count, dim_count;
+    int problem_count; // 0 if the model compiles
+    const eaves_port_description *inputs, *outputs;
+    const char *const *dim_names; // the inputs' symbolic dimensions
+    const eaves_problem *problems;
+} eaves_inspection;
+
+// A model that cannot compile is no error here; a file that is not a model is. Needs no C compiler.
+EAVES_API EAVES_MUST_USE eaves_error *eaves_inspect(const char *path, const eaves_options *options,
+                                                    eaves_inspection **inspection);
+EAVES_API void eaves_inspection_free(eaves_inspection *inspection);
+
+// Deployment: C source and weights that need no Eaves.
+
+enum { EAVES_DEPLOY_MAIN = 1 }; // also write NAME_main.c, a program that runs the model
+
+// Writes NAME.c, NAME.h and NAME.weights into `directory`, which is made if need be. `name` is a C
+// identifier. Needs no C compiler, and the "isa" option need not suit this machine.
+EAVES_API EAVES_MUST_USE eaves_error *eaves_deploy(const char *path, const eaves_options *options,
+                                                   const char *directory, const char *name,
+                                                   unsigned flags);
+
 #ifdef __cplusplus
 }
 #endif

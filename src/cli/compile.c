@@ -1,0 +1,20 @@
+// `eaves compile`: C source and weights that need no Eaves.
+#include "cli/report.h"
+#include "cli/terminal.h"
+
+bool command_compile(Invocation *invocation) {
+    const char *name = invocation->name ? invocation->name : "net";
+    watch_begin(invocation->options);
+    eaves_error *error = eaves_deploy(invocation->model, invocation->options, invocation->output,
+                                      name, invocation->with_main ? EAVES_DEPLOY_MAIN : 0);
+    watch_end();
+    if (!succeeded(error, invocation->diag))
+        return false;
+    Text text = {.arena = invocation->arena};
+    text_printf(&text, "wrote %s.c, %s.h", name, name);
+    if (invocation->with_main)
+        text_printf(&text, ", %s_main.c", name);
+    text_printf(&text, " and %s.weights in %s\n", name,
+                printable(invocation->arena, invocation->output));
+    return report_to_stdout(&text, invocation->diag);
+}

@@ -1,0 +1,94 @@
+// `eaves inspect`: what a model takes and gives, and every reason that it cannot compile.
+#include <inttypes.h>
+
+#include "cli/report.h"
+#include "cli/terminal.h"
+
+static void print_ports(Text *text, const char *title, const eaves_port_description *ports,
+                        int count) {
+    text_printf(text, "%s:%s\n", title, count ? "" : " none");
+    for (const eaves_port_description *port = ports; port < ports + count; port++)
+        text_printf(text, "  %s: %s\n", printable(text->arena, port->name),
+                    report_type(text->arena, port->type, port->rank, port->shape, port->dim_names));
+}
+
+static void print_problem(Text *text, const eaves_problem *problem) {
+    text_append(text, "  ");
+    if (*problem->node || *problem->op)
+        text_printf(text, "%s (%s): ", printable(text->arena, problem->node),
+                    printable(text->arena, problem->op));
+    text_printf(text, "%s\n", printable(text->arena, problem->reason));
+}
+
+static bool report_as_text(const Invocation *invocation, const eaves_inspection *model) {
+    Arena *arena = invocation->arena;
+    Text text = {.arena = arena};
+    text_printf(&text, "%s: ONNX opset %" PRId64 ", %d node%s, %" PRId64 " bytes of weights%s%s\n",
+                printable(arena, invocation->model), model->opset, model->node_count,
+                model->node_count == 1 ? "" : "s", model->weight_bytes,
+                *model->producer ? ", from " : "", printable(arena, model->producer));
+    print_ports(&text, "inputs", model->inputs, model->input_count);
+    print_ports(&text, "outputs", model->outputs, model->output_count);
+    text_append(&text, model->dim_count ? "dimensions:" : "dimensions: none");
+    for (int i = 0; i < model->dim_count; i++)
+        text_printf(&text, "%s %s", i ? "," : "", printable(arena, model->dim_names[i]));
+    text_printf(&text, "\ncompiles: %s\n", model->problem_count ? "no" : "yes");
+    for (int i = 0; i < model->problem_count; i++)
+        print_problem(&text, &model->problems[i]);
+    return report_text(invocation, &text);
+}
+
+static json_t *ports_json(Arena *arena, const eaves_port_description *ports, int count) {
+    json_t *array = json_array();
+    for (const eaves_port_description *port = ports; port < ports + count; port++)
+        json_array_append_new(
+            array, json_pack("{so so so}", "name", report_string(arena, port->name), "dtype",
+                             report_string(arena, port->type), "shape",
+                             report_shape(arena, port->rank, port->shape, port->dim_names)));
+    return array;
+}
+
+static bool report_as_json(const Invocation *invocation, const eaves_inspection *model) {
+    Arena *arena = invocation->arena;
+    json_t *dims = json_array(), *problems = json_array();
+    for (int i = 0; i < model->dim_count; i++)
+        json_array_append_new(dims, report_string(arena, model->dim_names[i]));
+    for (int i = 0; i < model->problem_count; i++) {
+        const eaves_problem *problem = &model->problems[i];
+        json_array_append_new(problems,
+                              json_pack("{so so so}", "node", report_string(arena, problem->node),
+                                        "op", report_string(arena, problem->op), "reason",
+                                        report_string(arena, problem->reason)));
+    }
+    // clang-format off
+    return report_json(invocation, json_pack("{si so so sI si sI so so so sb so}",
+        "schema_version", SCHEMA_VERSION,
+        "model", report_string(arena, invocation->model),
+        "producer", report_string(arena, model->producer),
+        "opset", (json_int_t)model->opset,
+        "node_count", model->node_count,
+        "weight_bytes", (json_int_t)model->weight_bytes,
+        "inputs", ports_json(arena, model->inputs, model->input_count),
+        "outputs", ports_json(arena, model->outputs, model->output_count),
+        "dimensions", dims,
+        "compiles", model->problem_count == 0,
+        "problems", problems));
+    // clang-format on
+}
+
+bool command_inspect(Invocation *invocation) {
+    eaves_inspection *model;
+    watch_begin(invocation->options);
+    eaves_error *error = eaves_inspect(invocation->model, invocation->options, &model);
+    watch_end();
+    if (!succeeded(error, invocation->diag))
+        return false;
+    bool ok =
+        (invocation->format == FORMAT_TEXT ? report_as_text : report_as_json)(invocation, model);
+    if (model->problem_count)
+        ok = diag_fail(invocation->diag, EAVES_ERROR_UNSUPPORTED,
+                       "%s cannot compile: the report lists %d problem%s", invocation->model,
+                       model->problem_count, model->problem_count == 1 ? "" : "s");
+    eaves_inspection_free(model);
+    return ok;
+}

@@ -1,0 +1,123 @@
+// The `eaves` command: picks a command, and turns its outcome into a message and an exit status.
+#include <stdio.h>
+
+#include "cli/report.h"
+#include "cli/terminal.h"
+
+static const Command commands[] = {
+    {RUN, "run", "MODEL --input NAME=FILE... [--output-dir DIR]",
+     "compile a model, run it, and summarise its outputs",
+     "Compiles an ONNX model, or takes it from the cache, runs it, and summarises its outputs.\n"
+     "CC picks the C compiler, and EAVES_CACHE_DIR the cache.\n",
+     command_run},
+    {INSPECT, "inspect", "MODEL", "show a model's inputs and outputs, and whether it compiles",
+     "Shows an ONNX model's inputs, outputs and dimensions, and every reason that it cannot\n"
+     "compile. The exit status is 1 if there is one.\n",
+     command_inspect},
+    {COMPILE, "compile", "MODEL -o DIR [--name net] [--main]",
+     "write C source and weights that run without Eaves",
+     "Writes net.c, net.h and net.weights, which run without Eaves. With --main:\n\n"
+     "  cc -O2 net.c net_main.c -lm -lpthread -o net\n"
+     "  ./net net.weights OUT_DIR INPUT.npy...\n",
+     command_compile},
+};
+
+typedef struct Program {
+    Invocation invocation;
+    int argc;
+    char **argv;
+    bool parsed; // the command line is well formed
+} Program;
+
+static bool is_one_of(const char *word, const char *a, const char *b) {
+    return strcmp(word, a) == 0 || strcmp(word, b) == 0;
+}
+
+static bool show_help(const Invocation *invocation) {
+    const Command *command = invocation->command;
+    Text text = {.arena = invocation->arena};
+    if (command) {
+        text_printf(&text, "usage: eaves %s %s [OPTION]...\n\n%s\noptions:\n", command->name,
+                    command->usage, command->details);
+        arguments_describe(&text, command->id);
+    } else {
+        text_append(&text, "usage: eaves COMMAND MODEL [OPTION]...\n\n"
+                           "Eaves compiles ONNX models to native code.\n\ncommands:\n");
+        for (int i = 0; i < COUNT_OF(commands); i++)
+            text_printf(&text, "  %-8s  %s\n", commands[i].name, commands[i].summary);
+        text_append(&text, "\n`eaves COMMAND --help` lists a command's options, and `eaves "
+                           "--version` shows the version.\n");
+    }
+    return report_to_stdout(&text, invocation->diag);
+}
+
+static bool choose_command(Invocation *invocation, const char *name) {
+    for (int i = 0; i < COUNT_OF(commands); i++) {
+        if (strcmp(name, commands[i].name) == 0) {
+            invocation->command = &commands[i];
+            return true;
+        }
+    }
+    return diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT,
+                     "'%s' is not supported: the commands are run, inspect and compile", name);
+}
+
+static bool refuse_other_formats(const Invocation *invocation) {
+    if (has_ending(invocation->model, ".mlir") || has_ending(invocation->model, ".eaves"))
+        return diag_fail(invocation->diag, EAVES_ERROR_UNSUPPORTED,
+                         "%s: %s files are not supported; the model must be an ONNX file",
+                         invocation->model, strrchr(invocation->model, '.'));
+    if (invocation->command->id == COMPILE && has_ending(invocation->output, ".eaves"))
+        return diag_fail(invocation->diag, EAVES_ERROR_UNSUPPORTED,
+                         "%s: .eaves files are not supported; -o must name a directory",
+                         invocation->output);
+    return true;
+}
+
+static bool execute(void *state) {
+    Program *program = state;
+    Invocation *invocation = &program->invocation;
+    if (program->argc < 2)
+        return diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT, "no command is given");
+    const char *first = program->argv[1];
+    if (is_one_of(first, "--version", "-V")) {
+        Text text = {.arena = invocation->arena};
+        text_printf(&text, "eaves %s\n", eaves_version());
+        return report_to_stdout(&text, invocation->diag);
+    }
+    if (is_one_of(first, "--help", "-h") || strcmp(first, "help") == 0)
+        return (program->argc < 3 || choose_command(invocation, program->argv[2])) &&
+               show_help(invocation);
+    if (!choose_command(invocation, first) ||
+        !arguments_parse(invocation, program->argc - 2, program->argv + 2))
+        return false;
+    program->parsed = true;
+    if (invocation->help)
+        return show_help(invocation);
+    return refuse_other_formats(invocation) && invocation->command->run(invocation);
+}
+
+int main(int argc, char **argv) {
+    setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
+    Arena arena = {0};
+    Diag diag = {0};
+    Program program = {
+        .invocation = {.arena = &arena, .diag = &diag, .options = eaves_options_new()},
+        .argc = argc,
+        .argv = argv,
+    };
+    bool ok = program.invocation.options ? arena_guard(&arena, &diag, execute, &program)
+                                         : diag_fail(&diag, EAVES_ERROR_MEMORY, "out of memory");
+    bool malformed = !program.parsed && diag.status == EAVES_ERROR_ARGUMENT;
+    if (!ok)
+        print_error(diag_message(&diag));
+    if (malformed) {
+        const Command *command = program.invocation.command;
+        fprintf(stderr, "See `eaves %s%s--help`.\n", command ? command->name : "",
+                command ? " " : "");
+    }
+    eaves_options_free(program.invocation.options);
+    diag_clear(&diag);
+    arena_free(&arena);
+    return ok ? EXIT_DONE : malformed ? EXIT_USAGE : EXIT_FAILED;
+}

@@ -1,0 +1,189 @@
+// `eaves run`: runs a model once, saves its outputs, and summarises them.
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/dtype.h"
+#include "base/file.h"
+#include "cli/report.h"
+#include "cli/terminal.h"
+#include "runtime/npy.h"
+
+enum { VALUES_SHOWN = 10 };
+
+typedef struct Run {
+    Invocation *invocation;
+    eaves_model *model;
+    eaves_context *context;
+    int output_count;
+    eaves_tensor *outputs;
+} Run;
+
+// NaNs are counted, and left out of the rest.
+typedef struct Summary {
+    DType dtype;
+    int64_t count, nan_count;
+    Scalar min, max;
+    double mean;
+} Summary;
+
+static bool is_less(DType dtype, Scalar a, Scalar b) {
+    if (dtype_is_float(dtype))
+        return scalar_to_double(dtype, a) < scalar_to_double(dtype, b);
+    return dtype_info(dtype)->class == CLASS_SIGNED ? a.i < b.i : a.u < b.u;
+}
+
+static Summary summarise(const eaves_tensor *tensor) {
+    Summary summary = {0};
+    dtype_from_code((int)tensor->dtype, &summary.dtype);
+    DType dtype = summary.dtype;
+    summary.count = (int64_t)eaves_tensor_bytes(tensor) / dtype_size(dtype);
+    double sum = 0;
+    for (int64_t i = 0; i < summary.count; i++) {
+        Scalar value = scalar_load(dtype, tensor->data, i);
+        double number = scalar_to_double(dtype, value);
+        if (isnan(number)) {
+            summary.nan_count++;
+            continue;
+        }
+        bool first = i == summary.nan_count;
+        summary.min = first || is_less(dtype, value, summary.min) ? value : summary.min;
+        summary.max = first || is_less(dtype, summary.max, value) ? value : summary.max;
+        sum += number;
+    }
+    int64_t numbers = summary.count - summary.nan_count;
+    summary.mean = numbers ? sum / (double)numbers : NAN;
+    return summary;
+}
+
+static void print_scalar(Text *text, const char *before, DType dtype, Scalar value) {
+    text_append(text, before);
+    if (dtype_is_float(dtype))
+        text_printf(text, "%.6g", scalar_to_double(dtype, value));
+    else if (dtype_info(dtype)->class == CLASS_SIGNED)
+        text_printf(text, "%" PRId64, value.i);
+    else
+        text_printf(text, "%" PRIu64, value.u);
+}
+
+static const char *output_path(const Run *run, int output) {
+    const Invocation *invocation = run->invocation;
+    return arena_format(invocation->arena, "%s/output_%d.npy", invocation->output_dir, output);
+}
+
+static void print_output(Text *text, const Run *run, int output) {
+    const eaves_tensor *tensor = &run->outputs[output];
+    Summary summary = summarise(tensor);
+    text_printf(text, "%s: %s",
+                printable(text->arena, eaves_model_output(run->model, output)->name),
+                report_type(text->arena, eaves_dtype_name(tensor->dtype), tensor->rank,
+                            tensor->shape, NULL));
+    if (run->invocation->output_dir)
+        text_printf(text, " -> %s", printable(text->arena, output_path(run, output)));
+    if (summary.count > 1 && summary.count > summary.nan_count) {
+        print_scalar(text, "\n  min ", summary.dtype, summary.min);
+        print_scalar(text, ", max ", summary.dtype, summary.max);
+        text_printf(text, ", mean %.6g", summary.mean);
+        if (summary.nan_count)
+            text_printf(text, ", %" PRId64 " NaN", summary.nan_count);
+    }
+    for (int i = 0; i < summary.count && i < VALUES_SHOWN; i++)
+        print_scalar(text, i ? " " : "\n  ", summary.dtype,
+                     scalar_load(summary.dtype, tensor->data, i));
+    text_append(text, summary.count > VALUES_SHOWN ? " ...\n" : "\n");
+}
+
+// JSON has no infinity and no NaN.
+static json_t *number_json(double number) {
+    return isfinite(number) ? json_real(number) : json_null();
+}
+
+static json_t *bound_json(const Summary *summary, Scalar value) {
+    if (summary->count == summary->nan_count)
+        return json_null();
+    if (dtype_is_float(summary->dtype) || (summary->dtype == DTYPE_U64 && value.i < 0))
+        return number_json(scalar_to_double(summary->dtype, value));
+    return json_integer(value.i);
+}
+
+static json_t *output_json(const Run *run, int output) {
+    Arena *arena = run->invocation->arena;
+    const eaves_tensor *tensor = &run->outputs[output];
+    Summary summary = summarise(tensor);
+    json_t *file =
+        run->invocation->output_dir ? report_string(arena, output_path(run, output)) : json_null();
+    // clang-format off
+    return json_pack("{so ss so so so so sI so}",
+                     "name", report_string(arena, eaves_model_output(run->model, output)->name),
+                     "dtype", eaves_dtype_name(tensor->dtype),
+                     "shape", report_shape(arena, tensor->rank, tensor->shape, NULL),
+                     "min", bound_json(&summary, summary.min),
+                     "max", bound_json(&summary, summary.max),
+                     "mean", number_json(summary.mean),
+                     "nan_count", (json_int_t)summary.nan_count,
+                     "file", file);
+    // clang-format on
+}
+
+static bool report_outputs(const Run *run) {
+    if (run->invocation->format == FORMAT_TEXT) {
+        Text text = {.arena = run->invocation->arena};
+        for (int i = 0; i < run->output_count; i++)
+            print_output(&text, run, i);
+        return report_text(run->invocation, &text);
+    }
+    json_t *outputs = json_array();
+    for (int i = 0; i < run->output_count; i++)
+        json_array_append_new(outputs, output_json(run, i));
+    return report_json(run->invocation,
+                       json_pack("{si so}", "schema_version", SCHEMA_VERSION, "outputs", outputs));
+}
+
+static bool save_outputs(const Run *run) {
+    Diag *diag = run->invocation->diag;
+    if (!directory_make(run->invocation->output_dir, 0777, diag))
+        return false;
+    for (int i = 0; i < run->output_count; i++) {
+        const eaves_tensor *tensor = &run->outputs[i];
+        NpyArray array = {.dtype = (int)tensor->dtype, .rank = tensor->rank, .data = tensor->data};
+        memcpy(array.shape, tensor->shape, sizeof array.shape);
+        NpyError error;
+        if (!npy_write(output_path(run, i), &array, &error))
+            return diag_fail(diag, EAVES_ERROR_IO, "%s: %s", output_path(run, i), error.message);
+    }
+    return true;
+}
+
+static bool run_loaded(void *state) {
+    Run *run = state;
+    Invocation *invocation = run->invocation;
+    Diag *diag = invocation->diag;
+    run->output_count = eaves_model_output_count(run->model);
+    run->outputs = ARENA_NEW(invocation->arena, eaves_tensor, run->output_count);
+    const eaves_tensor *inputs = inputs_gather(invocation, run->model);
+    if (!inputs || !succeeded(eaves_context_new(run->model, &run->context), diag))
+        return false;
+    if (!succeeded(eaves_context_bind(run->context, inputs, run->outputs), diag)) {
+        if (invocation->inputs.count < eaves_model_input_count(run->model))
+            diag_context(diag,
+                         "with random inputs, whose free dimensions are 1 unless --dim is given");
+        return false;
+    }
+    for (int i = 0; i < run->output_count; i++)
+        run->outputs[i].data =
+            tensor_memory(invocation->arena, eaves_tensor_bytes(&run->outputs[i]));
+    return succeeded(eaves_context_run(run->context, inputs, run->outputs), diag) &&
+           (!invocation->output_dir || save_outputs(run)) && report_outputs(run);
+}
+
+bool command_run(Invocation *invocation) {
+    Run run = {.invocation = invocation};
+    watch_begin(invocation->options);
+    eaves_error *error = eaves_model_load(invocation->model, invocation->options, &run.model);
+    watch_end();
+    bool ok = succeeded(error, invocation->diag) &&
+              arena_guard(invocation->arena, invocation->diag, run_loaded, &run);
+    eaves_context_free(run.context);
+    eaves_model_free(run.model);
+    return ok;
+}

@@ -1,0 +1,26 @@
+// From generated C to a shared library and a weight file, with the C compiler on every core.
+#ifndef EAVES_DRIVER_BUILD_H
+#define EAVES_DRIVER_BUILD_H
+
+#include "driver/cc.h"
+#include "driver/options.h"
+
+// The files that a build leaves in its directory.
+#define BUILD_CODE "code.so"
+#define BUILD_WEIGHTS "weights"
+
+typedef struct Build {
+    const Compiled *compiled;
+    Arena *arena; // the one that `compiled` is in
+    Hash weights_id;
+    const CCompiler *cc;
+    const char *directory; // empty; after a failure, the caller removes it
+    Progress progress;
+} Build;
+
+// Fails unless this machine can run the target's code.
+MUST_USE bool build_check_target(const Target *target, Diag *diag);
+// Leaves no process running.
+MUST_USE bool build_run(const Build *build, Diag *diag);
+
+#endif

@@ -1,0 +1,116 @@
+#include "driver/compilation.h"
+
+#include <malloc.h>
+#include <stdlib.h>
+
+#include "driver/embedded.h"
+#include "driver/error.h"
+
+bool compilation_open(Compilation *compilation) {
+    compilation->options = options_or_defaults(compilation->options);
+    // On the heap, because a graph points at its arena and may outlive the compilation.
+    compilation->arena = calloc(1, sizeof(Arena));
+    if (!compilation->arena)
+        return fail_for_memory(compilation->diag);
+    if (compilation->path)
+        return file_map(compilation->path, &compilation->input, compilation->diag);
+    return compilation->input.bytes ||
+           diag_fail(compilation->diag, EAVES_ERROR_ARGUMENT, "the model is NULL");
+}
+
+// Adding makes the order of the pairs irrelevant.
+static void add_pair(Hash *sum, const char *name, const char *text, int64_t number) {
+    Hash pair = {0};
+    hash_add_string(&pair, name);
+    hash_add_string(&pair, text);
+    hash_add_number(&pair, number);
+    sum->words[0] += pair.words[0];
+    sum->words[1] += pair.words[1];
+}
+
+void compilation_identify(Compilation *compilation) {
+    const eaves_options *options = compilation->options;
+    const Target *target = options_target(options);
+    Hash dims = {0}, schedules = {0}, *id = &compilation->id;
+    for (int i = 0; i < options->dims.count; i++)
+        add_pair(&dims, options->dims.items[i].name, "", options->dims.items[i].value);
+    for (int i = 0; i < options->schedules.count; i++)
+        add_pair(&schedules, options->schedules.items[i].kernel, options->schedules.items[i].text,
+                 0);
+
+    hash_add_string(id, embedded_source_hash);
+    hash_add(id, compilation->input.bytes, compilation->input.size);
+    hash_add_number(id, options->math);
+    hash_add_string(id, target->name);
+    hash_add(id, &dims, sizeof dims);
+    hash_add(id, &schedules, sizeof schedules);
+}
+
+static bool import(void *state) {
+    Compilation *compilation = state;
+    const eaves_options *options = compilation->options;
+    return onnx_import(compilation->arena, compilation->input.bytes, compilation->input.size,
+                       options->dims.items, options->dims.count, &compilation->model,
+                       compilation->diag);
+}
+
+static void release_input(Compilation *compilation) {
+    if (compilation->path)
+        file_unmap(&compilation->input);
+}
+
+bool compilation_import(Compilation *compilation) {
+    Diag *diag = compilation->diag;
+    bool ok = progress_report(&compilation->options->progress, "reading the model", 0, 1, diag) &&
+              arena_guard(compilation->arena, diag, import, compilation);
+    release_input(compilation);
+    return ok;
+}
+
+static bool generate(void *state) {
+    Compilation *compilation = state;
+    const eaves_options *options = compilation->options;
+    PipelineOptions pipeline = {
+        .math = options->math,
+        .target = options_target(options),
+        .weights_id = {compilation->id.words[0], compilation->id.words[1]},
+        .schedules = options->schedules.items,
+        .schedule_count = options->schedules.count,
+    };
+    return pipeline_compile(compilation->model.graph, &pipeline, &compilation->compiled,
+                            compilation->diag);
+}
+
+bool compilation_generate(Compilation *compilation) {
+    Diag *diag = compilation->diag;
+    return progress_report(&compilation->options->progress, "generating code", 0, 1, diag) &&
+           arena_guard(compilation->arena, diag, generate, compilation);
+}
+
+bool compilation_blame_file(Compilation *compilation) {
+    if (compilation->path && compilation->diag->status != EAVES_ERROR_CANCELLED)
+        diag_context(compilation->diag, "%s", compilation->path);
+    return false;
+}
+
+Arena *compilation_take_arena(Compilation *compilation) {
+    Arena *arena = compilation->arena;
+    compilation->arena = NULL;
+    return arena;
+}
+
+void compilation_free_arena(Arena *arena) {
+    if (!arena)
+        return;
+    bool used = arena->blocks;
+    arena_free(arena);
+    free(arena);
+    // Otherwise the heap could keep a few copies of the weights for the life of the process.
+    if (used)
+        malloc_trim(0);
+}
+
+void compilation_close(Compilation *compilation) {
+    release_input(compilation);
+    compilation_free_arena(compilation_take_arena(compilation));
+}

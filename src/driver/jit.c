@@ -1,0 +1,43 @@
+#include "driver/jit.h"
+
+#include <stdlib.h>
+
+#include "driver/build.h"
+#include "driver/model.h"
+
+typedef struct Generating {
+    Graph *graph;
+    const PipelineOptions *options;
+    Compiled compiled;
+    Diag *diag;
+} Generating;
+
+static bool generate(void *state) {
+    Generating *job = state;
+    return pipeline_compile(job->graph, job->options, &job->compiled, job->diag);
+}
+
+eaves_model *jit_compile(Graph *graph, const PipelineOptions *options, int threads, Diag *diag) {
+    Generating job = {.graph = graph, .options = options, .diag = diag};
+    const char *temporary = getenv("TMPDIR");
+    CCompiler cc;
+    Path directory, code, weights_path;
+    if (!build_check_target(options->target, diag) || !cc_find(&cc, diag) ||
+        !arena_guard(graph->arena, diag, generate, &job) ||
+        !directory_make_unique(&directory, temporary && *temporary ? temporary : "/tmp", "eaves-",
+                               diag))
+        return NULL;
+    Build build = {.compiled = &job.compiled,
+                   .arena = graph->arena,
+                   .weights_id = {{options->weights_id[0], options->weights_id[1]}},
+                   .cc = &cc,
+                   .directory = directory.text};
+    FileMap weights;
+    bool built = build_run(&build, diag) &&
+                 path_format(&code, diag, "%s/" BUILD_CODE, directory.text) &&
+                 path_format(&weights_path, diag, "%s/" BUILD_WEIGHTS, directory.text) &&
+                 file_map(weights_path.text, &weights, diag);
+    eaves_model *model = built ? model_from_code(code.text, weights, threads, diag) : NULL;
+    file_remove_tree(directory.text);
+    return model;
+}

@@ -1,0 +1,72 @@
+// eaves_model_load: from the cache, through the compiler, or into the interpreter.
+#include "driver/build.h"
+#include "driver/cache.h"
+#include "driver/error.h"
+#include "driver/model.h"
+
+static eaves_model *load_interpreted(Compilation *compilation) {
+    Oracle *oracle = compilation_import(compilation) ? oracle_new(compilation) : NULL;
+    if (oracle)
+        return model_from_oracle(oracle, compilation->diag);
+    compilation_blame_file(compilation);
+    return NULL;
+}
+
+static bool build_draft(Compilation *compilation, const CCompiler *cc, CacheSlot *slot) {
+    if (!compilation_import(compilation) || !compilation_generate(compilation))
+        return compilation_blame_file(compilation);
+    Build build = {.compiled = &compilation->compiled,
+                   .arena = compilation->arena,
+                   .weights_id = compilation->id,
+                   .cc = cc,
+                   .directory = slot->draft.text,
+                   .progress = compilation->options->progress};
+    return cache_start_draft(slot, compilation->diag) && build_run(&build, compilation->diag);
+}
+
+static eaves_model *load_compiled(Compilation *compilation) {
+    Diag *diag = compilation->diag;
+    // Settled first, so that a bad EAVES_THREADS does not cost a compile.
+    int threads;
+    RtError error;
+    if (!rt_choose_threads(compilation->options->threads, &threads, &error)) {
+        fail_as_runtime(diag, &error);
+        return NULL;
+    }
+    CCompiler cc;
+    if (!build_check_target(options_target(compilation->options), diag) || !cc_find(&cc, diag))
+        return NULL;
+    compilation_identify(compilation);
+    CacheSlot slot;
+    if (!cache_locate(&slot, compilation->id, &cc, diag))
+        return NULL;
+    eaves_model *model = cache_load(&slot, threads);
+    if (model)
+        return model;
+
+    bool built = build_draft(compilation, &cc, &slot);
+    compilation_close(compilation); // before the packed weights come into memory
+    model = built ? cache_publish(&slot, threads, diag) : NULL;
+    cache_drop_draft(&slot);
+    return model;
+}
+
+static eaves_error *load(Compilation compilation, eaves_model **model) {
+    Diag diag = {0};
+    compilation.diag = &diag;
+    *model = NULL;
+    if (compilation_open(&compilation))
+        *model = compilation.options->interpret ? load_interpreted(&compilation)
+                                                : load_compiled(&compilation);
+    compilation_close(&compilation);
+    return error_from_diag(&diag);
+}
+
+eaves_error *eaves_model_load(const char *path, const eaves_options *options, eaves_model **model) {
+    return load((Compilation){.options = options, .path = path}, model);
+}
+
+eaves_error *eaves_model_load_bytes(const void *bytes, size_t size, const eaves_options *options,
+                                    eaves_model **model) {
+    return load((Compilation){.options = options, .input = {size ? bytes : "", size}}, model);
+}

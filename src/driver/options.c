@@ -1,0 +1,173 @@
+#include "driver/options.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "driver/error.h"
+
+static const eaves_options defaults = {.math = MATH_REPRO};
+
+const eaves_options *options_or_defaults(const eaves_options *options) {
+    return options ? options : &defaults;
+}
+
+const Target *options_target(const eaves_options *options) {
+    return options->target ? options->target : target_find("native");
+}
+
+eaves_options *eaves_options_new(void) {
+    eaves_options *options = malloc(sizeof *options);
+    if (options)
+        *options = defaults;
+    return options;
+}
+
+void eaves_options_free(eaves_options *options) {
+    if (options)
+        arena_free(&options->arena);
+    free(options);
+}
+
+void eaves_options_set_progress(eaves_options *options, eaves_progress *progress, void *state) {
+    options->progress = (Progress){progress, state};
+}
+
+bool progress_report(const Progress *progress, const char *phase, int done, int total, Diag *diag) {
+    if (progress->report && progress->report(progress->state, phase, done, total))
+        return diag_fail(diag, EAVES_ERROR_CANCELLED, "cancelled");
+    return true;
+}
+
+typedef struct Setting {
+    eaves_options *options;
+    const char *key, *value;
+    Diag diag;
+} Setting;
+
+static bool refuse(Setting *setting, const char *wanted) {
+    return diag_fail(&setting->diag, EAVES_ERROR_ARGUMENT, "%s must be %s, not '%s'", setting->key,
+                     wanted, setting->value);
+}
+
+static bool parse_count(const char *text, int64_t most, int64_t *count) {
+    char *end;
+    *count = strtoll(text, &end, 10);
+    return *text >= '0' && *text <= '9' && !*end && *count <= most;
+}
+
+static bool set_math(Setting *setting) {
+    static const char *const names[] = {
+        [MATH_STRICT] = "strict", [MATH_REPRO] = "repro", [MATH_FAST] = "fast"};
+    for (int mode = 0; mode < COUNT_OF(names); mode++) {
+        if (strcmp(setting->value, names[mode]) == 0) {
+            setting->options->math = (MathMode)mode;
+            return true;
+        }
+    }
+    return refuse(setting, "strict, repro or fast");
+}
+
+static bool set_isa(Setting *setting) {
+    const Target *target = target_find(setting->value);
+    if (target) {
+        setting->options->target = target;
+        return true;
+    }
+    Text names = {.arena = &setting->options->arena};
+    text_append(&names, "native");
+    for (int i = 0; target_at(i); i++)
+        text_printf(&names, "%s%s", target_at(i + 1) ? ", " : " or ", target_at(i)->name);
+    return refuse(setting, text_string(&names));
+}
+
+static bool set_device(Setting *setting) {
+    if (strcmp(setting->value, "cuda") == 0 || strncmp(setting->value, "cuda:", 5) == 0)
+        return diag_fail(&setting->diag, EAVES_ERROR_UNSUPPORTED,
+                         "the device '%s' is not supported: Eaves runs on the CPU only",
+                         setting->value);
+    return strcmp(setting->value, "cpu") == 0 || refuse(setting, "cpu");
+}
+
+static bool set_threads(Setting *setting) {
+    int64_t count;
+    if (!parse_count(setting->value, RT_MAX_THREADS, &count))
+        return refuse(setting, arena_format(&setting->options->arena, "a number from 0 to %d",
+                                            RT_MAX_THREADS));
+    setting->options->threads = (int)count;
+    return true;
+}
+
+static const char *copy_up_to(Setting *setting, const char *end) {
+    return arena_format(&setting->options->arena, "%.*s", (int)(end - setting->value),
+                        setting->value);
+}
+
+static bool set_dim(Setting *setting) {
+    eaves_options *options = setting->options;
+    const char *equals = strrchr(setting->value, '=');
+    DimBinding binding;
+    if (!equals || equals == setting->value ||
+        !parse_count(equals + 1, EXPR_SYMBOL_MAX, &binding.value))
+        return refuse(setting, "NAME=N, with N from 0 to 2147483647");
+    binding.name = copy_up_to(setting, equals);
+    LIST_EACH (earlier, options->dims) {
+        if (strcmp(earlier->name, binding.name) == 0) {
+            *earlier = binding;
+            return true;
+        }
+    }
+    LIST_PUSH(&options->arena, options->dims, binding);
+    return true;
+}
+
+static bool set_schedule(Setting *setting) {
+    eaves_options *options = setting->options;
+    const char *equals = strchr(setting->value, '=');
+    if (!equals || equals == setting->value)
+        return refuse(setting, "KERNEL=TEXT");
+    ScheduleText schedule = {copy_up_to(setting, equals),
+                             arena_format(&options->arena, "%s", equals + 1)};
+    LIST_EACH (earlier, options->schedules) {
+        if (strcmp(earlier->kernel, schedule.kernel) == 0) {
+            *earlier = schedule;
+            return true;
+        }
+    }
+    LIST_PUSH(&options->arena, options->schedules, schedule);
+    return true;
+}
+
+static bool set_engine(Setting *setting) {
+    bool interpret = strcmp(setting->value, "interpreter") == 0;
+    if (!interpret && strcmp(setting->value, "compiler") != 0)
+        return refuse(setting, "compiler or interpreter");
+    setting->options->interpret = interpret;
+    return true;
+}
+
+static const struct {
+    const char *key;
+    bool (*set)(Setting *setting);
+} setters[] = {
+    {"math", set_math},       {"isa", set_isa}, {"device", set_device},
+    {"threads", set_threads}, {"dim", set_dim}, {"schedule", set_schedule},
+    {"engine", set_engine},
+};
+
+static bool apply(void *state) {
+    Setting *setting = state;
+    for (int i = 0; i < COUNT_OF(setters); i++) {
+        if (strcmp(setting->key, setters[i].key) == 0)
+            return setters[i].set(setting);
+    }
+    return diag_fail(&setting->diag, EAVES_ERROR_ARGUMENT, "there is no option '%s'", setting->key);
+}
+
+eaves_error *eaves_options_set(eaves_options *options, const char *key, const char *value) {
+    Setting setting = {options, key, value, {0}};
+    if (!options)
+        fail_for_memory(&setting.diag); // the result of eaves_options_new
+    else if (arena_guard(&options->arena, &setting.diag, apply, &setting))
+        return NULL;
+    return error_from_diag(&setting.diag);
+}

@@ -1,0 +1,32 @@
+// What the user has asked for, parsed.
+#ifndef EAVES_DRIVER_OPTIONS_H
+#define EAVES_DRIVER_OPTIONS_H
+
+#include "driver/pipeline.h"
+#include "import/onnx/onnx.h"
+
+// Starts zeroed, which reports to nobody.
+typedef struct Progress {
+    eaves_progress *report;
+    void *state;
+} Progress;
+
+// Fails with EAVES_ERROR_CANCELLED if the user asks to stop.
+MUST_USE bool progress_report(const Progress *progress, const char *phase, int done, int total,
+                              Diag *diag);
+
+struct eaves_options {
+    Arena arena;
+    MathMode math;
+    const Target *target; // NULL for the native one
+    int threads;
+    bool interpret;
+    LIST(DimBinding) dims;        // no name twice
+    LIST(ScheduleText) schedules; // no kernel twice
+    Progress progress;
+};
+
+const eaves_options *options_or_defaults(const eaves_options *options);
+const Target *options_target(const eaves_options *options);
+
+#endif

@@ -1,0 +1,23 @@
+// The "interpreter" engine. It describes its graph as a module with no kernels, so that the runtime
+// binds and checks tensors for it as it does for compiled code.
+#ifndef EAVES_DRIVER_ORACLE_H
+#define EAVES_DRIVER_ORACLE_H
+
+#include "driver/compilation.h"
+#include "runtime/runtime.h"
+
+typedef struct Oracle Oracle;
+
+// Fixes the arithmetic of an imported model, and takes over its arena. NULL on failure.
+MUST_USE Oracle *oracle_new(Compilation *compilation);
+void oracle_free(Oracle *oracle);
+
+const RtModule *oracle_module(const Oracle *oracle);
+// For RtModel.plan.
+int oracle_plan(void *oracle, const int64_t *dims, int64_t *values);
+
+// Callers take turns.
+MUST_USE bool oracle_run(Oracle *oracle, const int64_t *dims, const RtTensor *inputs,
+                         const RtTensor *outputs, Diag *diag);
+
+#endif
