@@ -41,7 +41,8 @@ def randomise(module: Any) -> None:
             elif parameter.squeeze().dim() <= 1:
                 parameter.uniform_(0.5, 1.0)
             else:
-                parameter.normal_(0, parameter[0].numel() ** -0.5)
+                gain = 2 if parameter.dim() == 4 else 1  # the Relu after a convolution drops half
+                parameter.normal_(0, (gain / parameter[0].numel()) ** 0.5)
 
 
 def calibrate(module: Any, size: int) -> None:

@@ -29,8 +29,10 @@ def test_a_model_agrees_with_onnxruntime(name):
         for actual, expected in zip(
             session.run(None, feed), run_onnxruntime(path, feed), strict=True
         ):
-            assert np.isfinite(expected).all() and expected.std() > 1e-2, "a degenerate model"
             assert_close(actual, expected)
+            if len(expected) > 1:
+                change = np.ptp(expected, axis=0).max() / np.abs(expected).max()
+                assert change > 1e-2, "the model all but ignores its input, so it tests little"
 
 
 @pytest.mark.parametrize("name", ["mobilenet_v3", "bert"])
