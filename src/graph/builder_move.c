@@ -76,8 +76,9 @@ Node *build_unbroadcast(Builder *b, Node *x) {
         return x;
     AxisSet varying = node_varying_axes(x);
     Shape shape = x->shape;
+    // An empty view stays empty, because its source may be.
     for (int d = 0; d < shape.rank; d++)
-        if (!(varying >> d & 1))
+        if (!(varying >> d & 1) && !expr_equals_int(shape.at[d], 0))
             shape.at[d] = build_extent(b, 1);
     return build_view(b, x->operands[0], &shape, &x->index);
 }
@@ -301,7 +302,7 @@ static void check_known_picks(Builder *b, const Node *pick, const Node *data, in
 static Expr constant_position(Builder *b, const Node *pick, Expr extent) {
     while (!pick->contents && pick->kind == NODE_VIEW)
         pick = pick->operands[0];
-    if (!node_has_constant_contents(pick) || node_static_count(pick) != 1)
+    if (!pick->contents || node_static_count(pick) != 1 || !expr_is_const(pick->contents[0]))
         return NULL;
     Expr at = pick->contents[0];
     Expr needed = at->value < 0 ? expr_mul_int(at, -1) : expr_add_int(at, 1);
