@@ -44,7 +44,8 @@ Node *formula_take(Call *c, Node *data, Node *indices, int axis) {
     for (int d = 0; d < rank; d++)
         index.at[d] = d == axis ? build_extent(c->b, 0) : axes.at[d < axis ? d : d + inserted - 1];
     Node *picks[MAX_RANK] = {0};
-    picks[axis] = build_unsqueeze(c->b, indices, ((1U << (rank - 1 - axis)) - 1) << inserted);
+    picks[axis] =
+        build_unsqueeze(c->b, indices, axes_from(data, axis + 1) >> (axis + 1) << inserted);
     return build_gather(c->b, data, &shape, &index, picks);
 }
 

@@ -40,7 +40,7 @@ typedef struct OnnxModel {
 // Reads a serialised model into `model`, which starts zeroed. Everything is put in the arena, and
 // `bytes` is not needed afterwards. The import goes on past a node that fails, so that the
 // diagnostic and `problems` list every reason. A binding for a dimension that the model lacks is
-// an error.
+// an error. Call it under arena_guard, with a diagnostic that holds no failure.
 MUST_USE bool onnx_import(Arena *arena, const void *bytes, size_t size, const DimBinding *bindings,
                           int binding_count, OnnxModel *model, Diag *diag);
 

@@ -58,18 +58,9 @@ void call_settle(Call *c) {
 }
 
 static void check_output(Call *c, int i) {
-    const Node *node = c->out[i];
-    if (!node)
+    if (!c->out[i])
         call_refuse(c, "its output number %d is not supported", i + 1);
-    call_rank(c, node->shape.rank);
-    // The builder lets a view be any size, but a tensor of the model may have to be stored.
-    double bytes = dtype_size(node->dtype);
-    for (int d = 0; d < node->shape.rank; d++)
-        if (node->shape.at[d]->low > 1)
-            bytes *= (double)node->shape.at[d]->low;
-    if (bytes > (double)MAX_TENSOR_BYTES)
-        call_refuse(c, "its output, of shape %s, is above the limit of 1 TiB",
-                    shape_string(c->b->graph->arena, &node->shape));
+    call_rank(c, c->out[i]->shape.rank);
 }
 
 static void build_checked(Call *c) {
@@ -122,8 +113,10 @@ Node *input_scalar(Call *c, int i) {
 }
 
 static _Noreturn void refuse_unknown(Call *c, int i, const char *what) {
-    call_refuse(c, "its %s ('%s') is only known at run time, which is not supported", what,
-                c->node->input[i]);
+    // Arithmetic on symbolic extents is followed through integers, but not through floats.
+    const char *hint = "; if it comes from a dimension of an input, bind that with --dim";
+    call_refuse(c, "the value of its %s ('%s') is only known at run time, which is not supported%s",
+                what, c->node->input[i], c->b->graph->symbols.count ? hint : "");
 }
 
 static int list_length(Call *c, int i, const char *what) {

@@ -12,21 +12,9 @@ static Node *input_indices(Call *c, int low_rank, int high_rank) {
 }
 
 static Node *gather(Builder *b, Call *c) {
-    Node *data = c->in[0], *indices = input_indices(c, 0, EAVES_MAX_RANK);
-    int axis = call_axis(c, attr_int(c, "axis", 0), data->shape.rank);
-    const Expr *known = indices->shape.rank ? NULL : build_known_ints(b, indices);
-    if (!known || !expr_is_const(known[0]))
-        return formula_take(c, data, indices, axis);
-
-    // One fixed position is a view, which moves no data.
-    Expr extent = data->shape.at[axis], one = build_extent(b, 1);
-    int64_t position = known[0]->value, furthest = position < 0 ? -(position + 1) : position;
-    if (furthest >= extent->high)
-        call_fail(c, "index %" PRId64 " is out of range for an axis of extent %s", position,
-                  expr_string(extent));
-    build_require_le(b, build_extent(b, furthest + 1), extent, "an index is out of range");
-    Expr start = position < 0 ? expr_add(known[0], extent) : known[0];
-    return build_squeeze(b, build_slice(b, data, axis, start, one, 1), 1U << axis);
+    (void)b;
+    int axis = call_axis(c, attr_int(c, "axis", 0), c->in[0]->shape.rank);
+    return formula_take(c, c->in[0], input_indices(c, 0, EAVES_MAX_RANK), axis);
 }
 
 static Node *gather_elements(Builder *b, Call *c) {

@@ -114,20 +114,31 @@ static Expr padded_position(PadMode mode, Expr at, Expr extent) {
     return at;
 }
 
-// Applies the negative part of the pads, and leaves the rest in them.
-static Node *crop(Builder *b, Call *c, Node *x, Expr *before, Expr *after) {
-    for (int d = 0, rank = x->shape.rank; d < rank; d++) {
+// Applies the pads that are negative.
+static Node *crop(Builder *b, Node *x, const Expr *before, const Expr *after) {
+    for (int d = 0; d < x->shape.rank; d++) {
         Expr start = expr_mul_int(expr_min_int(before[d], 0), -1);
         Expr count = expr_add(expr_sub(x->shape.at[d], start), expr_min_int(after[d], 0));
-        if (count != x->shape.at[d]) {
-            build_require_le(b, build_extent(b, 0), count, "negative pads must fit in the axis");
+        if (count != x->shape.at[d])
             x = build_slice(b, x, d, start, count, 1);
-            call_settle(c);
-        }
-        before[d] = expr_max_int(before[d], 0);
-        after[d] = expr_max_int(after[d], 0);
     }
     return x;
+}
+
+// Adds copies of elements of `x` around it.
+static Node *extend(Builder *b, Node *x, PadMode mode, const Expr *before, const Expr *after) {
+    Shape shape = x->shape;
+    Index index = shape_axes(&shape);
+    for (int d = 0; d < shape.rank; d++) {
+        if (expr_equals_int(before[d], 0) && expr_equals_int(after[d], 0))
+            continue;
+        Expr extent = x->shape.at[d];
+        build_require_le(b, build_extent(b, 1), extent, "an empty axis has nothing to pad with");
+        shape.at[d] = expr_add(extent, expr_add(before[d], after[d]));
+        index.at[d] =
+            padded_position(mode, expr_sub(expr_index(d, shape.at[d]), before[d]), extent);
+    }
+    return build_view(b, x, &shape, &index);
 }
 
 static Node *pad(Builder *b, Call *c) {
@@ -143,29 +154,20 @@ static Node *pad(Builder *b, Call *c) {
         call_fail(c, "it has %d pads for %d axes", pads.count, count);
     listed_axes(c, given, count, axes);
 
-    Expr zero = build_extent(b, 0), before[MAX_RANK], after[MAX_RANK];
+    Expr before[MAX_RANK], after[MAX_RANK], added_before[MAX_RANK], added_after[MAX_RANK];
     for (int d = 0; d < MAX_RANK; d++)
-        before[d] = after[d] = zero;
+        before[d] = after[d] = added_before[d] = added_after[d] = build_extent(b, 0);
     for (int i = 0; i < count; i++) {
-        before[axes[i]] = pads.at[i];
-        after[axes[i]] = pads.at[count + i];
+        int d = axes[i];
+        before[d] = pads.at[i];
+        after[d] = pads.at[count + i];
+        added_before[d] = expr_max_int(before[d], 0);
+        added_after[d] = expr_max_int(after[d], 0);
     }
-    x = crop(b, c, x, before, after);
+    // A negative pad may cut into the constants of the other side, but what it cuts is not copied.
     if (mode == PAD_CONSTANT)
-        return build_pad(b, x, before, after, fill);
-
-    Shape shape = x->shape;
-    Index index = shape_axes(&shape);
-    for (int d = 0; d < rank; d++) {
-        if (before[d] == zero && after[d] == zero)
-            continue;
-        Expr extent = x->shape.at[d];
-        build_require_le(b, build_extent(b, 1), extent, "an empty axis has nothing to pad with");
-        shape.at[d] = expr_add(extent, expr_add(before[d], after[d]));
-        index.at[d] =
-            padded_position(mode, expr_sub(expr_index(d, shape.at[d]), before[d]), extent);
-    }
-    return build_view(b, x, &shape, &index);
+        return crop(b, build_pad(b, x, added_before, added_after, fill), before, after);
+    return extend(b, crop(b, x, before, after), mode, added_before, added_after);
 }
 
 static Node *trilu(Builder *b, Call *c) {

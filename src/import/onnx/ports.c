@@ -41,8 +41,8 @@ static void reserve_names(Table *taken, const Onnx__Shape *shape) {
 
 static const char *fresh_name(Table *taken, const char *port, int axis) {
     const char *name = arena_format(taken->arena, "%s_dim%d", port, axis);
-    for (int n = 2; table_get_string(taken, name); n++)
-        name = arena_format(taken->arena, "%s_dim%d_%d", port, axis, n);
+    for (size_t n = taken->count; table_get_string(taken, name); n++)
+        name = arena_format(taken->arena, "%s_dim%d_%zu", port, axis, n);
     table_put_string(taken, name, taken);
     return name;
 }

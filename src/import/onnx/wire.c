@@ -169,7 +169,8 @@ static bool read_tensor(Arena *arena, const Onnx__Tensor *message, eaves_tensor 
     size_t count = 0;
     if (message->data_location == LOCATION_EXTERNAL)
         return diag_fail(diag, EAVES_ERROR_UNSUPPORTED,
-                         "external data is not supported; save the model as a single file");
+                         "external data is not supported; save the model as a single file "
+                         "(in torch.onnx.export, external_data=False)");
     if (message->has_segment)
         return diag_fail(diag, EAVES_ERROR_UNSUPPORTED, "segments are not supported");
     if (!wire_dtype(arena, message->data_type, dtype, diag) ||

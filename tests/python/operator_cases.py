@@ -1,0 +1,360 @@
+"""One-node cases for every operator: hand-picked ones, and seeded random ones for the geometry.
+
+An operand is a `Fed` array, which the model takes as an input, a constant, or None if omitted.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from helpers import make_model, node
+
+OPSET = 21
+rng = np.random.default_rng(0)
+
+
+@dataclass
+class Fed:
+    array: np.ndarray
+    fixed: tuple = ()  # the axes that stay static in a symbolic model
+
+
+@dataclass
+class Case:
+    op: str
+    operands: tuple
+    attributes: dict = field(default_factory=dict)
+    opset: int = OPSET
+    outputs: int = 1
+
+    def __str__(self):
+        return f"{self.op}-{self.opset}"
+
+
+def case(op, *operands, opset=OPSET, outputs=1, **attributes):
+    return Case(op, operands, attributes, opset, outputs)
+
+
+def model_of(cases, symbolic):
+    """One model that runs all of `cases`, which share an opset, and its feed."""
+    nodes, inputs, feed, constants = [], {}, {}, {}
+    for n, one in enumerate(cases):
+        names = ["" if x is None else f"x{n}_{i}" for i, x in enumerate(one.operands)]
+        for name, x in zip(names, one.operands, strict=True):
+            if isinstance(x, Fed):
+                # Equal extents share a name. An extent of 1 stays, since it may broadcast.
+                shape = [
+                    f"n{extent}" if symbolic and extent != 1 and d not in x.fixed else extent
+                    for d, extent in enumerate(x.array.shape)
+                ]
+                inputs[name], feed[name] = (x.array.dtype, shape), x.array
+            elif x is not None:
+                constants[name] = np.asarray(x)
+        results = [f"{one.op}{n}_{i}" for i in range(one.outputs)]
+        nodes.append(node(one.op, names, results, **one.attributes))
+    outputs = [name for one in nodes for name in one.output]
+    return make_model(nodes, inputs, outputs, constants, cases[0].opset), feed
+
+
+def weights(*shape):
+    return np.asarray(rng.standard_normal(shape), np.float32)
+
+
+def floats(*shape, fixed=()):
+    return Fed(weights(*shape), fixed)
+
+
+def positive(*shape):
+    return Fed(np.abs(weights(*shape)) + np.float32(0.25))
+
+
+def ints(*shape, low=-9, high=10, dtype=np.int64, fixed=()):
+    return Fed(rng.integers(low, high, shape).astype(dtype), fixed)
+
+
+def bools(*shape):
+    return Fed(rng.random(shape) < 0.5)
+
+
+def f32(value):
+    return np.array(value, np.float32)
+
+
+def i64(value):
+    return np.array(value, np.int64)
+
+
+def pick(*choices):
+    return choices[rng.integers(len(choices))]
+
+
+def some(count, low, high):
+    return rng.integers(low, high + 1, count).tolist()
+
+
+def elementwise():
+    for op in [
+        "Abs",
+        "Ceil",
+        "Cos",
+        "Erf",
+        "Exp",
+        "Floor",
+        "Identity",
+        "Neg",
+        "Round",
+        "Sign",
+        "Sin",
+        "Tan",
+        "Tanh",
+    ]:
+        yield case(op, floats(3, 19))
+    for op in ["Log", "Reciprocal", "Sqrt"]:
+        yield case(op, positive(3, 19))
+    for op in [
+        "Add",
+        "Sub",
+        "Mul",
+        "Div",
+        "Less",
+        "LessOrEqual",
+        "Greater",
+        "GreaterOrEqual",
+        "Equal",
+        "Max",
+        "Min",
+    ]:
+        yield case(op, floats(3, 1, 19), floats(5, 1))
+        yield case(op, ints(3, 7, dtype=np.int32), ints(7, low=1, dtype=np.int32))
+    for op in ["Sum", "Mean", "Max", "Min"]:
+        yield case(op, floats(3, 5), floats(3, 5), floats(3, 5))
+    for op in ["And", "Or", "Xor"]:
+        yield case(op, bools(3, 7), bools(7))
+        yield case("Bitwise" + op, ints(3, 7), ints(7))
+    special = Fed(f32([0, -0.0, 1, np.inf, -np.inf, np.nan, -3]))
+    yield case("Not", bools(3, 7))
+    yield case("BitwiseNot", ints(3, 7))
+    yield case("IsNaN", special)
+    yield case("IsInf", special)
+    yield case("IsInf", special, detect_negative=0)
+    for direction in ("LEFT", "RIGHT"):
+        x, by = ints(9, low=0, high=255, dtype=np.uint8), ints(9, low=0, high=8, dtype=np.uint8)
+        yield case("BitShift", x, by, direction=direction)
+    yield case("Mod", ints(5, 4), i64([3, -3, 7, -1]))
+    yield case("Mod", floats(5, 3), f32([0.3, -0.7, 2]), fmod=1)
+    for exponent in (2, 3, 4, 7, 1, 0, 0.5, -0.5, -1, -2, 1.7):
+        yield case("Pow", positive(3, 7), f32(exponent))
+    yield case("Pow", positive(3, 7), floats(7))
+    yield case("Pow", floats(7), f32([[2]]))
+    yield case("Pow", floats(3, 7), ints(7, low=0, high=4))
+    yield case("Pow", ints(3, 7), i64(3))
+    yield case("Where", bools(3, 1), floats(3, 7), f32(-1))
+    for to in (2, 3, 6, 7, 9, 11):
+        yield case("Cast", Fed(positive(3, 7).array * 9), to=to)
+    yield case("CastLike", ints(7), f32(0))
+    yield case("Dropout", floats(3, 7), f32(0.5), np.array(False), outputs=2)
+    yield case("Expm1", Fed(f32([1e-9, -1e-4, 0.3, -20, 4])), opset=29)
+    yield case("Log1p", Fed(f32([1e-9, -1e-4, 0.3, -0.99, 4e9])), opset=29)
+
+
+def activations():
+    plain = "Celu Elu Gelu HardSigmoid HardSwish LeakyRelu Mish Relu Selu Sigmoid Softplus Softsign"
+    for op in [*plain.split(), "ThresholdedRelu"]:
+        yield case(op, Fed(weights(3, 19) * 4))
+    for op in ["Celu", "Elu", "HardSigmoid", "LeakyRelu", "Selu", "ThresholdedRelu"]:
+        yield case(op, floats(3, 19), alpha=0.3)
+    yield case("Softplus", Fed(f32([-200, 200, 0])))
+    yield case("Gelu", floats(3, 19), approximate="tanh")
+    yield case("Swish", floats(3, 19), alpha=1.5, opset=29)
+    yield case("PRelu", floats(2, 3, 5), weights(3, 1))
+    yield case("Clip", floats(3, 19), f32(-0.5), f32(0.25))
+    yield case("Clip", floats(3, 19), None, f32(0.25))
+    yield case("Clip", floats(3, 19), min=-0.5, max=0.25, opset=9)
+    for op in ("Softmax", "LogSoftmax"):
+        yield case(op, Fed(weights(2, 3, 37) * 60))
+        yield case(op, floats(2, 3, 5), axis=1)
+        yield case(op, floats(2, 3, 5), opset=9)
+
+
+def sources():
+    yield case("Constant", value_floats=[1.5, 2.5])
+    yield case("Constant", value_ints=[3, -4])
+    yield case("Constant", value_int=2**60 + 1)
+    yield case("Constant", value_float=0.1)
+    yield case("ConstantOfShape", i64([2, 3]))
+    yield case("Range", i64(3), i64(-8), i64(-3))
+    yield case("Range", np.int32(5), np.int32(2), np.int32(1))
+    yield case("Range", f32(0.5), f32(3), f32(0.75))
+    yield case("Shape", floats(2, 3, 5))
+    yield case("Shape", floats(2, 3, 5), start=-2, end=9)
+    yield case("Size", floats(2, 3, 5))
+
+
+def movement():
+    yield case("Reshape", floats(2, 3, 10), i64([0, -1, 5]))
+    yield case("Reshape", floats(2, 3, 10), i64([-1]))
+    yield case("Reshape", floats(0, 3), i64([3, 0]), allowzero=1)
+    for axis in (0, 2, 3, -1):
+        yield case("Flatten", floats(2, 3, 5), axis=axis)
+    yield case("Squeeze", floats(1, 3, 1, 5), i64([-2]))
+    yield case("Squeeze", floats(1, 3, 1, fixed=(1,)))
+    yield case("Squeeze", floats(1, 3, 1), axes=[0], opset=9)
+    yield case("Unsqueeze", floats(3, 5), i64([3, 0, -1]))
+    yield case("Unsqueeze", floats(3, 5), axes=[1], opset=9)
+    yield case("Transpose", floats(2, 19, 5))
+    yield case("Transpose", floats(2, 3, 5, 7), perm=[0, 2, 3, 1])
+    yield case("Expand", floats(3, 1), i64([2, 1, 5]))
+    yield case("Tile", floats(3, 5), i64([2, 3]))
+    for mode in ("DCR", "CRD"):
+        yield case("DepthToSpace", floats(2, 12, 3, 5), blocksize=2, mode=mode)
+    yield case("SpaceToDepth", floats(2, 3, 6, 9), blocksize=3)
+    yield case("SpaceToDepth", floats(2, 3, 6, 9), blocksize=3, mode="CRD", opset=29)
+    yield case("Concat", floats(2, 3, 5), floats(2, 0, 5), floats(2, 7, 5), axis=-2)
+    yield case("Split", floats(3, 10), i64([3, 0, 7]), axis=1, outputs=3)
+    yield case("Split", floats(3, 10), axis=1, num_outputs=3, outputs=3)
+    yield case("Split", floats(6, 5), outputs=2, opset=9)
+    yield case("Slice", floats(5, 7), starts=[1], ends=[-1], axes=[1], opset=9)
+    bounds = (0, 1, 3, 6, 7, 20, -1, -3, -7, -20, 2**63 - 1, -(2**63))
+    for _ in range(24):
+        step = pick(1, 1, 2, 3, -1, -2)
+        # Going backwards, ONNX Runtime reads the largest end as "to the start".
+        end = pick(*(x for x in bounds if step > 0 or x < 2**62))
+        yield case("Slice", floats(3, 7), *(i64([x]) for x in (pick(*bounds), end, -1, step)))
+    for mode in ("constant", "reflect", "edge", "wrap"):
+        yield case("Pad", floats(2, 5, 7), i64([0, 2, 1, 0, 3, 4]), f32(1.5), mode=mode)
+        yield case("Pad", floats(2, 5, 7), i64([-2, 2]), None, i64([-1]), mode=mode)
+    yield case("Pad", floats(3, 5), pads=[1, 0, 0, 2], value=2.0, opset=9)
+    yield case("Trilu", floats(2, 5, 7))
+    yield case("Trilu", floats(5, 7), Fed(i64(-1)), upper=0)
+    yield case("Gather", floats(7, 5), ints(2, 3, low=-7, high=7))
+    yield case("Gather", floats(2, 7, 5), ints(3, low=0, high=7, dtype=np.int32), axis=1)
+    yield case("Gather", floats(2, 7, 5), i64(-2), axis=1)
+    yield case("GatherElements", floats(3, 7), ints(2, 9, low=-7, high=7), axis=1)
+    yield case("GatherND", floats(3, 5, 7), ints(4, 2, low=-3, high=3, fixed=(1,)))
+    yield case("GatherND", floats(3, 5, 7), ints(3, 4, 1, low=0, high=5), batch_dims=1)
+
+
+def reductions():
+    for name in [
+        "L1",
+        "L2",
+        "LogSum",
+        "LogSumExp",
+        "Max",
+        "Mean",
+        "Min",
+        "Prod",
+        "Sum",
+        "SumSquare",
+    ]:
+        yield case("Reduce" + name, positive(3, 5, 19), i64([-1]))
+        yield case("Reduce" + name, positive(3, 5, 2), i64([0, 2]), keepdims=0)
+    yield case("ReduceSum", ints(3, 5))
+    yield case("ReduceSum", floats(3, 5), i64([]), noop_with_empty_axes=1)
+    yield case("ReduceMean", floats(3, 5), axes=[1], opset=9)
+    for op in ("ArgMax", "ArgMin"):
+        ties = Fed(ints(3, 19, 2, low=0, high=4).array.astype(np.float32))
+        yield case(op, ties, axis=1)
+        yield case(op, ties, axis=-2, keepdims=0, select_last_index=1)
+    for exclusive in (0, 1):
+        for reverse in (0, 1):
+            yield case("CumSum", floats(3, 7, 2), i64(1), exclusive=exclusive, reverse=reverse)
+    yield case("CumProd", floats(3, 7), i64(-1), exclusive=1, opset=29)
+
+
+def normalizations():
+    statistics = weights(5), weights(5), weights(5), positive(5).array
+    yield case("BatchNormalization", floats(2, 5, 3, 7), *statistics, epsilon=0.01)
+    yield case("BatchNormalization", floats(3, 5), *statistics, momentum=0.5, opset=9)
+    yield case("InstanceNormalization", floats(2, 5, 3, 7), weights(5), weights(5))
+    yield case("GroupNormalization", floats(2, 6, 3, 7), weights(6), weights(6), num_groups=3)
+    yield case("LayerNormalization", floats(2, 3, 37), weights(37), weights(37), outputs=3)
+    yield case("LayerNormalization", floats(2, 3, 7), weights(3, 7), axis=1)
+    yield case("RMSNormalization", floats(2, 3, 7), weights(7), opset=29)
+    for p in (1, 2):
+        yield case("LpNormalization", Fed(weights(3, 7) * f32([[1], [0], [1]])), p=p)
+    yield case("LRN", floats(2, 7, 3, 5), size=3, alpha=0.5, beta=0.6, bias=2.0)
+
+
+def products():
+    for x, y in [((5, 7), (7, 3)), ((7,), (2, 7, 3)), ((2, 1, 5, 7), (3, 7, 19)), ((5, 7), (7,))]:
+        yield case("MatMul", floats(*x), floats(*y))
+    yield case("MatMul", ints(5, 7), ints(7, 3))
+    yield case("Gemm", floats(5, 7), weights(3, 7), weights(3), transB=1)
+    yield case("Gemm", floats(7, 5), floats(7, 3), floats(5, 1), transA=1, alpha=0.5, beta=-2.0)
+    yield case("Gemm", floats(5, 7), floats(7, 3))
+    for equation, *shapes in [
+        ("bhqd,bhkd->bhqk", (2, 3, 5, 7), (2, 3, 4, 7)),
+        ("ij,jk,kl", (2, 3), (3, 5), (5, 7)),
+        ("...ii -> ...i", (2, 5, 5)),
+        ("ij->", (3, 5)),
+        ("ba", (3, 5)),
+        ("i,j", (3,), (5,)),
+        ("...ij,...jk->k...i", (2, 1, 3, 5), (2, 4, 5, 7)),
+    ]:
+        yield case("Einsum", *(floats(*shape) for shape in shapes), equation=equation)
+
+
+def window(rank, same=True):
+    kernel = some(rank, 1, 3)
+    attributes = {"kernel_shape": kernel, "strides": some(rank, 1, 3)}
+    if same and rng.random() < 0.3:
+        attributes["strides"] = np.minimum(attributes["strides"], kernel).tolist()
+        return attributes | {"auto_pad": pick("SAME_UPPER", "SAME_LOWER", "VALID")}
+    pads = [int(rng.integers(k)) for k in kernel * 2]
+    return attributes | {"pads": pads, "dilations": some(rank, 1, 2)}
+
+
+def windows():
+    for rank in (1, 2, 2, 2, 3) * 3:
+        groups, channels, outputs = some(3, 1, 3)
+        x, geometry = floats(2, groups * channels, *some(rank, 5, 9)), window(rank)
+        taps, bias = geometry["kernel_shape"], pick(None, weights(groups * outputs))
+        w = weights(groups * outputs, channels, *taps)
+        yield case("Conv", x, w, bias, group=groups, **geometry)
+        extra = [int(rng.integers(stride)) for stride in geometry["strides"]]
+        extra = {"output_padding": extra} if "pads" in geometry else {}
+        w = weights(groups * channels, outputs, *taps)
+        yield case("ConvTranspose", x, w, bias, group=groups, **geometry, **extra)
+        ceil = int(rng.integers(2)) if "pads" in geometry else 0
+        yield case("MaxPool", x, ceil_mode=ceil, **geometry)
+        yield case("AveragePool", x, ceil_mode=ceil, count_include_pad=pick(0, 1), **geometry)
+    yield case("Conv", floats(1, 3, 7, 5), floats(4, 3, 3, 3, fixed=(0, 2, 3)))
+    x, w = floats(1, 2, 4, 5), weights(2, 3, 3, 3)
+    yield case("ConvTranspose", x, w, strides=[2, 2], output_shape=[8, 10])
+    yield case("MaxPool", ints(1, 2, 7, dtype=np.int8), kernel_shape=[3], pads=[1, 1])
+    yield case("GlobalAveragePool", floats(2, 3, 5, 7))
+    yield case("GlobalMaxPool", floats(2, 3, 5))
+
+
+def resizes():
+    transforms = "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric"
+    for transform in transforms.split():
+        for mode in ("nearest", "linear", "cubic"):
+            method = {"mode": mode, "coordinate_transformation_mode": transform}
+            method["nearest_mode"] = pick(
+                "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"
+            )
+            scales = f32([1, 1, pick(2, 3, 1.5), pick(0.5, 0.75, 2)])
+            yield case("Resize", floats(2, 3, 5, 7), None, scales, **method)
+            sizes = i64([2, 3, pick(3, 10, 11), pick(1, 4, 16)])
+            # ONNX Runtime computes this one transform in f64, which breaks ties differently.
+            if (mode, transform) != ("nearest", "half_pixel_symmetric"):
+                yield case("Resize", floats(2, 3, 5, 7), None, None, sizes, **method)
+    x = floats(1, 2, 5, 7)
+    yield case("Resize", x, None, f32([2, 3]), axes=[3, 2])
+    yield case("Resize", x, None, f32([1, 1, 2, 2]), mode="cubic", exclude_outside=1)
+    yield case("Resize", floats(1, 2, 10, 7, fixed=(2, 3)), None, f32([1, 1, 0.7, 1.3]))
+    yield case("Resize", x, f32([1, 1, 0.75, 2.5]), opset=10)
+    for mode in ("nearest", "linear"):
+        yield case("Upsample", x, f32([1, 1, 2, 3]), mode=mode, opset=9)
+
+
+FAMILIES = {
+    family.__name__: list(family())
+    for family in (
+        *(elementwise, activations, sources, movement, reductions),
+        *(normalizations, products, windows, resizes),
+    )
+}
+CASES = [one for family in FAMILIES.values() for one in family]
