@@ -129,7 +129,7 @@ static bool repeats_itself(const Node *map) {
 // map(broadcast(a), broadcast(b))  =>  broadcast(map(a, b)), if the small map can be folded.
 static void fold_before_broadcast(Folder *f, Node *map) {
     Builder *b = &f->builder;
-    Node *operands[MAX_OP_OPERANDS] = {b->poison, b->poison, b->poison};
+    Node **operands = ARENA_NEW(b->graph->arena, Node *, map->operand_count);
     for (int i = 0; i < map->operand_count; i++) {
         if (map->operands[i]->operands[0]->dependence == DEPENDS_ON_RUN)
             return;

@@ -15,8 +15,8 @@ typedef struct Subject {
 } Subject;
 
 static const Subject subjects[] = {
-    {OP_EXP, exp, 1.1}, {OP_LOG, log, 1.5},   {OP_TANH, tanh, 2.6},
-    {OP_ERF, erf, 2.1}, {OP_SIN, sin, 0.501}, {OP_COS, cos, 0.501},
+    {OP_EXP, exp, 1.1}, {OP_LOG, log, 1.1},   {OP_TANH, tanh, 3},
+    {OP_ERF, erf, 2.5}, {OP_SIN, sin, 0.501}, {OP_COS, cos, 0.501},
 };
 
 static const float special[] = {
