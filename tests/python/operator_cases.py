@@ -93,37 +93,13 @@ def some(count, low, high):
 
 
 def elementwise():
-    for op in [
-        "Abs",
-        "Ceil",
-        "Cos",
-        "Erf",
-        "Exp",
-        "Floor",
-        "Identity",
-        "Neg",
-        "Round",
-        "Sign",
-        "Sin",
-        "Tan",
-        "Tanh",
-    ]:
+    exact = ["Abs", "Ceil", "Floor", "Identity", "Neg", "Round", "Sign"]
+    for op in [*exact, "Cos", "Erf", "Exp", "Sin", "Tan", "Tanh"]:
         yield case(op, floats(3, 19))
     for op in ["Log", "Reciprocal", "Sqrt"]:
         yield case(op, positive(3, 19))
-    for op in [
-        "Add",
-        "Sub",
-        "Mul",
-        "Div",
-        "Less",
-        "LessOrEqual",
-        "Greater",
-        "GreaterOrEqual",
-        "Equal",
-        "Max",
-        "Min",
-    ]:
+    comparisons = ["Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"]
+    for op in ["Add", "Sub", "Mul", "Div", "Max", "Min", *comparisons]:
         yield case(op, floats(3, 1, 19), floats(5, 1))
         yield case(op, ints(3, 7, dtype=np.int32), ints(7, low=1, dtype=np.int32))
     for op in ["Sum", "Mean", "Max", "Min"]:
@@ -235,18 +211,8 @@ def movement():
 
 
 def reductions():
-    for name in [
-        "L1",
-        "L2",
-        "LogSum",
-        "LogSumExp",
-        "Max",
-        "Mean",
-        "Min",
-        "Prod",
-        "Sum",
-        "SumSquare",
-    ]:
+    sums = ["L1", "L2", "LogSum", "LogSumExp", "Mean", "Sum", "SumSquare"]
+    for name in [*sums, "Max", "Min", "Prod"]:
         yield case("Reduce" + name, positive(3, 5, 19), i64([-1]))
         yield case("Reduce" + name, positive(3, 5, 2), i64([0, 2]), keepdims=0)
     yield case("ReduceSum", ints(3, 5))

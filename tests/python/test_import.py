@@ -88,6 +88,12 @@ def test_damaged_files_load_or_are_refused():
     assert refused > len(CASES)
 
 
+def test_a_field_that_repeats_cannot_take_quadratic_memory():
+    # Protobuf merges these graphs, and each merge copies the list of nodes so far.
+    piece = onnx.ModelProto(graph={"node": [{}]}).SerializeToString()
+    assert "damaged" in refusal(with_weights().SerializeToString() + piece * 100_000, "model")
+
+
 @pytest.mark.parametrize("opset", [6, 30])
 def test_opsets_out_of_range(opset):
     model = with_weights()
@@ -132,6 +138,16 @@ def test_bad_initializers(fields, status, message):
     model = graph(node("Add", "x w", "y"))
     model.graph.initializer.add(**{"name": "w", "data_type": 1, "dims": [2, 3], **fields})
     assert f"initializer 'w': {message}" in refusal(model, status)
+
+
+def test_sparse_initializers_are_refused():
+    model = graph(node("Add", "x w", "y"))
+    values, indices = (
+        onnx.numpy_helper.from_array(f32([1]), "w"),
+        onnx.numpy_helper.from_array(i64([2])),
+    )
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [2, 3]))
+    assert "initializer 'w': sparse tensors" in refusal(model, "unsupported")
 
 
 def test_initializers_that_fail_alike_are_one_problem():
