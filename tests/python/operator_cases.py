@@ -308,6 +308,9 @@ def resizes():
             if (mode, transform) != ("nearest", "half_pixel_symmetric"):
                 yield case("Resize", floats(2, 3, 5, 7), None, None, sizes, **method)
     x = floats(1, 2, 5, 7)
+    # Position 8 of 16 is a tie, which f32 misses by a rounding.
+    tie = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "round_prefer_ceil"}
+    yield case("Resize", x, None, None, i64([1, 2, 5, 16]), **tie)
     yield case("Resize", x, None, f32([2, 3]), axes=[3, 2])
     yield case("Resize", x, None, f32([1, 1, 2, 2]), mode="cubic", exclude_outside=1)
     yield case("Resize", floats(1, 2, 10, 7, fixed=(2, 3)), None, f32([1, 1, 0.7, 1.3]))

@@ -1,5 +1,5 @@
-// Resizing, one axis at a time. Coordinates are computed in f32, as PyTorch and ONNX Runtime do, so
-// that a position near a tie picks the element that they pick.
+// Resizing, one axis at a time. Coordinates are computed in f32, as ONNX Runtime does, so
+// that a position near a tie picks the element that it picks.
 #include <math.h>
 
 #include "import/onnx/formula.h"
@@ -54,13 +54,13 @@ static Node *source_positions(Builder *b, Transform transform, const ResizedAxis
 }
 
 static Node *rounded(Builder *b, Rounding rounding, Node *position) {
-    switch (rounding) {
-    case PREFER_FLOOR: return build_unary(b, OP_CEIL, plus(b, position, -0.5));
-    case PREFER_CEIL: return build_unary(b, OP_FLOOR, plus(b, position, 0.5));
-    case FLOOR: return build_unary(b, OP_FLOOR, position);
-    case CEIL: break;
-    }
-    return build_unary(b, OP_CEIL, position);
+    if (rounding == FLOOR || rounding == CEIL)
+        return build_unary(b, rounding == FLOOR ? OP_FLOOR : OP_CEIL, position);
+    // A position that misses a half by no more than the rounding of the scale is a tie.
+    double threshold = rounding == PREFER_FLOOR ? 0.5 + 1e-6 : 0.5 - 1e-6;
+    Node *left = build_unary(b, OP_FLOOR, position);
+    Node *past = less(b, like(b, position, threshold), sub(b, position, left));
+    return where(b, past, plus(b, left, 1), left);
 }
 
 // Whole positions as indices, moved to the nearest end if they are outside the axis.
