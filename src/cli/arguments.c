@@ -85,12 +85,17 @@ static bool set_in_library(Invocation *invocation, const Option *option, const c
                      invocation->diag);
 }
 
+static bool is_assignment(const char *text) {
+    const char *equals = strchr(text, '=');
+    return equals && equals > text && equals[1];
+}
+
 static bool apply(Invocation *invocation, const Option *option, const char *value,
                   const char **format) {
     switch (option->id) {
     case OPTION_LIBRARY: return set_in_library(invocation, option, value);
     case OPTION_INPUT:
-        if (!strchr(value, '=') || *value == '=' || value[strlen(value) - 1] == '=')
+        if (!is_assignment(value))
             return diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT,
                              "--input must be NAME=FILE, not '%s'", value);
         LIST_PUSH(invocation->arena, invocation->inputs, value);
