@@ -7,7 +7,7 @@
 #include "schedule/target.h"
 
 struct Kernel;
-struct Program;
+struct Executable;
 struct Schedule;
 
 // A schedule written by hand, for the kernel of that name.
@@ -30,7 +30,7 @@ typedef struct PipelineOptions {
 } PipelineOptions;
 
 typedef struct Compiled {
-    struct Program *program;
+    struct Executable *executable;
     Source source;
     int64_t weights_size;
 } Compiled;

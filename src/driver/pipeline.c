@@ -1,0 +1,176 @@
+#include "driver/pipeline.h"
+
+#include <string.h>
+
+#include "kernel/passes.h"
+#include "render/c/render.h"
+
+typedef struct State {
+    const PipelineOptions *options;
+    Diag *diag;
+    Graph *graph;
+    Program *program;
+    Schedule *schedules; // one for each kernel
+    Executable *executable;
+} State;
+
+static bool fold_scales(State *s) {
+    return pass_fold_scales(s->graph, s->options->math, s->diag);
+}
+
+static bool order_sums(State *s) {
+    pass_order_sums(s->graph, s->options->math);
+    return true;
+}
+
+static bool fold_constants(State *s) {
+    return pass_fold_constants(s->graph, s->diag);
+}
+
+static bool simplify(State *s) {
+    pass_simplify(s->graph);
+    return true;
+}
+
+static bool fuse(State *s) {
+    s->program = program_fuse(s->graph);
+    return true;
+}
+
+static bool lay_out(State *s) {
+    program_lay_out(s->program);
+    return true;
+}
+
+static bool shape_kernels(State *s) {
+    program_shape_axes(s->program);
+    return true;
+}
+
+static bool plan_memory(State *s) {
+    program_plan_memory(s->program);
+    return true;
+}
+
+static bool apply_schedule_text(State *s, const ScheduleText *given) {
+    for (int i = 0; i < s->program->kernels.count; i++) {
+        const Kernel *kernel = s->program->kernels.items[i];
+        if (strcmp(kernel->name, given->kernel) == 0)
+            return schedule_parse(kernel, given->text, &s->schedules[i], s->diag) ||
+                   diag_context(s->diag, "the schedule of %s", kernel->name);
+    }
+    return diag_fail(s->diag, EAVES_ERROR_ARGUMENT,
+                     "a schedule is given for '%s', but no kernel has that name", given->kernel);
+}
+
+static bool schedule(State *s) {
+    const PipelineOptions *options = s->options;
+    Kernel **kernels = s->program->kernels.items;
+    int count = s->program->kernels.count;
+    s->schedules = ARENA_NEW(s->graph->arena, Schedule, count);
+    for (int i = 0; i < count; i++) {
+        s->schedules[i] = schedule_choose(kernels[i], options->target);
+        if (options->adjust_schedule)
+            options->adjust_schedule(options->adjust_state, kernels[i], &s->schedules[i]);
+    }
+    for (int i = 0; i < options->schedule_count; i++)
+        if (!apply_schedule_text(s, &options->schedules[i]))
+            return false;
+    for (int i = 0; i < count; i++)
+        if (!schedule_check(kernels[i], options->target, &s->schedules[i], s->diag))
+            return diag_context(s->diag, "the schedule of %s", kernels[i]->name);
+    return true;
+}
+
+static bool lower(State *s) {
+    s->executable = executable_lower(s->program, s->schedules, s->options->target);
+    return true;
+}
+
+typedef struct Pass {
+    const char *name;
+    bool (*run)(State *s);
+} Pass;
+
+static const Pass arithmetic_passes[] = {
+    {"fold-scales", fold_scales},
+    {"order-sums", order_sums},
+};
+
+// None of these may change a bit.
+static const Pass lowering_passes[] = {
+    {"fold-constants", fold_constants},
+    {"simplify", simplify},
+    {"fuse", fuse},
+    {"lay-out", lay_out},
+    {"shape-axes", shape_kernels},
+    {"plan-memory", plan_memory},
+    {"schedule", schedule},
+    {"lower", lower},
+};
+
+// Each of these two works on the lowest IR that exists so far.
+static bool verify(State *s) {
+    if (s->graph->pool->overflowed)
+        return diag_fail(s->diag, EAVES_ERROR_UNSUPPORTED,
+                         "the model's shapes or indices are too large or too intricate");
+    if (!s->executable)
+        return s->program ? program_verify(s->program, s->diag) : graph_verify(s->graph, s->diag);
+    LIST_EACH (function, s->executable->launches)
+        if (!loops_verify(*function, s->graph->arena, s->diag))
+            return false;
+    return true;
+}
+
+static void dump(const State *s, Text *text) {
+    if (!s->program)
+        graph_print(text, s->graph);
+    for (int i = 0; s->program && i < s->program->kernels.count; i++) {
+        if (s->executable) {
+            loops_print(text, s->executable->launches.items[i]);
+            continue;
+        }
+        kernel_print(text, s->program->kernels.items[i]);
+        if (s->schedules) {
+            text_append(text, "  ");
+            schedule_print(text, s->program->kernels.items[i], &s->schedules[i]);
+            text_append(text, "\n");
+        }
+    }
+}
+
+static bool run_passes(State *s, const Pass *passes, int count) {
+    for (const Pass *pass = passes; pass < passes + count; pass++) {
+        if (!pass->run(s))
+            return false;
+        if (s->options->dump) {
+            text_printf(s->options->dump, "// after %s\n", pass->name);
+            dump(s, s->options->dump);
+        }
+        if (!verify(s))
+            return diag_context(s->diag, "after pass %s", pass->name);
+    }
+    return true;
+}
+
+bool pipeline_fix_arithmetic(Graph *graph, MathMode math, Diag *diag) {
+    State s = {.options = &(PipelineOptions){.math = math}, .diag = diag, .graph = graph};
+    return run_passes(&s, arithmetic_passes, COUNT_OF(arithmetic_passes));
+}
+
+bool pipeline_compile(Graph *graph, const PipelineOptions *options, Compiled *compiled,
+                      Diag *diag) {
+    State s = {.options = options, .diag = diag, .graph = graph};
+    if (!run_passes(&s, arithmetic_passes, COUNT_OF(arithmetic_passes)) ||
+        !run_passes(&s, lowering_passes, COUNT_OF(lowering_passes)))
+        return false;
+    *compiled = (Compiled){s.executable, render_c(s.executable, s.schedules, options->weights_id),
+                           s.executable->weights_size};
+    return true;
+}
+
+bool pipeline_write_weights(const Compiled *compiled,
+                            bool (*write)(void *state, const void *bytes, size_t size),
+                            void *state) {
+    return executable_write_weights(compiled->executable, write, state);
+}

@@ -1,0 +1,50 @@
+// What the three parts of the contraction generator share. contract.c builds the loops over cache
+// tiles and stages operands; tile.c builds one register tile; terms.c walks the summed axis.
+#ifndef EAVES_LOOPS_CONTRACTION_H
+#define EAVES_LOOPS_CONTRACTION_H
+
+#include "loops/lower.h"
+
+typedef struct Contraction {
+    Lowering *l;
+    Emitter *e;
+    int value; // the reduction's
+    const Value *reduce;
+    // A register tile has `rows` by `vectors` accumulators, and is `width` elements wide.
+    int rows, vectors, lanes, width;
+    bool vector;
+    Point batch; // has only b
+
+    // NULL where an operand is read in place.
+    const Memory *lhs, *rhs;
+    Expr lhs_pitch; // elements between staged rows
+    Expr rhs_start; // of the present n tile and k tile
+
+    // Sums that are not finished, a register tile after another. NULL if the k axis is one tile.
+    const Memory *partials;
+} Contraction;
+
+// A register tile's place.
+typedef struct TilePlace {
+    Expr m, n;
+    Expr row_step, column_step; // its position among the register tiles of its cache tile
+    Expr partials;              // where its sums are kept
+} TilePlace;
+
+// Adds the present k tile's terms to a register tile. After the last k tile, applies the epilogue
+// and stores the results.
+void lower_register_tile(Contraction *c, const TilePlace *place);
+
+// Consecutive terms of the summed axis.
+typedef struct TermRange {
+    Expr start, length;
+    int granule; // divides `start`, and is at least `length`; 0 for the whole axis
+} TermRange;
+
+// Receives the positions of `count` consecutive terms.
+typedef void TermVisitor(void *state, const Expr *positions, int count);
+
+// Builds loops over the range that keep division out of the innermost one, and unrolls that.
+void walk_terms(Contraction *c, TermRange range, TermVisitor *visit, void *state);
+
+#endif

@@ -1,0 +1,354 @@
+#include "loops/emit.h"
+
+#include <assert.h>
+#include <math.h>
+
+// A loop or a branch joins its parent when it closes, so until then statements can be put before
+// it.
+struct Scope {
+    Scope *parent;
+    Block *block;
+    int depth;
+    bool open;
+    int elided; // scopes opened within it that left no statement
+    Stmt header;
+};
+
+// What identifies a computed value. It has no padding.
+typedef struct Key {
+    int64_t kind, detail;
+    const void *parts[4];
+} Key;
+
+typedef struct Known {
+    const Scope *scope;
+    const void *value;
+} Known;
+
+static const void *recall(const Emitter *e, const Key *key) {
+    const Known *known = table_get(&e->known, key, sizeof *key);
+    return known && known->scope->open ? known->value : NULL;
+}
+
+static void remember(Emitter *e, const Key *key, const Scope *scope, const void *value) {
+    table_put(&e->known, key, sizeof *key,
+              arena_copy(e->arena, &(Known){scope, value}, sizeof(Known)));
+}
+
+static void append(Emitter *e, Stmt stmt) {
+    LIST_PUSH(e->arena, e->scope->block->stmts, stmt);
+}
+
+static void open_scope(Emitter *e, Block *block, Stmt header) {
+    Scope *scope = ARENA_NEW(e->arena, Scope, 1);
+    *scope = (Scope){e->scope, block, e->scope ? e->scope->depth + 1 : 0, true, 0, header};
+    e->scope = scope;
+}
+
+static Expr new_variable(Emitter *e, const char *name, Expr extent, int depth) {
+    int number = e->depths.count;
+    LIST_PUSH(e->arena, e->depths, depth);
+    LIST_PUSH(e->arena, e->function->variable_names,
+              arena_format(e->arena, "%s%d", name, number - FIRST_LOOP_NUMBER));
+    return expr_index(number, extent);
+}
+
+void emit_start(Emitter *e, ExprPool *pool, int lanes) {
+    *e = (Emitter){.arena = pool->arena, .pool = pool, .known = {.arena = pool->arena}};
+    Function *function = e->function = ARENA_NEW(e->arena, Function, 1);
+    open_scope(e, &function->body, (Stmt){0});
+    while (e->depths.count < FIRST_LOOP_NUMBER) {
+        LIST_PUSH(e->arena, e->depths, 0);
+        LIST_PUSH(e->arena, function->variable_names, NULL);
+    }
+    function->lanes = lanes;
+    function->lane = new_variable(e, "lane", emit_int(e, lanes), INT32_MAX);
+    function->variable_names.items[FIRST_LOOP_NUMBER] = "lane";
+    function->scratch_size = emit_int(e, 0);
+}
+
+Expr emit_int(Emitter *e, int64_t value) {
+    return expr_const(e->pool, value);
+}
+
+// Scopes.
+
+Expr emit_variable(Emitter *e, const char *name, Expr extent) {
+    return new_variable(e, name, extent, e->scope->depth);
+}
+
+Expr emit_let(Emitter *e, const char *name, Expr extent, Expr value) {
+    if (expr_is_const(value) || (value->kind == EXPR_INDEX && value->a == extent))
+        return value;
+    Expr variable = emit_variable(e, name, extent);
+    if (!expr_is_const(variable))
+        append(e, (Stmt){.kind = STMT_LET, .variable = variable, .value = value});
+    return variable;
+}
+
+static Expr open_loop(Emitter *e, const char *name, Expr limit, Stmt loop) {
+    loop.kind = STMT_FOR;
+    // The variable must not fold to a constant, since the loop may take no step.
+    loop.variable = new_variable(e, name, expr_equals_int(limit, 1) ? emit_int(e, 2) : limit,
+                                 e->scope->depth + 1);
+    loop.body = ARENA_NEW(e->arena, Block, 1);
+    open_scope(e, loop.body, loop);
+    return loop.variable;
+}
+
+Expr emit_for_range(Emitter *e, const char *name, Expr begin, Expr end, Expr limit) {
+    if (expr_equals_int(expr_sub(end, begin), 1)) {
+        e->scope->elided++;
+        return begin;
+    }
+    return open_loop(e, name, limit, (Stmt){.begin = begin, .value = end});
+}
+
+Expr emit_for(Emitter *e, const char *name, Expr count) {
+    return emit_for_range(e, name, emit_int(e, 0), count, count);
+}
+
+Expr emit_for_doubling(Emitter *e, const char *name, Expr end) {
+    return open_loop(e, name, end, (Stmt){.begin = emit_int(e, 1), .value = end, .doubles = true});
+}
+
+void emit_if_positive(Emitter *e, Expr value) {
+    if (value->low > 0) {
+        e->scope->elided++;
+        return;
+    }
+    Stmt branch = {.kind = STMT_IF, .value = value, .body = ARENA_NEW(e->arena, Block, 1)};
+    open_scope(e, branch.body, branch);
+}
+
+void emit_else(Emitter *e) {
+    Scope *taken = e->scope;
+    assert(!taken->elided && taken->header.kind == STMT_IF);
+    taken->open = false;
+    taken->header.otherwise = ARENA_NEW(e->arena, Block, 1);
+    e->scope = taken->parent;
+    open_scope(e, taken->header.otherwise, taken->header);
+}
+
+void emit_end(Emitter *e) {
+    Scope *scope = e->scope;
+    if (scope->elided) {
+        scope->elided--;
+        return;
+    }
+    scope->open = false;
+    e->scope = scope->parent;
+    append(e, scope->header);
+}
+
+// Memory.
+
+static Memory *new_memory(Emitter *e, Memory memory) {
+    Memory *made = arena_copy(e->arena, &memory, sizeof memory);
+    LIST_PUSH(e->arena, e->function->memories, made);
+    return made;
+}
+
+Memory *emit_global(Emitter *e, const char *name, Tensor *tensor, const Packing *packing) {
+    LIST_EACH (memory, e->function->memories)
+        if ((*memory)->tensor == tensor && (*memory)->packing == packing)
+            return *memory;
+    return new_memory(
+        e, (Memory){.name = arena_format(e->arena, "%s%d", name, e->function->memories.count),
+                    .dtype = tensor->node->dtype,
+                    .tensor = tensor,
+                    .packing = packing});
+}
+
+Memory *emit_scratch(Emitter *e, const char *name, DType dtype, Expr count) {
+    Expr start = e->function->scratch_size;
+    Expr lines = expr_ceil_div_int(expr_mul_int(count, dtype_size(dtype)), TENSOR_ALIGNMENT);
+    e->function->scratch_size = expr_add(start, expr_mul_int(lines, TENSOR_ALIGNMENT));
+    return new_memory(
+        e, (Memory){.name = arena_format(e->arena, "%s%d", name, e->function->memories.count),
+                    .space = MEMORY_SCRATCH,
+                    .dtype = dtype,
+                    .writable = true,
+                    .start = start});
+}
+
+static int depth_of(const Emitter *e, Expr x) {
+    if (x->kind == EXPR_INDEX)
+        return e->depths.items[x->value];
+    int depth = x->b ? depth_of(e, x->a) : 0;
+    for (int i = x->b ? -1 : 0; i < x->term_count; i++) {
+        int inner = depth_of(e, i < 0 ? x->b : x->terms[i].factor);
+        depth = inner > depth ? inner : depth;
+    }
+    return depth;
+}
+
+// Gives a name to the sum of the terms of `offset` that are known in `scope`.
+static Expr hoist_to(Emitter *e, Scope *scope, Expr offset) {
+    if (!scope)
+        return offset;
+    offset = hoist_to(e, scope->parent, offset);
+    Expr outer = emit_int(e, 0);
+    bool changes = false;
+    for (int i = 0; i < expr_term_count(offset); i++) {
+        int depth = depth_of(e, expr_term(offset, i).factor);
+        if (depth <= scope->depth)
+            outer = expr_add(outer, expr_from_term(expr_term(offset, i)));
+        changes |= depth == scope->depth;
+    }
+    if (!changes || outer->size <= 2)
+        return offset;
+    Key key = {.kind = STMT_LET, .parts = {outer}};
+    Expr name = recall(e, &key);
+    if (!name) {
+        // Only ever added to, so its nominal range is never relied on.
+        name = new_variable(e, "at", emit_int(e, INT64_MAX), scope->depth);
+        LIST_PUSH(e->arena, scope->block->stmts,
+                  (Stmt){.kind = STMT_LET, .variable = name, .value = outer});
+        remember(e, &key, scope, name);
+    }
+    return expr_add(expr_sub(offset, outer), name);
+}
+
+static Stmt memory_access(Emitter *e, StmtKind kind, const Memory *memory, Expr offset,
+                          Expr active) {
+    return (Stmt){.kind = kind,
+                  .memory = memory,
+                  .vector = active || expr_uses(offset, e->function->lane),
+                  .value = hoist_to(e, e->scope, offset),
+                  .active = active};
+}
+
+// Registers.
+
+static const Reg *new_reg(Emitter *e, DType dtype, bool vector, bool variable) {
+    const char *name = arena_format(e->arena, "%s%d", variable ? "sum" : "v", e->reg_count++);
+    return arena_copy(e->arena, &(Reg){name, dtype, vector, variable, {0}}, sizeof(Reg));
+}
+
+// Appends `stmt` with a new result, unless a value with this key is at hand.
+static const Reg *define(Emitter *e, Stmt stmt, DType dtype, bool vector, const Key *key) {
+    const Reg *known = key ? recall(e, key) : NULL;
+    if (known)
+        return known;
+    stmt.declares = true;
+    stmt.result = new_reg(e, dtype, vector, false);
+    append(e, stmt);
+    if (key)
+        remember(e, key, e->scope, stmt.result);
+    return stmt.result;
+}
+
+const Reg *emit_load(Emitter *e, const Memory *memory, Expr offset, Expr active) {
+    Key key = {.kind = STMT_LOAD, .parts = {memory, offset, active}};
+    // What can be written is known only in this scope, and until the next store.
+    if (memory->writable) {
+        key.detail = e->store_count;
+        key.parts[3] = e->scope;
+    }
+    const Reg *known = recall(e, &key);
+    if (known)
+        return known;
+    Stmt load = memory_access(e, STMT_LOAD, memory, offset, active);
+    return define(e, load, memory->dtype, load.vector, &key);
+}
+
+void emit_store(Emitter *e, const Memory *memory, Expr offset, Expr active, const Reg *value) {
+    Stmt store = memory_access(e, STMT_STORE, memory, offset, active);
+    store.operands[0] = value;
+    append(e, store);
+    e->store_count++;
+}
+
+void emit_prefetch(Emitter *e, const Memory *memory, Expr offset) {
+    append(e, memory_access(e, STMT_PREFETCH, memory, offset, NULL));
+}
+
+void emit_pick(Emitter *e, Expr variable, const Reg *position, Expr limit) {
+    if (expr_is_const(variable))
+        variable = emit_variable(e, "pick", emit_int(e, 2));
+    e->depths.items[variable->value] = e->scope->depth;
+    e->function->variable_names.items[variable->value] =
+        arena_format(e->arena, "pick%d", (int)variable->value - FIRST_PICK_NUMBER);
+    append(e,
+           (Stmt){.kind = STMT_PICK, .variable = variable, .value = limit, .operands = {position}});
+}
+
+const Reg *emit_constant(Emitter *e, DType dtype, Scalar value) {
+    int64_t key[] = {dtype, value.i};
+    Reg *constant = table_get(&e->known, key, sizeof key);
+    if (!constant) {
+        constant = arena_copy(e->arena, &(Reg){.dtype = dtype, .constant = value}, sizeof(Reg));
+        table_put(&e->known, key, sizeof key, constant);
+    }
+    return constant;
+}
+
+const Reg *emit_argument(Emitter *e, DType dtype, bool vector) {
+    const Reg *argument = new_reg(e, dtype, vector, false);
+    LIST_PUSH(e->arena, e->function->arguments, argument);
+    return argument;
+}
+
+const Reg *emit_index(Emitter *e, DType dtype, Expr value) {
+    if (expr_is_const(value))
+        return emit_constant(e, dtype, (Scalar){.i = value->value});
+    return define(e, (Stmt){.kind = STMT_INDEX, .value = value}, dtype,
+                  expr_uses(value, e->function->lane), &(Key){STMT_INDEX, dtype, {value}});
+}
+
+// Against a constant, a float maximum or minimum needs one comparison, where the general case needs
+// several. Only -0 is then left to mend, by adding +0.
+static const Reg *clamp(Emitter *e, Op op, const Reg *x, const Reg *bound) {
+    if (!x->name)
+        return bound->name ? clamp(e, op, bound, x) : NULL;
+    double limit = scalar_to_double(bound->dtype, bound->constant);
+    if (bound->name || isnan(limit) || (limit == 0 && signbit(limit)))
+        return NULL;
+    const Reg *clamped = emit_binary(e, op == OP_MAX ? OP_AT_LEAST : OP_AT_MOST, x, bound);
+    return op == OP_MAX && limit == 0 ? emit_binary(e, OP_ADD, clamped, bound) : clamped;
+}
+
+const Reg *emit_op(Emitter *e, Op op, DType dtype, const Reg *const *operands) {
+    if ((op == OP_MAX || op == OP_MIN) && dtype_is_float(dtype)) {
+        const Reg *clamped = clamp(e, op, operands[0], operands[1]);
+        if (clamped)
+            return clamped;
+    }
+    Stmt stmt = {.kind = STMT_OP, .op = op};
+    Key key = {.kind = STMT_OP, .detail = op * DTYPE_COUNT + dtype};
+    bool vector = false, changes = false;
+    for (int i = 0; i < op_info(op)->arity; i++) {
+        key.parts[i] = stmt.operands[i] = operands[i];
+        vector |= operands[i]->vector;
+        changes |= operands[i]->variable;
+    }
+    return define(e, stmt, dtype, vector, changes ? NULL : &key);
+}
+
+const Reg *emit_binary(Emitter *e, Op op, const Reg *x, const Reg *y) {
+    return emit_op(e, op, y->dtype, (const Reg *[MAX_OP_OPERANDS]){x, y});
+}
+
+const Reg *emit_lane(Emitter *e, const Reg *vector, int lane) {
+    return define(e, (Stmt){.kind = STMT_LANE, .value = emit_int(e, lane), .operands = {vector}},
+                  vector->dtype, false, NULL);
+}
+
+const Reg *emit_accumulator(Emitter *e, const Reg *initial, bool vector) {
+    const Reg *result = new_reg(e, initial->dtype, vector, true);
+    append(e, (Stmt){.kind = STMT_MOVE, .declares = true, .result = result, .operands = {initial}});
+    return result;
+}
+
+void emit_move(Emitter *e, const Reg *accumulator, const Reg *value) {
+    append(e, (Stmt){.kind = STMT_MOVE, .result = accumulator, .operands = {value}});
+}
+
+void emit_accumulate(Emitter *e, const Reg *accumulator, Op op, const Reg *x, const Reg *y) {
+    Stmt stmt = {.kind = STMT_OP, .op = op, .result = accumulator, .operands = {accumulator, x}};
+    if (y)
+        stmt = (Stmt){
+            .kind = STMT_OP, .op = OP_FMA, .result = accumulator, .operands = {x, y, accumulator}};
+    append(e, stmt);
+}

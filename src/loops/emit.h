@@ -1,0 +1,62 @@
+// Appends statements to a function. Equal values are computed once, and the parts of an address
+// that an inner loop does not change are computed outside it.
+#ifndef EAVES_LOOPS_EMIT_H
+#define EAVES_LOOPS_EMIT_H
+
+#include "loops/loops.h"
+
+typedef struct Scope Scope;
+
+typedef struct Emitter {
+    Arena *arena;
+    ExprPool *pool;
+    Function *function;
+    Scope *scope;
+    LIST(int) depths; // by variable number: the depth of the scope that binds it
+    Table known;      // values that have been computed
+    int reg_count, store_count;
+} Emitter;
+
+void emit_start(Emitter *e, ExprPool *pool, int lanes);
+Expr emit_int(Emitter *e, int64_t value);
+
+// A new variable in [0, extent), in scope from here on. The caller sees to its value.
+Expr emit_variable(Emitter *e, const char *name, Expr extent);
+// Names `value`, which lies in [0, extent).
+Expr emit_let(Emitter *e, const char *name, Expr extent, Expr value);
+
+// These open a scope, which emit_end closes. A loop of one step and a test that is always true
+// leave no statement.
+Expr emit_for(Emitter *e, const char *name, Expr count);
+// From `begin` to below `end`, both within [0, limit].
+Expr emit_for_range(Emitter *e, const char *name, Expr begin, Expr end, Expr limit);
+// 1, 2, 4, ... below `end`.
+Expr emit_for_doubling(Emitter *e, const char *name, Expr end);
+void emit_if_positive(Emitter *e, Expr value);
+// Only for a test that might fail.
+void emit_else(Emitter *e);
+void emit_end(Emitter *e);
+
+Memory *emit_global(Emitter *e, const char *name, Tensor *tensor, const Packing *packing);
+Memory *emit_scratch(Emitter *e, const char *name, DType dtype, Expr count);
+
+const Reg *emit_constant(Emitter *e, DType dtype, Scalar value);
+const Reg *emit_argument(Emitter *e, DType dtype, bool vector);
+const Reg *emit_index(Emitter *e, DType dtype, Expr value);
+const Reg *emit_op(Emitter *e, Op op, DType dtype, const Reg *const *operands);
+// An operation whose result has the type of `y`.
+const Reg *emit_binary(Emitter *e, Op op, const Reg *x, const Reg *y);
+const Reg *emit_lane(Emitter *e, const Reg *vector, int lane);
+
+const Reg *emit_accumulator(Emitter *e, const Reg *initial, bool vector);
+void emit_move(Emitter *e, const Reg *accumulator, const Reg *value);
+// accumulator = op(accumulator, x), or with `y`, fma(x, y, accumulator).
+void emit_accumulate(Emitter *e, const Reg *accumulator, Op op, const Reg *x, const Reg *y);
+
+// An access is a vector one if it uses the lane or has an `active` count.
+const Reg *emit_load(Emitter *e, const Memory *memory, Expr offset, Expr active);
+void emit_store(Emitter *e, const Memory *memory, Expr offset, Expr active, const Reg *value);
+void emit_prefetch(Emitter *e, const Memory *memory, Expr offset);
+void emit_pick(Emitter *e, Expr variable, const Reg *position, Expr limit);
+
+#endif

@@ -1,0 +1,100 @@
+// The loop IR: one function per kernel, made of structured loops over registers and memory.
+//
+// Addresses and bounds are integer expressions. A vector has the function's `lanes` elements, and
+// a vector access is one whose offset may use the variable `lane`:
+//
+//     for i < 96:
+//       v1 = load in0[8 * i + lane]       contiguous
+//       v2 = load in1[3 * i + 64 * lane]  strided
+//       v3 = add v1, v2
+//
+// Where an operation mixes scalars and vectors, each lane sees the scalar.
+#ifndef EAVES_LOOPS_LOOPS_H
+#define EAVES_LOOPS_LOOPS_H
+
+#include "schedule/packing.h"
+
+typedef enum MemorySpace {
+    MEMORY_GLOBAL,  // a tensor, passed in by the launch
+    MEMORY_SCRATCH, // private to a task
+} MemorySpace;
+
+typedef struct Memory {
+    const char *name;
+    MemorySpace space;
+    DType dtype;
+    bool writable;
+    Tensor *tensor;         // global
+    const Packing *packing; // set if the tensor is passed in packed form
+    Expr start; // in bytes: of scratch within a task's, or of a constant within the weights
+} Memory;
+
+typedef struct Reg {
+    const char *name; // NULL for a constant
+    DType dtype;
+    bool vector;
+    bool variable; // may be assigned again
+    Scalar constant;
+} Reg;
+
+typedef enum StmtKind {
+    STMT_FOR,      // variable from `begin` to below `value`, by adding 1 or, if `doubles`, doubling
+    STMT_IF,       // value > 0
+    STMT_LET,      // variable = value
+    STMT_PICK,     // variable = operand, from the end if negative; a fault unless in [0, value)
+    STMT_INDEX,    // result = value
+    STMT_MOVE,     // result = operand
+    STMT_LANE,     // result = lane `value` of the operand
+    STMT_OP,       // result = op(operands)
+    STMT_LOAD,     // result = memory[value]; 0 in lanes from `active` on
+    STMT_STORE,    // memory[value] = operand, in lanes below `active`
+    STMT_PREFETCH, // memory[value] will be read soon. It may be out of range.
+} StmtKind;
+
+typedef struct Stmt {
+    StmtKind kind;
+    Op op;
+    bool declares; // the result is new
+    bool doubles;
+    bool vector; // of a store
+    const Reg *result;
+    const Reg *operands[MAX_OP_OPERANDS];
+    const Memory *memory;
+    Expr variable, begin, value;
+    Expr active; // NULL for all lanes; otherwise any integer
+    struct Block *body, *otherwise;
+} Stmt;
+
+typedef struct Block {
+    LIST(Stmt) stmts;
+} Block;
+
+typedef struct Function {
+    int lanes;
+    Expr lane;
+    LIST(const char *) variable_names; // by number
+    LIST(Memory *) memories;           // the global ones in the order of a launch's buffers
+    Block body;
+
+    // A kernel's body runs once for each task, on any thread.
+    const Kernel *kernel;
+    int dim_count;
+    Expr task, task_count;
+    Expr scratch_size;
+
+    // A math function has arguments and a result instead.
+    LIST(const Reg *) arguments;
+    const Reg *result;
+} Function;
+
+// Builds a kernel's loops from a schedule that schedule_check has accepted.
+Function *loops_lower(const Kernel *kernel, const Schedule *schedule, const Target *target,
+                      ExprPool *pool);
+// An operation's recipe, on scalars if `lanes` is 1.
+Function *loops_lower_recipe(Op op, int lanes, ExprPool *pool);
+
+// Fails with EAVES_ERROR_INTERNAL on a wrong type, or a name used outside its scope.
+MUST_USE bool loops_verify(const Function *function, Arena *arena, Diag *diag);
+void loops_print(Text *text, const Function *function);
+
+#endif

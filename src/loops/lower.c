@@ -1,0 +1,185 @@
+#include "loops/lower.h"
+
+#include <assert.h>
+
+#include "graph/recipe.h"
+
+Expr lower_tile_count(Lowering *l, int axis) {
+    const Axis *along = &l->kernel->axes[axis];
+    int tile = l->schedule->tile[axis];
+    if (!tile)
+        return emit_int(&l->e, 1);
+    return expr_max_int(expr_ceil_div_int(along->extent, tile), along->reduced);
+}
+
+Expr lower_tile_size(Lowering *l, int axis) {
+    Expr extent = l->kernel->axes[axis].extent;
+    int tile = l->schedule->tile[axis];
+    return !tile || extent->high <= tile ? extent : emit_int(&l->e, tile);
+}
+
+static void set_span(Lowering *l, int axis, Expr number) {
+    Expr extent = l->kernel->axes[axis].extent;
+    int tile = l->schedule->tile[axis];
+    Expr start = expr_mul_int(number, tile);
+    l->spans[axis] =
+        (Span){true, number, start, tile ? expr_min_int(expr_sub(extent, start), tile) : extent};
+}
+
+static const char *tile_name(Lowering *l, int axis) {
+    return arena_format(l->e.arena, "%s_tile", kernel_axis_name(l->kernel, axis));
+}
+
+void lower_open_tile(Lowering *l, int axis) {
+    bool fixed = l->spans[axis].open;
+    Expr number =
+        emit_for(&l->e, tile_name(l, axis), fixed ? emit_int(&l->e, 1) : lower_tile_count(l, axis));
+    if (!fixed)
+        set_span(l, axis, number);
+}
+
+Expr lower_step_count(Lowering *l, int axis, int step) {
+    Expr all = expr_ceil_div_int(l->kernel->axes[axis].extent, step);
+    int per_tile = l->schedule->tile[axis] / step;
+    if (!per_tile)
+        return all;
+    return expr_min_int(expr_sub(all, expr_mul_int(l->spans[axis].number, per_tile)), per_tile);
+}
+
+// Fixes the tiles that the task's number stands for, and those of axes that have only one.
+static void start_task(Lowering *l) {
+    Function *function = l->e.function;
+    const AxisList *threads = &l->schedule->threads;
+    Expr count = emit_int(&l->e, 1);
+    for (int i = 0; i < threads->count; i++)
+        count = expr_mul(count, lower_tile_count(l, threads->axes[i]));
+    Expr rest = function->task = emit_variable(&l->e, "task", count);
+    for (int i = threads->count - 1; i >= 0; i--) {
+        int axis = threads->axes[i];
+        Expr tiles = lower_tile_count(l, axis);
+        set_span(l, axis,
+                 emit_let(&l->e, tile_name(l, axis), tiles, i ? expr_mod(rest, tiles) : rest));
+        rest = expr_div(rest, tiles);
+    }
+    for (int a = 0; a < l->kernel->axis_count; a++)
+        if (expr_equals_int(lower_tile_count(l, a), 1))
+            set_span(l, a, emit_int(&l->e, 0));
+    // With an empty result nothing runs, so a task may take every stored axis to have elements.
+    Expr stored = shape_count(l->e.pool, &l->kernel->store.tensor->node->shape);
+    function->task_count = expr_mul(count, expr_min_int(expr_max_int(stored, 0), 1));
+}
+
+void point_move(Lowering *l, Point *point, int axis, Expr position, bool vector, Expr remaining) {
+    point->at[axis] = vector ? expr_add(position, l->e.function->lane) : position;
+    if (!vector)
+        return;
+    point->lane_axis = axis;
+    bool whole = !remaining || expr_proves_le(emit_int(&l->e, l->e.function->lanes), remaining);
+    point->active = whole ? NULL : remaining;
+}
+
+static Expr at_point(const Lowering *l, const Point *point, Expr e) {
+    Expr from[MAX_AXES], to[MAX_AXES];
+    int count = 0;
+    for (int a = 0; a < l->kernel->axis_count; a++) {
+        if (point->at[a]) {
+            from[count] = l->kernel->axes[a].variable;
+            to[count++] = point->at[a];
+        }
+    }
+    return expr_substitute(e, count, from, to);
+}
+
+// The lanes that may touch memory at a kernel's offset. Where the lanes agree on one address, it is
+// still out of bounds if none of them is active.
+static Expr active_lanes(const Lowering *l, const Point *point, Expr offset) {
+    if (!point->active || !expr_uses(offset, l->kernel->axes[point->lane_axis].variable))
+        return NULL;
+    return point->active;
+}
+
+static const Reg *compute(Lowering *l, Point *point, const Value *value) {
+    Emitter *e = &l->e;
+    const Reg *operands[MAX_OP_OPERANDS] = {0};
+    for (int i = 0; i < value->operand_count; i++)
+        operands[i] = lower_value(l, point, value->operands[i]);
+    switch (value->kind) {
+    case VALUE_LOAD:
+        return emit_load(e, emit_global(e, "in", value->load.tensor, NULL),
+                         at_point(l, point, value->load.offset),
+                         active_lanes(l, point, value->load.offset));
+    case VALUE_CONSTANT: return emit_constant(e, value->dtype, value->constant);
+    case VALUE_INDEX: return emit_index(e, DTYPE_I64, at_point(l, point, value->index));
+    case VALUE_OP: return emit_op(e, value->op, value->dtype, operands);
+    case VALUE_PICK: emit_pick(e, value->index, operands[0], value->limit); return operands[0];
+    case VALUE_REDUCE:
+    case VALUE_SCAN: break;
+    }
+    assert(!"a generator computes reductions before their uses");
+    return NULL;
+}
+
+const Reg *lower_value(Lowering *l, Point *point, int value) {
+    if (!point->known[value])
+        point->known[value] = compute(l, point, &l->kernel->values.items[value]);
+    return point->known[value];
+}
+
+void lower_invariants(Lowering *l, Point *point, int value, int axis) {
+    bool needed[MAX_VALUES] = {0};
+    kernel_mark_needed(l->kernel, value, needed);
+    for (int v = 0; v <= value; v++)
+        if ((needed[v] || l->kernel->values.items[v].kind == VALUE_PICK) &&
+            !kernel_varies(l->kernel, v, axis))
+            lower_value(l, point, v);
+}
+
+void lower_result(Lowering *l, Point *point) {
+    const Kernel *kernel = l->kernel;
+    for (int v = 0; v < kernel->values.count; v++)
+        if (kernel->values.items[v].kind == VALUE_PICK)
+            lower_value(l, point, v);
+    const Reg *value = lower_value(l, point, kernel->values.count - 1);
+    Expr offset = at_point(l, point, kernel->store.offset);
+    Expr active = active_lanes(l, point, kernel->store.offset);
+    // Along an axis of extent 1 only the first lane exists.
+    if (point->lane_axis != NO_AXIS && expr_is_const(kernel->axes[point->lane_axis].variable))
+        active = point->active;
+    emit_store(&l->e, l->result, offset, active, value);
+}
+
+Function *loops_lower(const Kernel *kernel, const Schedule *schedule, const Target *target,
+                      ExprPool *pool) {
+    Lowering l = {.kernel = kernel, .schedule = schedule, .target = target};
+    emit_start(&l.e, pool, target->lanes);
+    l.e.function->kernel = kernel;
+    l.result = emit_global(&l.e, "out", kernel->store.tensor, NULL);
+    l.result->writable = true;
+    start_task(&l);
+    if (kernel->kind == KERNEL_CONTRACT)
+        lower_contraction(&l);
+    else
+        lower_rows(&l);
+    return l.e.function;
+}
+
+Function *loops_lower_recipe(Op op, int lanes, ExprPool *pool) {
+    Recipe *recipe = ARENA_NEW(pool->arena, Recipe, 1);
+    recipe_build(op, recipe);
+    Emitter e;
+    emit_start(&e, pool, lanes);
+    const Reg *regs[MAX_RECIPE_STEPS] = {0};
+    for (int s = 0; s < recipe->count; s++) {
+        const RecipeStep *step = &recipe->steps[s];
+        const Reg *operands[MAX_OP_OPERANDS];
+        for (int i = 0; i < MAX_OP_OPERANDS; i++)
+            operands[i] = regs[step->operands[i]];
+        switch (step->kind) {
+        case RECIPE_ARGUMENT: regs[s] = emit_argument(&e, step->dtype, lanes > 1); break;
+        case RECIPE_CONSTANT: regs[s] = emit_constant(&e, step->dtype, step->constant); break;
+        case RECIPE_OP: regs[s] = emit_op(&e, step->op, step->dtype, operands); break;
+        }
+        e.function->result = regs[s];
+    }
+    return e.function;
+}

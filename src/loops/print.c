@@ -1,0 +1,87 @@
+#include "loops/loops.h"
+
+typedef struct Printer {
+    Text *text;
+    const Function *function;
+} Printer;
+
+static void print_expr(const Printer *p, const char *before, Expr e) {
+    text_append(p->text, before);
+    expr_print_named(p->text, e, p->function->variable_names.items,
+                     p->function->variable_names.count);
+}
+
+static void print_operands(const Printer *p, const Stmt *stmt) {
+    for (int i = 0; i < MAX_OP_OPERANDS && stmt->operands[i]; i++) {
+        const Reg *reg = stmt->operands[i];
+        text_append(p->text, i ? ", " : " ");
+        if (reg->name)
+            text_append(p->text, reg->name);
+        else
+            text_printf(p->text, "%.9g", scalar_to_double(reg->dtype, reg->constant));
+    }
+}
+
+static void print_access(const Printer *p, const char *verb, const Stmt *stmt) {
+    text_printf(p->text, "%s %s", verb, stmt->memory->name);
+    print_expr(p, "[", stmt->value);
+    text_append(p->text, "]");
+    if (stmt->active)
+        print_expr(p, " where lane < ", stmt->active);
+}
+
+static void print_head(const Printer *p, const Stmt *stmt) {
+    switch (stmt->kind) {
+    case STMT_FOR:
+        print_expr(p, "for ", stmt->variable);
+        print_expr(p, stmt->doubles ? " doubling from " : " from ", stmt->begin);
+        print_expr(p, " below ", stmt->value);
+        break;
+    case STMT_IF: print_expr(p, "if 0 < ", stmt->value); break;
+    case STMT_LET:
+    case STMT_PICK:
+        print_expr(p, "", stmt->variable);
+        print_expr(p, stmt->kind == STMT_LET ? " = " : " = pick below ", stmt->value);
+        break;
+    case STMT_INDEX: print_expr(p, "", stmt->value); break;
+    case STMT_MOVE: text_append(p->text, "move"); break;
+    case STMT_LANE: print_expr(p, "lane ", stmt->value); break;
+    case STMT_OP: text_append(p->text, op_info(stmt->op)->name); break;
+    case STMT_LOAD: print_access(p, "load", stmt); break;
+    case STMT_STORE: print_access(p, "store", stmt); break;
+    case STMT_PREFETCH: print_access(p, "prefetch", stmt); break;
+    }
+}
+
+static void print_block(const Printer *p, const Block *block, int depth) {
+    LIST_EACH (stmt, block->stmts) {
+        text_printf(p->text, "%*s", 2 * depth, "");
+        if (stmt->declares)
+            text_printf(p->text, "%s: %s%s = ", stmt->result->name,
+                        dtype_info(stmt->result->dtype)->name, stmt->result->vector ? "v" : "");
+        else if (stmt->result)
+            text_printf(p->text, "%s = ", stmt->result->name);
+        print_head(p, stmt);
+        print_operands(p, stmt);
+        text_append(p->text, stmt->body ? ":\n" : "\n");
+        if (stmt->body)
+            print_block(p, stmt->body, depth + 1);
+        if (stmt->otherwise) {
+            text_printf(p->text, "%*selse:\n", 2 * depth, "");
+            print_block(p, stmt->otherwise, depth + 1);
+        }
+    }
+}
+
+void loops_print(Text *text, const Function *function) {
+    Printer p = {text, function};
+    text_append(text, function->kernel->name);
+    print_expr(&p, ": tasks ", function->task_count);
+    print_expr(&p, ", scratch bytes ", function->scratch_size);
+    text_append(text, "\n");
+    LIST_EACH (memory, function->memories)
+        if ((*memory)->space == MEMORY_GLOBAL)
+            text_printf(text, "  %s = %st%d\n", (*memory)->name,
+                        (*memory)->packing ? "packed " : "", (*memory)->tensor->id);
+    print_block(&p, &function->body, 1);
+}

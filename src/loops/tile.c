@@ -1,0 +1,248 @@
+// The register tile, for every contraction and pooling window.
+//
+// It keeps rows x vectors accumulators, and for each term asks for both operands at each of them.
+// Equal loads are emitted once. So where the first operand does not change along n, nor the second
+// along m, this is an outer product of a broadcast and a vector; and where both change along n, as
+// in a depthwise convolution, neighbouring windows share their loads.
+#include "loops/contraction.h"
+
+#include "graph/recipe.h"
+
+// Beyond this many operations for the whole tile, the epilogue is a loop and is not unrolled.
+enum { MAX_UNROLLED_EPILOGUE = 160, RECIPE_OPERATIONS = 24 };
+
+typedef struct Tile {
+    Contraction *c;
+    const TilePlace *place;
+    int rows;
+    int certain_rows;   // the rest may lie past the end, and then repeat the last row
+    const Memory *sums; // NULL if the epilogue takes the accumulators as they are
+    Expr sums_start;
+    const Reg *accumulators[MAX_ACCUMULATORS];
+} Tile;
+
+static Expr column_in_tile(const Contraction *c, int vector) {
+    Expr column = emit_int(c->e, (int64_t)vector * c->lanes);
+    return c->vector ? expr_add(column, c->e->function->lane) : column;
+}
+
+// A scalar column past the end repeats the last one, as rows do.
+static Point point_at(const Tile *t, Expr m, int vector) {
+    Contraction *c = t->c;
+    Expr extent = c->l->kernel->axes[AXIS_N].extent;
+    Expr n = expr_add_int(t->place->n, (int64_t)vector * c->lanes);
+    Point point = c->batch;
+    point.at[AXIS_M] = m;
+    point_move(c->l, &point, AXIS_N, c->vector ? n : expr_min(n, expr_add_int(extent, -1)),
+               c->vector, expr_sub(extent, n));
+    return point;
+}
+
+static Expr panel_start(const Tile *t) {
+    const Contraction *c = t->c;
+    Expr panel_size = expr_mul_int(c->l->spans[AXIS_K].length, c->width);
+    return expr_add(c->rhs_start, expr_mul(t->place->column_step, panel_size));
+}
+
+static void add_term(Tile *t, int row, int vector, Expr k) {
+    Contraction *c = t->c;
+    const Span *spans = c->l->spans;
+    Expr m = expr_add_int(t->place->m, row), staged_k = expr_sub(k, spans[AXIS_K].start);
+    if (row >= t->certain_rows)
+        m = expr_min(m, expr_add_int(c->l->kernel->axes[AXIS_M].extent, -1));
+    Point point = point_at(t, m, vector);
+    point.at[AXIS_K] = k;
+
+    const Reg *x, *y = NULL;
+    if (c->rhs) {
+        Expr at = expr_add(expr_mul_int(staged_k, c->width), column_in_tile(c, vector));
+        y = emit_load(c->e, c->rhs, expr_add(panel_start(t), at), NULL);
+    } else if (c->reduce->operand_count == 2) {
+        y = lower_value(c->l, &point, c->reduce->operands[1]);
+    }
+    if (c->lhs) {
+        Expr at = expr_mul(expr_sub(m, spans[AXIS_M].start), c->lhs_pitch);
+        x = emit_load(c->e, c->lhs, expr_add(at, staged_k), NULL);
+    } else {
+        x = lower_value(c->l, &point, c->reduce->operands[0]);
+    }
+    if (y && !c->reduce->reduction.fused) {
+        x = emit_binary(c->e, OP_MUL, x, y);
+        y = NULL;
+    }
+    emit_accumulate(c->e, t->accumulators[row * c->vectors + vector], c->reduce->reduction.op, x,
+                    y);
+}
+
+// While the rows of a cache tile take turns with one packed panel, each fetches its share of the
+// next panel.
+static void prefetch_weights(const Tile *t, Expr k, int count) {
+    Contraction *c = t->c;
+    const AxisList *order = &c->l->schedule->order;
+    int inner = order->axes[3] == AXIS_K ? order->axes[2] : order->axes[3];
+    int64_t turns = expr_estimate(expr_ceil_div_int(lower_tile_size(c->l, AXIS_M), c->rows));
+    if (!c->rhs || !c->rhs->packing || inner != AXIS_M || turns < 2)
+        return;
+    const Span *span = &c->l->spans[AXIS_K];
+    int64_t share = (c->width + turns - 1) / turns;
+    Expr next = expr_add(panel_start(t), expr_mul_int(span->length, c->width));
+    Expr step = expr_add(expr_mul(t->place->row_step, span->length), expr_sub(k, span->start));
+    Expr at = expr_add(next, expr_mul_int(step, share));
+    int line = TENSOR_ALIGNMENT / dtype_size(c->reduce->dtype);
+    for (int64_t ahead = 0; ahead < share * count; ahead += line)
+        emit_prefetch(c->e, c->rhs, expr_add_int(at, ahead));
+}
+
+// The order of the statements keeps few operands alive. Each accumulator sees its terms in order.
+static void add_terms(void *state, const Expr *positions, int count) {
+    Tile *t = state;
+    const Contraction *c = t->c;
+    if (kernel_varies(c->l->kernel, c->reduce->operands[0], AXIS_N)) {
+        for (int vector = 0; vector < c->vectors; vector++)
+            for (int row = 0; row < t->rows; row++)
+                for (int i = 0; i < count; i++)
+                    add_term(t, row, vector, positions[i]);
+        return;
+    }
+    prefetch_weights(t, positions[0], count);
+    for (int i = 0; i < count; i++)
+        for (int row = 0; row < t->rows; row++)
+            for (int vector = 0; vector < c->vectors; vector++)
+                add_term(t, row, vector, positions[i]);
+}
+
+static Expr sum_at(const Tile *t, Expr row, int vector) {
+    Expr at = expr_add(expr_mul_int(row, t->c->width), column_in_tile(t->c, vector));
+    return expr_add(t->sums_start, at);
+}
+
+static Expr accumulator_at(const Tile *t, int i) {
+    return sum_at(t, emit_int(t->c->e, i / t->c->vectors), i % t->c->vectors);
+}
+
+static void finish(const Tile *t, Expr row, int vector, const Reg *sum) {
+    Point point = point_at(t, expr_add(t->place->m, row), vector);
+    point.known[t->c->value] = sum;
+    lower_result(t->c->l, &point);
+}
+
+// One chain of terms. Where the sum is cut, a later chain is added to the sums so far; where it is
+// not, a later k tile goes on from them.
+static void lower_chain(Tile *t, TermRange range, bool is_cut) {
+    Contraction *c = t->c;
+    Emitter *e = c->e;
+    const Reduction *reduction = &c->reduce->reduction;
+    const Reg *nothing =
+        emit_constant(e, c->reduce->dtype, op_identity(reduction->op, c->reduce->dtype));
+    int count = t->rows * c->vectors;
+    bool maybe_later = range.start->high > 0;
+    for (int i = 0; i < count; i++)
+        t->accumulators[i] = emit_accumulator(e, nothing, c->vector);
+    if (maybe_later && !is_cut) {
+        emit_if_positive(e, range.start);
+        for (int i = 0; i < count; i++)
+            emit_move(e, t->accumulators[i], emit_load(e, t->sums, accumulator_at(t, i), NULL));
+        emit_end(e);
+    }
+    walk_terms(c, range, add_terms, t);
+    if (maybe_later && is_cut) {
+        emit_if_positive(e, range.start);
+        for (int i = 0; i < count; i++)
+            emit_accumulate(e, t->accumulators[i], reduction->op,
+                            emit_load(e, t->sums, accumulator_at(t, i), NULL), NULL);
+        emit_end(e);
+    }
+    for (int i = 0; i < count; i++) {
+        if (t->sums)
+            emit_store(e, t->sums, accumulator_at(t, i), NULL, t->accumulators[i]);
+        else
+            finish(t, emit_int(e, i / c->vectors), i % c->vectors, t->accumulators[i]);
+    }
+}
+
+static bool is_cut(const Contraction *c) {
+    int cut = c->reduce->reduction.cut;
+    return cut && c->l->kernel->axes[AXIS_K].extent->high > cut;
+}
+
+static void lower_chains(Tile *t, int rows, int certain_rows) {
+    Contraction *c = t->c;
+    const Span *span = &c->l->spans[AXIS_K];
+    t->rows = rows;
+    t->certain_rows = certain_rows;
+    if (!is_cut(c)) {
+        int granule = c->partials ? c->l->schedule->tile[AXIS_K] : 0;
+        lower_chain(t, (TermRange){span->start, span->length, granule}, false);
+        return;
+    }
+    int cut = c->reduce->reduction.cut;
+    Expr chains = c->l->schedule->tile[AXIS_K] == cut
+                      ? emit_int(c->e, 1)
+                      : expr_max_int(lower_step_count(c->l, AXIS_K, cut), 1);
+    Expr start = expr_add(span->start, expr_mul_int(emit_for(c->e, "chain", chains), cut));
+    Expr length = expr_min_int(expr_sub(c->l->kernel->axes[AXIS_K].extent, start), cut);
+    lower_chain(t, (TermRange){start, length, cut}, true);
+    emit_end(c->e);
+}
+
+// A tile for each height in `heights`, which falls and ends in 0. The least that covers the
+// `remaining` rows runs.
+static void lower_heights(Tile *t, const int *heights, Expr remaining, bool exact) {
+    Emitter *e = t->c->e;
+    Expr excess = expr_add_int(remaining, -heights[1]);
+    bool only = !heights[1] || excess->low > 0;
+    if (!only)
+        emit_if_positive(e, excess);
+    lower_chains(t, heights[0], exact ? heights[0] : heights[1] + 1);
+    if (only)
+        return;
+    emit_else(e);
+    lower_heights(t, heights + 1, remaining, exact);
+    emit_end(e);
+}
+
+static bool epilogue_is_short(const Contraction *c) {
+    const Kernel *kernel = c->l->kernel;
+    bool needed[MAX_VALUES] = {0};
+    kernel_mark_needed(kernel, kernel->values.count - 1, needed);
+    int operations = 0;
+    for (int v = 0; v < kernel->values.count; v++) {
+        const Value *value = &kernel->values.items[v];
+        if (needed[v] && value->kind == VALUE_OP)
+            operations += recipe_exists(value->op, value->dtype) ? RECIPE_OPERATIONS : 1;
+    }
+    Expr stride = expr_stride(kernel->store.offset, kernel->axes[AXIS_N].variable);
+    bool scattered = c->vector && stride && !expr_equals_int(stride, 1);
+    return !scattered && operations * c->rows * c->vectors <= MAX_UNROLLED_EPILOGUE;
+}
+
+void lower_register_tile(Contraction *c, const TilePlace *place) {
+    Emitter *e = c->e;
+    Expr extent = c->l->kernel->axes[AXIS_M].extent, remaining = expr_sub(extent, place->m);
+    Tile t = {.c = c, .place = place, .sums = c->partials, .sums_start = place->partials};
+
+    // A fixed m needs one tile for its last few rows. A symbolic m gets two, to bound the waste.
+    Expr left_over = expr_mod_int(extent, c->rows);
+    bool exact = expr_is_const(left_over);
+    int heights[4] = {c->rows};
+    if (exact)
+        heights[extent->high >= c->rows] = (int)left_over->value;
+    if (!exact) {
+        heights[1] = c->rows - 1;
+        heights[2] = c->rows / 2 < heights[1] ? c->rows / 2 : 0;
+    }
+    if (!t.sums && !(exact && !is_cut(c) && epilogue_is_short(c)))
+        t.sums =
+            emit_scratch(e, "sums", c->reduce->dtype, emit_int(e, (int64_t)c->rows * c->width));
+    lower_heights(&t, heights, remaining, exact);
+    if (!t.sums)
+        return;
+
+    Expr tiles_done = expr_add_int(c->l->spans[AXIS_K].number, 1);
+    emit_if_positive(e, expr_add_int(expr_sub(tiles_done, lower_tile_count(c->l, AXIS_K)), 1));
+    Expr row = emit_for(e, "row", expr_min_int(remaining, c->rows));
+    for (int vector = 0; vector < c->vectors; vector++)
+        finish(&t, row, vector, emit_load(e, t.sums, sum_at(&t, row, vector), NULL));
+    emit_end(e);
+    emit_end(e);
+}

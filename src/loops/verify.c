@@ -1,0 +1,92 @@
+#include "loops/loops.h"
+
+typedef struct Verifier {
+    const Function *function;
+    Table in_scope; // registers and variables, by address
+} Verifier;
+
+static void set_scope(Verifier *v, const void *name, bool visible) {
+    if (name)
+        table_put(&v->in_scope, &name, sizeof name, visible ? v : NULL);
+}
+
+static bool is_visible(const Verifier *v, const void *name) {
+    return table_get(&v->in_scope, &name, sizeof name) != NULL;
+}
+
+static bool is_bound(const Verifier *v, Expr e, bool may_use_lane) {
+    if (!e || !e->has_index)
+        return true;
+    if (e->kind == EXPR_INDEX)
+        return e == v->function->lane ? may_use_lane : is_visible(v, e);
+    for (int i = 0; i < e->term_count; i++)
+        if (!is_bound(v, e->terms[i].factor, may_use_lane))
+            return false;
+    return is_bound(v, e->a, may_use_lane) && is_bound(v, e->b, may_use_lane);
+}
+
+static const char *type_fault(const Stmt *stmt) {
+    const Reg *result = stmt->result, *first = stmt->operands[0];
+    if (stmt->kind == STMT_STORE) {
+        if (!stmt->memory->writable)
+            return "a store to memory that is read-only";
+        return first->dtype == stmt->memory->dtype ? NULL : "a store of the wrong type";
+    }
+    if (stmt->kind == STMT_MOVE && first->dtype != result->dtype)
+        return "a move of the wrong type";
+    if (stmt->kind != STMT_OP)
+        return NULL;
+    const OpInfo *info = op_info(stmt->op);
+    DType dtype = stmt->operands[info->arity - 1]->dtype;
+    for (int i = 0; i < info->arity; i++)
+        if (stmt->operands[i]->dtype != (stmt->op == OP_SELECT && i == 0 ? DTYPE_BOOL : dtype))
+            return "operands of different types";
+    bool gives = info->gives == GIVES_CHOSEN ||
+                 result->dtype == (info->gives == GIVES_BOOL ? DTYPE_BOOL : dtype);
+    return gives && op_takes(stmt->op, dtype) ? NULL : "an operation on the wrong type";
+}
+
+static const char *stmt_fault(const Verifier *v, const Stmt *stmt) {
+    bool vector = stmt->result ? stmt->result->vector : stmt->vector;
+    if (!is_bound(v, stmt->value, vector) || !is_bound(v, stmt->begin, false) ||
+        !is_bound(v, stmt->active, false))
+        return "a variable outside its scope";
+    for (int i = 0; i < MAX_OP_OPERANDS && stmt->operands[i]; i++) {
+        if (stmt->operands[i]->name && !is_visible(v, stmt->operands[i]))
+            return "a register outside its scope";
+        if (stmt->operands[i]->vector && !vector && stmt->kind != STMT_LANE)
+            return "a vector where a scalar belongs";
+    }
+    if (stmt->result && !stmt->declares && !(stmt->result->variable && is_visible(v, stmt->result)))
+        return "an assignment to a register that is not a variable";
+    return type_fault(stmt);
+}
+
+static const char *block_fault(Verifier *v, const Block *block) {
+    LIST_EACH (stmt, block->stmts) {
+        const char *fault = stmt_fault(v, stmt);
+        set_scope(v, stmt->variable, true);
+        set_scope(v, stmt->result, true);
+        if (!fault && stmt->body)
+            fault = block_fault(v, stmt->body);
+        if (!fault && stmt->otherwise)
+            fault = block_fault(v, stmt->otherwise);
+        if (fault)
+            return fault;
+        if (stmt->kind == STMT_FOR)
+            set_scope(v, stmt->variable, false);
+    }
+    LIST_EACH (stmt, block->stmts) {
+        set_scope(v, stmt->variable, false);
+        set_scope(v, stmt->declares ? stmt->result : NULL, false);
+    }
+    return NULL;
+}
+
+bool loops_verify(const Function *function, Arena *arena, Diag *diag) {
+    Verifier v = {function, {.arena = arena}};
+    set_scope(&v, function->task, true);
+    const char *fault = block_fault(&v, &function->body);
+    return !fault || diag_fail(diag, EAVES_ERROR_INTERNAL, "the loops of kernel %s have %s",
+                               function->kernel->name, fault);
+}

@@ -1,0 +1,156 @@
+// What stands around the kernels: the instruction set, the floating-point rules, types and helpers.
+#include "render/c/internal.h"
+
+// gcc ignores the standard pragma, and its vectoriser fuses even with contraction off. Its "ter"
+// pass would pull an unrolled tile's statements together and spill the accumulators.
+static const char rules[] =
+    "#ifdef __FAST_MATH__\n"
+    "#error \"-ffast-math would change the results\"\n"
+    "#endif\n"
+    "#include <math.h>\n"
+    "#include <stdatomic.h>\n"
+    "#pragma GCC diagnostic push\n"
+    "#pragma GCC diagnostic ignored \"-Wunused-function\"\n"
+    "#pragma GCC diagnostic ignored \"-Wunused-parameter\"\n"
+    "#pragma GCC diagnostic ignored \"-Wunused-variable\"\n"
+    "#if defined(__GNUC__) && !defined(__clang__)\n"
+    "#pragma GCC push_options\n"
+    "#pragma GCC optimize(\"fp-contract=off\", \"no-tree-vectorize\", \"no-tree-ter\")\n"
+    "#else\n"
+    "#pragma STDC FP_CONTRACT OFF\n"
+    "#endif\n";
+
+static const char scalar_helpers[] =
+    "\n"
+    "#define ALL_LANES _Pragma(\"GCC unroll 16\") for (int64_t lane = 0; lane < LANES; lane++)\n"
+    "#define ACTIVE_LANES(count) for (int64_t lane = 0; lane < index_min(count, LANES); lane++)\n"
+    "#define BITCAST(From, To, x) ((union { From from; To to; }){x}).to\n"
+    "#ifdef __GNUC__\n"
+    "#define PREFETCH(array, i) \\\n"
+    "    __builtin_prefetch((void *)((uintptr_t)(array) + sizeof *(array) * (uintptr_t)(i)), 0, "
+    "2)\n"
+    "#else\n"
+    "#define PREFETCH(array, i) (void)0\n"
+    "#endif\n"
+    "\n"
+    "static inline int64_t signed_div(int64_t a, int64_t b) {\n"
+    "    return b == 0 ? 0 : b == -1 ? (int64_t)(0 - (uint64_t)a) : a / b;\n"
+    "}\n"
+    "static inline int64_t signed_rem(int64_t a, int64_t b) { return b == 0 || b == -1 ? 0 : a % "
+    "b; }\n"
+    "static inline uint64_t unsigned_div(uint64_t a, uint64_t b) { return b ? a / b : 0; }\n"
+    "static inline uint64_t unsigned_rem(uint64_t a, uint64_t b) { return b ? a % b : 0; }\n"
+    "static inline int64_t saturate_signed(double x, int bits) {\n"
+    "    int64_t most = INT64_MAX >> (64 - bits);\n"
+    "    double limit = (double)((uint64_t)most + 1);\n"
+    "    return x >= limit ? most : x <= -limit ? -most - 1 : x == x ? (int64_t)x : 0;\n"
+    "}\n"
+    "static inline uint64_t saturate_unsigned(double x, int bits) {\n"
+    "    uint64_t most = UINT64_MAX >> (64 - bits);\n"
+    "    return x >= 2 * (double)(most / 2 + 1) ? most : x > 0 ? (uint64_t)x : 0;\n"
+    "}\n"
+    "\n"
+    "static inline int64_t index_min(int64_t a, int64_t b) { return a < b ? a : b; }\n"
+    "static inline int64_t index_max(int64_t a, int64_t b) { return a > b ? a : b; }\n"
+    "static inline int64_t index_div(int64_t a, int64_t b) {\n"
+    "    return signed_div(a, b) - (signed_rem(a, b) != 0 && (a < 0) != (b < 0));\n"
+    "}\n"
+    "static inline int64_t index_mod(int64_t a, int64_t b) { return b ? a - index_div(a, b) * b : "
+    "0; }\n"
+    "// A gather's position, or -1 after reporting that it is out of range.\n"
+    "static inline int64_t index_pick(int64_t index, int64_t extent, RtFault *fault) {\n"
+    "    if (index >= -extent && index < extent)\n"
+    "        return index < 0 ? index + extent : index;\n"
+    "    if (!atomic_exchange(&fault->raised, 1)) {\n"
+    "        fault->index = index;\n"
+    "        fault->extent = extent;\n"
+    "    }\n"
+    "    return -1;\n"
+    "}\n";
+
+// x * x rounds to 1 + 2^-11, so the first sum is 0 unless it was fused.
+const char c_self_test[] =
+    "\n"
+    "RT_LINKAGE int arithmetic_is_exact(void) {\n"
+    "    volatile float inputs[] = {1 + 0x1p-12f, -1 - 0x1p-11f, 0x1p24f, -0.0f, NAN};\n"
+    "    float x = inputs[0], product = x * x, big = inputs[2], nan = inputs[4];\n"
+    "    volatile float unfused = product + inputs[1], in_order = x + big - big;\n"
+    "    volatile float zero = inputs[3] + 0.0f;\n"
+    "    return unfused == 0 && in_order == 2 && !signbit(zero) && nan != nan;\n"
+    "}\n";
+
+static void append_vector_helpers(const Renderer *r, Text *text) {
+    const Target *target = r->target;
+    text_append(text, "\n// A vector in registers, and one in memory at any element.\n");
+    for (DType dtype = 0; dtype < DTYPE_COUNT; dtype++) {
+        const DTypeInfo *info = dtype_info(dtype);
+        if (dtype != DTYPE_BOOL)
+            text_printf(text,
+                        "typedef %s %sv __attribute__((vector_size(%d)));\n"
+                        "typedef %sv %su __attribute__((aligned(%d)));\n",
+                        info->c_type, info->name, info->size * target->lanes, info->name,
+                        info->name, info->size);
+    }
+    text_append(text, "#define SPLAT(Vector, x) ((Vector){x");
+    for (int lane = 1; lane < target->lanes; lane++)
+        text_append(text, ", x");
+    text_append(text, "})\n");
+    const char *const operands[] = {"at", "count", "value"};
+    if (target->load_first)
+        text_printf(text,
+                    "static inline f32v load_first(const float *at, int64_t count) {\n"
+                    "    if (count >= LANES)\n"
+                    "        return *(const f32u *)at;\n"
+                    "    return %s;\n"
+                    "}\n",
+                    c_expand(r, target->load_first, DTYPE_F32, operands));
+    if (target->store_first)
+        text_printf(text,
+                    "static inline void store_first(float *at, int64_t count, f32v value) {\n"
+                    "    if (count >= LANES)\n"
+                    "        *(f32u *)at = value;\n"
+                    "    else\n"
+                    "        %s;\n"
+                    "}\n",
+                    c_expand(r, target->store_first, DTYPE_F32, operands));
+}
+
+static void append_math_function(Renderer *r, Text *text, Op op, bool vector, ExprPool *pool) {
+    const Function *function = loops_lower_recipe(op, vector ? r->target->lanes : 1, pool);
+    const char *type = c_type(r, DTYPE_F32, vector);
+    text_printf(text, "\nstatic inline %s%s %s(", vector ? "__attribute__((always_inline)) " : "",
+                type, c_math_name(r, op, vector));
+    for (int i = 0; i < function->arguments.count; i++)
+        text_printf(text, "%s%s %s", i ? ", " : "", type, function->arguments.items[i]->name);
+    text_printf(text, ") %s", c_function_body(r, function));
+}
+
+void c_frame(Renderer *r, ExprPool *pool, Source *source) {
+    const Target *target = r->target;
+    Text open = {.arena = r->arena}, close = {.arena = r->arena};
+    text_printf(&open, "%s%s", rules, target->prelude);
+    if (target->features) {
+        text_printf(
+            &open,
+            "#ifdef __clang__\n"
+            "#pragma clang attribute push(__attribute__((target(\"%s\"))), apply_to = function)\n"
+            "#else\n"
+            "#pragma GCC target(\"%s\")\n"
+            "#endif\n",
+            target->features, target->features);
+        text_append(&close, "\n#ifdef __clang__\n#pragma clang attribute pop\n#endif");
+    }
+    text_printf(&open, "#define LANES %d\n%s", target->lanes, scalar_helpers);
+    if (target->vector_types)
+        append_vector_helpers(r, &open);
+    for (Op op = 0; op < OP_COUNT; op++)
+        for (int vector = 0; vector < 2; vector++)
+            if (r->calls[op][vector])
+                append_math_function(r, &open, op, vector, pool);
+    text_append(&close, "\n#if defined(__GNUC__) && !defined(__clang__)\n"
+                        "#pragma GCC pop_options\n"
+                        "#endif\n"
+                        "#pragma GCC diagnostic pop\n");
+    source->open = text_string(&open);
+    source->close = text_string(&close);
+}

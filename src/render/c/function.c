@@ -1,0 +1,215 @@
+// Statements of the loop IR as C. A vector statement with no instruction goes lane by lane.
+#include "render/c/internal.h"
+
+#include <string.h>
+
+typedef struct Writer {
+    Renderer *r;
+    const Function *function;
+    Text text;
+    int depth;
+} Writer;
+
+PRINTF_LIKE(2, 3) static void line(Writer *w, const char *format, ...) {
+    text_printf(&w->text, "%*s", 4 * w->depth, "");
+    va_list values;
+    va_start(values, format);
+    text_vprintf(&w->text, format, values);
+    va_end(values);
+    text_append(&w->text, "\n");
+}
+
+#define FORMAT(...) arena_format(w->r->arena, __VA_ARGS__)
+
+static const char *expr(const Writer *w, Expr e) {
+    return c_expr(w->function, e);
+}
+
+static void assign(Writer *w, const Stmt *stmt, const char *value) {
+    const Reg *result = stmt->result;
+    if (stmt->declares)
+        line(w, "%s%s %s = %s;", result->variable ? "" : "const ",
+             c_type(w->r, result->dtype, result->vector), result->name, value);
+    else
+        line(w, "%s = %s;", result->name, value);
+}
+
+static const char *each_lane(const Writer *w, Expr active) {
+    return active ? FORMAT("ACTIVE_LANES(%s)", expr(w, active)) : "ALL_LANES";
+}
+
+// `value` is written for one `lane`.
+static void assign_lanes(Writer *w, const Stmt *stmt, const char *value) {
+    const Reg *result = stmt->result;
+    bool native = c_is_native(w->r, result);
+    if (stmt->declares)
+        line(w, "%s %s%s = {0};", c_type(w->r, result->dtype, true), result->name,
+             native ? "" : "[LANES]");
+    if (native && result->dtype == DTYPE_BOOL)
+        value = FORMAT("-(%s)", value);
+    line(w, "%s %s[lane] = %s;", each_lane(w, stmt->active), result->name, value);
+}
+
+static Expr at_lane(const Writer *w, Expr e, int lane) {
+    Expr number = expr_const(e->pool, lane);
+    return expr_substitute(e, 1, &w->function->lane, &number);
+}
+
+// A vector whose lane i is `before`, the value of `e` at lane i, and `after`.
+static const char *list_lanes(const Writer *w, DType dtype, const char *before, Expr e,
+                              const char *after) {
+    Text text = {.arena = w->r->arena};
+    for (int lane = 0; lane < w->function->lanes; lane++)
+        text_printf(&text, "%s%s%s%s", lane ? ", " : "", before, expr(w, at_lane(w, e, lane)),
+                    after);
+    return FORMAT("(%s){%s}", c_type(w->r, dtype, true), text_string(&text));
+}
+
+// The address of lane 0, if the access can use whole vectors; otherwise NULL.
+static const char *contiguous_address(const Writer *w, const Stmt *stmt, const char *partial) {
+    Expr stride = expr_stride(stmt->value, w->function->lane);
+    if (!w->r->target->vector_types || !stride || !expr_equals_int(stride, 1) ||
+        (stmt->active && !(stmt->memory->dtype == DTYPE_F32 && partial)))
+        return NULL;
+    return FORMAT("&%s[%s]", stmt->memory->name, expr(w, at_lane(w, stmt->value, 0)));
+}
+
+static const char *stored_vector_type(DType dtype) {
+    return dtype_info(dtype == DTYPE_BOOL ? DTYPE_I8 : dtype)->name;
+}
+
+static void write_load(Writer *w, const Stmt *stmt) {
+    DType dtype = stmt->memory->dtype;
+    const char *name = stmt->memory->name;
+    const char *element =
+        FORMAT("%s[%s]%s", name, expr(w, stmt->value), dtype == DTYPE_BOOL ? " != 0" : "");
+    const char *address = contiguous_address(w, stmt, w->r->target->load_first);
+    if (!stmt->result->vector)
+        assign(w, stmt, element);
+    else if (address && stmt->active)
+        assign(w, stmt, FORMAT("load_first(%s, %s)", address, expr(w, stmt->active)));
+    else if (address && dtype == DTYPE_BOOL)
+        assign(w, stmt, FORMAT("__builtin_convertvector(*(const i8u *)%s != 0, i32v)", address));
+    else if (address)
+        assign(w, stmt, FORMAT("*(const %su *)%s", stored_vector_type(dtype), address));
+    else if (c_is_native(w->r, stmt->result) && !stmt->active && dtype != DTYPE_BOOL)
+        assign(w, stmt, list_lanes(w, dtype, FORMAT("%s[", name), stmt->value, "]"));
+    else
+        assign_lanes(w, stmt, element);
+}
+
+static void write_store(Writer *w, const Stmt *stmt) {
+    const Reg *value = stmt->operands[0];
+    const char *address = contiguous_address(w, stmt, w->r->target->store_first);
+    if (!address)
+        line(w, "%s%s%s[%s] = %s;", stmt->vector ? each_lane(w, stmt->active) : "",
+             stmt->vector ? " " : "", stmt->memory->name, expr(w, stmt->value),
+             c_scalar(w->r, value, "lane"));
+    else if (stmt->active)
+        line(w, "store_first(%s, %s, %s);", address, expr(w, stmt->active), c_vector(w->r, value));
+    else
+        line(w,
+             value->dtype == DTYPE_BOOL ? "*(%su *)%s = __builtin_convertvector(-%s, i8v);"
+                                        : "*(%su *)%s = %s;",
+             stored_vector_type(value->dtype), address, c_vector(w->r, value));
+}
+
+// An index, a move or an operation.
+static void write_computation(Writer *w, const Stmt *stmt) {
+    const Reg *result = stmt->result;
+    const char *cast = FORMAT("(%s)(", dtype_info(result->dtype)->c_type), *value = NULL;
+    if (c_is_native(w->r, result)) {
+        value = stmt->kind == STMT_OP     ? c_vector_op(w->r, stmt)
+                : stmt->kind == STMT_MOVE ? c_vector(w->r, stmt->operands[0])
+                                          : list_lanes(w, result->dtype, cast, stmt->value, ")");
+    }
+    if (value) {
+        assign(w, stmt, value);
+        return;
+    }
+    value = stmt->kind == STMT_OP     ? c_scalar_op(w->r, stmt)
+            : stmt->kind == STMT_MOVE ? c_scalar(w->r, stmt->operands[0], "lane")
+                                      : FORMAT("%s%s)", cast, expr(w, stmt->value));
+    if (result->vector)
+        assign_lanes(w, stmt, value);
+    else
+        assign(w, stmt, value);
+}
+
+static void write_block(Writer *w, const Block *block);
+
+static void write_nested(Writer *w, const Stmt *stmt) {
+    write_block(w, stmt->body);
+    if (stmt->otherwise) {
+        line(w, "} else {");
+        write_block(w, stmt->otherwise);
+    }
+    line(w, "}");
+}
+
+static void write_stmt(Writer *w, const Stmt *stmt) {
+    const char *name = stmt->variable ? expr(w, stmt->variable) : NULL;
+    switch (stmt->kind) {
+    case STMT_FOR:
+        line(w, "for (int64_t %s = %s; %s < %s; %s%s) {", name, expr(w, stmt->begin), name,
+             expr(w, stmt->value), name, stmt->doubles ? " *= 2" : "++");
+        write_nested(w, stmt);
+        break;
+    case STMT_IF:
+        line(w, "if (%s > 0) {", expr(w, stmt->value));
+        write_nested(w, stmt);
+        break;
+    case STMT_LET: line(w, "const int64_t %s = %s;", name, expr(w, stmt->value)); break;
+    case STMT_PICK:
+        line(w, "const int64_t %s = index_pick(%s, %s, call->fault);", name,
+             c_scalar(w->r, stmt->operands[0], NULL), expr(w, stmt->value));
+        line(w, "if (%s < 0) return;", name);
+        break;
+    case STMT_INDEX:
+    case STMT_MOVE:
+    case STMT_OP: write_computation(w, stmt); break;
+    case STMT_LANE: assign(w, stmt, c_scalar(w->r, stmt->operands[0], expr(w, stmt->value))); break;
+    case STMT_LOAD: write_load(w, stmt); break;
+    case STMT_STORE: write_store(w, stmt); break;
+    case STMT_PREFETCH:
+        line(w, "PREFETCH(%s, %s);", stmt->memory->name, expr(w, stmt->value));
+        break;
+    }
+}
+
+static void write_block(Writer *w, const Block *block) {
+    w->depth++;
+    LIST_EACH (stmt, block->stmts)
+        write_stmt(w, stmt);
+    w->depth--;
+}
+
+static void write_kernel_names(Writer *w) {
+    const Function *function = w->function;
+    for (int d = 0; d < function->dim_count; d++)
+        line(w, "const int64_t dim%d = call->dims[%d];", d, d);
+    if (!expr_is_const(function->task))
+        line(w, "const int64_t %s = task;", expr(w, function->task));
+    int buffer = 0;
+    LIST_EACH (each, function->memories) {
+        const Memory *memory = *each;
+        const char *type = dtype_info(memory->dtype)->c_type;
+        line(w, "%s%s *restrict %s = %s;", memory->writable ? "" : "const ", type, memory->name,
+             memory->space == MEMORY_GLOBAL
+                 ? FORMAT("call->buffers[%d]", buffer++)
+                 : FORMAT("(%s *)((char *)scratch + (%s))", type, expr(w, memory->start)));
+    }
+}
+
+const char *c_function_body(Renderer *r, const Function *function) {
+    Writer w = {r, function, {.arena = r->arena}, 1};
+    text_append(&w.text, "{\n");
+    if (function->kernel)
+        write_kernel_names(&w);
+    LIST_EACH (stmt, function->body.stmts)
+        write_stmt(&w, stmt);
+    if (function->result)
+        line(&w, "return %s;", function->result->name);
+    text_append(&w.text, "}\n");
+    return text_string(&w.text);
+}

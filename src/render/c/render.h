@@ -1,0 +1,12 @@
+// The C back end.
+#ifndef EAVES_RENDER_C_RENDER_H
+#define EAVES_RENDER_C_RENDER_H
+
+#include "loops/executable.h"
+#include "render/source.h"
+
+// `schedules` has one for each kernel, for its comment.
+Source render_c(const Executable *executable, const Schedule *schedules,
+                const uint64_t *weights_id);
+
+#endif
