@@ -1,0 +1,65 @@
+"""libeaves.so as a C program sees it."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from lookup_model import lookup_model
+
+INCLUDE = Path(__file__).resolve().parents[2] / "include"
+
+# Cancels a compile at its first report, then at each change of phase, until it gets through.
+CANCELLER = r"""
+#include <assert.h>
+#include <eaves.h>
+#include <stdio.h>
+#include <string.h>
+
+static char seen[1000];
+
+static int cancel_new_phase(void *state, const char *phase, int done, int total) {
+    assert(state == seen && 0 <= done && done <= total && total > 0);
+    return !strstr(seen, phase) && strcat(strcat(seen, phase), "\n");
+}
+
+int main(void) {
+    eaves_options *options = eaves_options_new();
+    eaves_error *error = eaves_options_set(options, "colour", "red");
+    assert(eaves_error_status(error) == EAVES_ERROR_ARGUMENT);
+    eaves_options_set_progress(options, cancel_new_phase, seen);
+    eaves_model *model;
+    do {
+        eaves_error_free(error);
+        error = eaves_model_load("model.onnx", options, &model);
+        assert(error ? !model && eaves_error_status(error) == EAVES_ERROR_CANCELLED : !!model);
+    } while (error);
+    eaves_options_free(options);
+    assert(!strcmp(eaves_model_input(model, 0)->dim_names[0], "batch"));
+    assert(eaves_model_output(model, 0)->shape[1] == 45 && !eaves_model_output(model, 2));
+    eaves_model_free(model);
+    return fputs(seen, stdout) < 0;
+}
+"""
+
+
+@pytest.fixture
+def library(eaves_exe):
+    return eaves_exe.with_name("libeaves.so")
+
+
+def test_it_exports_the_header_and_nothing_else(library):
+    declared = re.findall(r"^EAVES_API[^(;]*\b(\w+)\(", (INCLUDE / "eaves.h").read_text(), re.M)
+    exported = subprocess.check_output(["nm", "-Dj", "--defined-only", library], text=True)
+    assert sorted(exported.split()) == sorted(declared)
+
+
+def test_a_compile_can_be_cancelled_in_any_phase(library, tmp_path, cache_dir):
+    (tmp_path / "model.onnx").write_bytes(lookup_model())
+    (tmp_path / "main.c").write_text(CANCELLER)
+    command = ["cc", "-I", INCLUDE, "main.c", library, f"-Wl,-rpath,{library.parent}"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    phases = subprocess.check_output(["./a.out"], cwd=tmp_path, text=True).splitlines()
+    assert {"reading the model", "generating code", "packing weights", "compiling"} <= set(phases)
+    assert len(list(cache_dir.iterdir())) == 1
