@@ -51,6 +51,11 @@ bool file_map(const char *path, FileMap *map, Diag *diag) {
     return ok;
 }
 
+void file_drop_pages(const FileMap *map) {
+    if (map->size)
+        madvise((void *)map->bytes, map->size, MADV_DONTNEED);
+}
+
 void file_unmap(FileMap *map) {
     if (map->size)
         munmap((void *)map->bytes, map->size);

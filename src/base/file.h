@@ -22,6 +22,8 @@ typedef struct FileMap {
 
 // Maps a regular file that is about to be read in full.
 MUST_USE bool file_map(const char *path, FileMap *map, Diag *diag);
+// Takes the pages out of this process's memory. They come back when they are next read.
+void file_drop_pages(const FileMap *map);
 void file_unmap(FileMap *map);
 
 // A file that is written under a temporary name. If `path` is a device, a pipe or a symbolic link,

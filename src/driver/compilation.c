@@ -44,6 +44,9 @@ void compilation_identify(Compilation *compilation) {
     hash_add_string(id, target->name);
     hash_add(id, &dims, sizeof dims);
     hash_add(id, &schedules, sizeof schedules);
+    // A start from the cache should not hold the model and its packed weights at once.
+    if (compilation->path)
+        file_drop_pages(&compilation->input);
 }
 
 static bool import(void *state) {
