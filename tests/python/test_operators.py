@@ -44,11 +44,9 @@ def test_operator(case):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("symbolic", [False, True], ids=["static", "symbolic"])
 def test_compiled_code_has_the_interpreters_bits(family, symbolic):
-    # Other opsets differ only in how operands are spelled. Halves keep the compiles short.
+    # A model has one opset. Code with every extent symbolic is slow to compile, so it is sampled.
     cases = [case for case in FAMILIES[family] if case.opset == OPSET]
-    model, feed = model_of(
-        [case for i, case in enumerate(cases) if i // 4 % 2 == symbolic], symbolic
-    )
+    model, feed = model_of(cases[::9] if symbolic else cases, symbolic)
     session = eaves.InferenceSession(model)
     results = zip(
         session.get_outputs(), session.run(None, feed), interpret(model, feed), strict=True
