@@ -121,9 +121,13 @@ static Expr accumulator_at(const Tile *t, int i) {
 }
 
 static void finish(const Tile *t, Expr row, int vector, const Reg *sum) {
+    Contraction *c = t->c;
+    Expr columns_left = expr_sub(c->l->kernel->axes[AXIS_N].extent, t->place->n);
+    emit_if_positive(c->e, c->vector ? emit_int(c->e, 1) : expr_add_int(columns_left, -vector));
     Point point = point_at(t, expr_add(t->place->m, row), vector);
-    point.known[t->c->value] = sum;
-    lower_result(t->c->l, &point);
+    point.known[c->value] = sum;
+    lower_result(c->l, &point);
+    emit_end(c->e);
 }
 
 // One chain of terms. Where the sum is cut, a later chain is added to the sums so far; where it is

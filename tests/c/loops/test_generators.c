@@ -1,0 +1,140 @@
+// Each loop generator gives the interpreter's bits, on odd and symbolic sizes, under any schedule.
+#include "support/bits.h"
+#include "support/layers.h"
+
+#define P SYMBOL(0)
+#define Q SYMBOL(1)
+#define R SYMBOL(2)
+#define INPUT(...) plain_input(f, SHAPE(f, __VA_ARGS__))
+
+static const int swap[] = {1, 0};
+
+static void add_product(Fixture *f, const Shape *x, const Shape *y) {
+    Node *left = plain_input(f, x);
+    add_output(f, build_matmul(f->b, left, plain_input(f, y)));
+}
+
+static void matmuls(Fixture *f) {
+    Builder *b = f->b;
+    b->origin = "operands at run time";
+    add_product(f, SHAPE(f, 13, 531), SHAPE(f, 531, 37));
+    add_product(f, SHAPE(f, P, Q), SHAPE(f, Q, R));
+    add_product(f, SHAPE(f, 3, 5, 7), SHAPE(f, 3, 7, 9));
+    b->origin = "vectors";
+    add_product(f, SHAPE(f, 19, 300), SHAPE(f, 300));
+    add_product(f, SHAPE(f, Q), SHAPE(f, Q));
+    b->origin = "packed";
+    add_output(f, layer_gelu(f, layer_dense(f, INPUT(P, R, 270), 51)));
+    add_output(f, layer_relu(f, layer_dense(f, INPUT(1, 40), 100)));
+    b->origin = "transposed, with a prologue";
+    Node *x = build_transpose(b, INPUT(33, 10), swap), *y = build_transpose(b, INPUT(17, 33), swap);
+    add_output(f, build_transpose(b, build_matmul(b, layer_relu(f, x), y), swap));
+    b->origin = "integers";
+    x = hard_input(f, DTYPE_I32, SHAPE(f, 5, 6));
+    add_output(f, build_matmul(b, x, hard_input(f, DTYPE_I32, SHAPE(f, 6, 11))));
+}
+
+static void convolutions(Fixture *f) {
+    Builder *b = f->b;
+    b->origin = "dense";
+    Node *x = layer_relu(f, layer_conv(f, INPUT(2, 3, 15, 13), 32, 1, (Window){3, 2, 1}));
+    Node *y = layer_conv(f, x, 58, 1, (Window){3, 1, 1});
+    add_output(f, layer_conv(f, y, 10, 1, (Window){3, 1, 0}));
+    b->origin = "grouped";
+    add_output(f, layer_conv(f, x, 24, 4, (Window){3, 1, 1}));
+    b->origin = "depthwise and pooled";
+    y = layer_relu(f, layer_conv(f, y, 58, 58, (Window){5, 1, 2}));
+    add_output(f, layer_pool(f, y, OP_MAX, (Window){3, 2, 1}));
+    add_output(f, build_reduce(b, OP_ADD, y, 12, false));
+    b->origin = "of symbolic size";
+    x = layer_conv(f, INPUT(1, 5, P, R), 20, 1, (Window){3, 2, 2});
+    x = layer_conv(f, x, 20, 20, (Window){3, 1, 1});
+    add_output(f, layer_pool(f, x, OP_ADD, (Window){3, 1, 1}));
+}
+
+static void rows(Fixture *f) {
+    Builder *b = f->b;
+    b->origin = "softmax";
+    add_output(f, layer_softmax(f, INPUT(P, Q), 1));
+    add_output(f, layer_softmax(f, INPUT(21, 35), 0));
+    b->origin = "norm";
+    add_output(f, layer_norm(f, INPUT(3, 5, 23), 6));
+    b->origin = "sums of several blocks";
+    add_output(f, build_reduce(b, OP_ADD, INPUT(2, 7 * SUM_BLOCK - 5), 2, false));
+    add_output(f, build_reduce(b, OP_ADD, INPUT(Q, 29, R), 3, false));
+    b->origin = "other reductions";
+    add_output(f, build_reduce(b, OP_MUL, INPUT(4, 19), 2, true));
+    add_output(f, build_reduce(b, OP_MIN, hard_input(f, DTYPE_F32, SHAPE(f, 40, 3)), 2, true));
+    add_output(f, build_reduce(b, OP_MAX, hard_input(f, DTYPE_I64, SHAPE(f, 9, 5, R)), 5, true));
+    add_output(f, build_reduce(b, OP_AND, hard_input(f, DTYPE_BOOL, SHAPE(f, 30, 2)), 2, true));
+    b->origin = "scan";
+    add_output(f, build_scan(b, OP_ADD, INPUT(P, 11), 0));
+    b->origin = "attention";
+    add_output(f, layer_attention(f, INPUT(P, R, 24), 3));
+}
+
+static void movements(Fixture *f) {
+    Builder *b = f->b;
+    b->origin = "transpose";
+    Node *x = INPUT(70, Q);
+    add_output(f, build_transpose(b, x, swap));
+    b->origin = "concatenation";
+    Node *y = layer_relu(f, x), *parts[] = {y, x, y};
+    add_output(f, layer_gelu(f, build_concat(b, 3, parts, 1)));
+    add_output(f, build_concat(b, 2, parts, 0));
+    b->origin = "an input, and an output twice";
+    add_output(f, x);
+    add_output(f, y);
+    add_output(f, y);
+    b->origin = "gather";
+    Shape *shape = SHAPE(f, R, 21);
+    Node *picks = build_binary_scalar(b, OP_MUL, INPUT(R, 1), 9.5);
+    Index along = {2, {number(f, 0), shape_axes(shape).at[1]}};
+    Node *table = random_constant(f, SHAPE(f, 10, 21));
+    add_output(f, build_gather(b, table, shape, &along,
+                               (Node *[]){build_cast(b, picks, DTYPE_I64), NULL}));
+    b->origin = "iota";
+    add_output(f, build_iota(b, shape, expr_sub(expr_div_int(along.at[1], 3), shape->at[0])));
+}
+
+static void try_schedules(void (*build)(Fixture *f)) {
+    const Target *wide = wide_portable_target();
+    const Trial trials[] = {
+        {.math = MATH_REPRO, .schedules = SCHEDULES_DEFAULT, .threads = 2},
+        {.math = MATH_STRICT, .schedules = SCHEDULES_DEFAULT, .threads = 1},
+        {.math = MATH_REPRO, .schedules = SCHEDULES_NAIVE, .threads = 1},
+        {.math = MATH_REPRO, .schedules = SCHEDULES_RANDOM, .threads = 3},
+        {.math = MATH_STRICT, .schedules = SCHEDULES_RANDOM, .threads = 8},
+        {.math = MATH_REPRO, .schedules = SCHEDULES_DEFAULT, .threads = 2, .target = wide},
+    };
+    for (int i = 0; i < COUNT_OF(trials); i++) {
+        const int64_t sizes[TRIAL_RUNS][TRIAL_SYMBOLS] = {
+            {7, 523, 17}, {1, 1, 1}, {12, 0, 48}, {2, 16, 5}};
+        Trial trial = trials[i];
+        trial.build = build;
+        trial.seed = first_seed() + (uint64_t)i;
+        trial.runs = TRIAL_RUNS;
+        memcpy(trial.symbols, sizes, sizeof sizes);
+        expect_same_bits(&trial);
+    }
+}
+
+#define GENERATOR_TEST(build)                           \
+    static void build##_keep_their_bits(void **state) { \
+        (void)state;                                    \
+        try_schedules(build);                           \
+    }
+GENERATOR_TEST(matmuls)
+GENERATOR_TEST(convolutions)
+GENERATOR_TEST(rows)
+GENERATOR_TEST(movements)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(matmuls_keep_their_bits),
+        cmocka_unit_test(convolutions_keep_their_bits),
+        cmocka_unit_test(rows_keep_their_bits),
+        cmocka_unit_test(movements_keep_their_bits),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,199 @@
+#include "support/bits.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "driver/jit.h"
+#include "schedule/schedule.h"
+
+Node *plain_input(Fixture *f, const Shape *shape) {
+    return build_input(f->b, "plain", DTYPE_F32, shape);
+}
+
+Node *hard_input(Fixture *f, DType dtype, const Shape *shape) {
+    return build_input(f->b, "hard", dtype, shape);
+}
+
+void add_output(Fixture *f, Node *x) {
+    build_output(f->b, f->b->origin, x);
+}
+
+uint64_t first_seed(void) {
+    const char *given = getenv("EAVES_TEST_SEED");
+    return given ? strtoull(given, NULL, 10) : 0;
+}
+
+const Target *wide_portable_target(void) {
+    static Target wide;
+    wide = *target_find("generic");
+    wide.lanes = target_find("avx512")->lanes;
+    wide.registers = target_find("avx512")->registers;
+    return &wide;
+}
+
+typedef struct Scheduler {
+    Schedules kind;
+    const Target *target;
+    Random random;
+} Scheduler;
+
+static void shuffle(Random *random, int *items, int count) {
+    for (int i = count - 1; i > 0; i--) {
+        int j = random_between(random, 0, i), item = items[i];
+        items[i] = items[j];
+        items[j] = item;
+    }
+}
+
+static Schedule random_schedule(Random *random, const Kernel *kernel, int lanes) {
+    bool contract = kernel->kind == KERNEL_CONTRACT;
+    Schedule s = schedule_naive(kernel);
+    if (random_between(random, 0, 5))
+        s.vector = contract ? AXIS_N : random_between(random, 0, kernel->axis_count - 1);
+    for (int a = 0; a < kernel->axis_count; a++) {
+        bool reduced = kernel->axes[a].reduced;
+        if (contract ? a == AXIS_M || a == AXIS_N : a == s.vector && !reduced)
+            s.reg[a] = random_between(random, 1, a == s.vector ? 2 : 4);
+        s.reg[a] *= a == s.vector ? lanes : 1;
+        if ((contract || !reduced) && random_between(random, 0, 2))
+            s.tile[a] = s.reg[a] * random_between(random, 1, 5);
+        if (contract && reduced)
+            s.tile[a] *= random_between(random, 0, 1) ? 256 : 7;
+        if (!reduced && random_between(random, 0, 1))
+            s.threads.axes[s.threads.count++] = a;
+    }
+    shuffle(random, s.threads.axes, s.threads.count);
+    shuffle(random, s.order.axes + contract, s.order.count - contract);
+    s.stage = (unsigned)random_between(random, 0, 4);
+    s.unroll = contract ? random_between(random, 1, 3) : 1;
+    return s;
+}
+
+// A random schedule also makes the trip through its text.
+static void adjust_schedule(void *state, const Kernel *kernel, Schedule *schedule) {
+    Scheduler *scheduler = state;
+    *schedule = schedule_naive(kernel);
+    if (scheduler->kind == SCHEDULES_NAIVE)
+        return;
+    Diag diag = {0};
+    Schedule drawn;
+    do {
+        diag_clear(&diag);
+        drawn = random_schedule(&scheduler->random, kernel, scheduler->target->lanes);
+    } while (!schedule_check(kernel, scheduler->target, &drawn, &diag));
+    Text text = {.arena = kernel->store.offset->pool->arena};
+    schedule_print(&text, kernel, &drawn);
+    assert_true(schedule_parse(kernel, text_string(&text), schedule, &diag));
+    assert_memory_equal(schedule, &drawn, sizeof drawn);
+}
+
+static Scalar hard_value(Random *random, DType dtype) {
+    static const double values[] = {0,    -0.0,  1,   -1,    2,   0.5,      -2.5,     3.5, 7,
+                                    8,    31,    32,  64,    -88, 1e-42,    FLT_MAX,  3e9, -1e19,
+                                    1e19, 1e300, 255, -129., NAN, INFINITY, -INFINITY};
+    int choice = random_between(random, -COUNT_OF(values) / 2, COUNT_OF(values) - 1);
+    if (dtype == DTYPE_BOOL)
+        return (Scalar){.i = choice & 1};
+    return scalar_from_double(dtype, choice < 0 ? 20.0 * random_float(random) : values[choice]);
+}
+
+// Allocated to the byte, so that the address sanitizer sees a kernel that strays.
+static eaves_tensor new_tensor(Fixture *f, const Node *node) {
+    eaves_tensor tensor = {.dtype = dtype_info(node->dtype)->code, .rank = node->shape.rank};
+    for (int d = 0; d < tensor.rank; d++)
+        tensor.shape[d] = expr_evaluate(node->shape.at[d], f->symbols, NULL);
+    tensor.data = arena_alloc_block(&f->arena, eaves_tensor_bytes(&tensor));
+    memset(tensor.data, 0x5a, eaves_tensor_bytes(&tensor));
+    return tensor;
+}
+
+static void expect_equal(Fixture *f, const Trial *trial, int output, const void *got,
+                         const void *wanted) {
+    const Port *port = &f->graph->outputs.items[output];
+    DType dtype = port->node->dtype;
+    for (int64_t i = 0, count = element_count(f, &port->node->shape); i < count; i++) {
+        Scalar x = scalar_load(dtype, got, i), y = scalar_load(dtype, wanted, i);
+        double a = scalar_to_double(dtype, x), b = scalar_to_double(dtype, y);
+        if (x.u != y.u && !(isnan(a) && isnan(b)))
+            fail_msg("seed %d, output %d (%s, %s%s), element %d: %.9g is not %.9g",
+                     (int)trial->seed, output, port->name, dtype_info(dtype)->name,
+                     shape_string(&f->arena, &port->node->shape), (int)i, a, b);
+    }
+}
+
+static void compare_run(Fixture *f, const Trial *trial, eaves_context *context) {
+    Graph *graph = f->graph;
+    eaves_tensor *inputs = ARENA_NEW(&f->arena, eaves_tensor, graph->inputs.count);
+    eaves_tensor *outputs = ARENA_NEW(&f->arena, eaves_tensor, graph->outputs.count);
+    const void **given = ARENA_NEW(&f->arena, const void *, graph->inputs.count);
+    void **wanted = ARENA_NEW(&f->arena, void *, graph->outputs.count);
+    for (int i = 0; i < graph->inputs.count; i++) {
+        const Port *port = &graph->inputs.items[i];
+        DType dtype = port->node->dtype;
+        bool hard = strcmp(port->name, "hard") == 0;
+        inputs[i] = new_tensor(f, port->node);
+        given[i] = inputs[i].data;
+        for (int64_t j = element_count(f, &port->node->shape) - 1; j >= 0; j--)
+            scalar_store(dtype, inputs[i].data, j,
+                         hard ? hard_value(&f->random, dtype)
+                              : scalar_from_double(dtype, random_float(&f->random)));
+    }
+    for (int i = 0; i < graph->outputs.count; i++) {
+        outputs[i] = new_tensor(f, graph->outputs.items[i].node);
+        wanted[i] = new_tensor(f, graph->outputs.items[i].node).data;
+    }
+    if (!interpret_graph(graph, f->symbols, given, wanted, &f->diag))
+        fail_msg("seed %d: %s", (int)trial->seed, diag_message(&f->diag));
+    eaves_error *error = eaves_context_run(context, inputs, outputs);
+    if (error)
+        fail_msg("seed %d: %s", (int)trial->seed, eaves_error_message(error));
+    for (int i = 0; i < graph->outputs.count; i++)
+        expect_equal(f, trial, i, outputs[i].data, wanted[i]);
+}
+
+static void build_graph(Fixture *f, const Trial *trial) {
+    static const char *const names[TRIAL_SYMBOLS] = {"p", "q", "r"};
+    fixture_restart(f);
+    f->random = (Random){trial->seed};
+    for (int i = 0; i < TRIAL_SYMBOLS; i++)
+        plain_input(f, &(Shape){1, {build_symbol(f->b, names[i])}});
+    trial->build(f);
+    if (diag_failed(&f->diag))
+        fail_msg("seed %d: %s", (int)trial->seed, diag_message(&f->diag));
+    graph_sort(f->graph);
+}
+
+void expect_same_bits(const Trial *trial) {
+#ifdef __SANITIZE_ADDRESS__
+    setenv("CC", "cc -fsanitize=address,undefined -fno-sanitize-recover=all", 0);
+#endif
+    Fixture f = {0};
+    Scheduler scheduler = {
+        trial->schedules, trial->target ? trial->target : target_find("native"), {trial->seed}};
+    PipelineOptions options = {.math = trial->math, .target = scheduler.target};
+    if (trial->schedules != SCHEDULES_DEFAULT) {
+        options.adjust_schedule = adjust_schedule;
+        options.adjust_state = &scheduler;
+    }
+    build_graph(&f, trial);
+    options.dump = getenv("EAVES_TEST_DUMP") ? &(Text){.arena = &f.arena} : NULL;
+    eaves_model *model = jit_compile(f.graph, &options, trial->threads, &f.diag);
+    if (options.dump)
+        puts(text_string(options.dump));
+    if (!model)
+        fail_msg("seed %d: %s", (int)trial->seed, diag_message(&f.diag));
+    eaves_context *context;
+    assert_null(eaves_context_new(model, &context));
+
+    build_graph(&f, trial);
+    assert_true(pipeline_fix_arithmetic(f.graph, trial->math, &f.diag));
+    assert_true(trial->runs > 0 && f.graph->outputs.count > 0);
+    for (int run = 0; run < trial->runs; run++) {
+        memcpy(f.symbols, trial->symbols[run], sizeof trial->symbols[run]);
+        compare_run(&f, trial, context);
+    }
+    eaves_context_free(context);
+    eaves_model_free(model);
+    arena_free(&f.arena);
+}
