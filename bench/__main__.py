@@ -75,7 +75,8 @@ def measure(work: str, thread_counts: list[int], rounds: int) -> Iterator[Row]:
 
 def describe_machine() -> str:
     name = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return f"{name[1] if name else os.uname().machine}, {len(os.sched_getaffinity(0))} cores"
+    cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
+    return f"{name[1] if name else os.uname().machine}, {cores} cores, load average {load:.1f}"
 
 
 def main() -> int:
