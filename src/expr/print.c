@@ -51,7 +51,7 @@ static void print(Text *text, Expr e, Names names) {
     case EXPR_CONST: text_printf(text, "%" PRId64, e->value); break;
     case EXPR_SYMBOL: text_append(text, e->name); break;
     case EXPR_INDEX:
-        if (e->value < names.count && names.of_index[e->value])
+        if (names.of_index && e->value < names.count && names.of_index[e->value])
             text_append(text, names.of_index[e->value]);
         else
             text_printf(text, "i%" PRId64, e->value);

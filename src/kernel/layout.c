@@ -25,7 +25,7 @@ static void sort_axes(const Preference *preference, int rank, int *order) {
 }
 
 static int innermost(const Preference *preference, const Shape *shape) {
-    int order[MAX_RANK];
+    int order[MAX_RANK] = {0};
     sort_axes(preference, shape->rank, order);
     for (int d = shape->rank - 1; d >= 0; d--)
         if (!expr_equals_int(shape->at[order[d]], 1))
@@ -37,7 +37,7 @@ static void lay_out(Tensor *root, const Preference *preference, ExprPool *pool) 
     if (root->laid_out)
         return;
     const Shape *shape = &root->node->shape;
-    int order[MAX_RANK];
+    int order[MAX_RANK] = {0};
     sort_axes(preference, shape->rank, order);
     Expr stride = expr_const(pool, 1);
     root->strides.rank = shape->rank;

@@ -319,6 +319,7 @@ const Reg *emit_op(Emitter *e, Op op, DType dtype, const Reg *const *operands) {
     Key key = {.kind = STMT_OP, .detail = op * DTYPE_COUNT + dtype};
     bool vector = false, changes = false;
     for (int i = 0; i < op_info(op)->arity; i++) {
+        assert(operands[i]);
         key.parts[i] = stmt.operands[i] = operands[i];
         vector |= operands[i]->vector;
         changes |= operands[i]->variable;
@@ -330,9 +331,13 @@ const Reg *emit_binary(Emitter *e, Op op, const Reg *x, const Reg *y) {
     return emit_op(e, op, y->dtype, (const Reg *[MAX_OP_OPERANDS]){x, y});
 }
 
-const Reg *emit_lane(Emitter *e, const Reg *vector, int lane) {
-    return define(e, (Stmt){.kind = STMT_LANE, .value = emit_int(e, lane), .operands = {vector}},
-                  vector->dtype, false, NULL);
+const Reg *emit_first_lane(Emitter *e, const Reg *vector) {
+    return define(e, (Stmt){.kind = STMT_LANE, .operands = {vector}}, vector->dtype, false, NULL);
+}
+
+const Reg *emit_exchange(Emitter *e, const Reg *vector, int distance) {
+    Stmt stmt = {.kind = STMT_EXCHANGE, .value = emit_int(e, distance), .operands = {vector}};
+    return define(e, stmt, vector->dtype, true, NULL);
 }
 
 const Reg *emit_accumulator(Emitter *e, const Reg *initial, bool vector) {

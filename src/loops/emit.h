@@ -46,7 +46,8 @@ const Reg *emit_index(Emitter *e, DType dtype, Expr value);
 const Reg *emit_op(Emitter *e, Op op, DType dtype, const Reg *const *operands);
 // An operation whose result has the type of `y`.
 const Reg *emit_binary(Emitter *e, Op op, const Reg *x, const Reg *y);
-const Reg *emit_lane(Emitter *e, const Reg *vector, int lane);
+const Reg *emit_first_lane(Emitter *e, const Reg *vector);
+const Reg *emit_exchange(Emitter *e, const Reg *vector, int distance);
 
 const Reg *emit_accumulator(Emitter *e, const Reg *initial, bool vector);
 void emit_move(Emitter *e, const Reg *accumulator, const Reg *value);

@@ -44,7 +44,8 @@ typedef enum StmtKind {
     STMT_PICK,     // variable = operand, from the end if negative; a fault unless in [0, value)
     STMT_INDEX,    // result = value
     STMT_MOVE,     // result = operand
-    STMT_LANE,     // result = lane `value` of the operand
+    STMT_LANE,     // result = the first lane of the operand
+    STMT_EXCHANGE, // result = the operand, with lane i in the place of lane i ^ value
     STMT_OP,       // result = op(operands)
     STMT_LOAD,     // result = memory[value]; 0 in lanes from `active` on
     STMT_STORE,    // memory[value] = operand, in lanes below `active`

@@ -45,7 +45,8 @@ static void print_head(const Printer *p, const Stmt *stmt) {
         break;
     case STMT_INDEX: print_expr(p, "", stmt->value); break;
     case STMT_MOVE: text_append(p->text, "move"); break;
-    case STMT_LANE: print_expr(p, "lane ", stmt->value); break;
+    case STMT_LANE: text_append(p->text, "first lane"); break;
+    case STMT_EXCHANGE: print_expr(p, "exchange by ", stmt->value); break;
     case STMT_OP: text_append(p->text, op_info(stmt->op)->name); break;
     case STMT_LOAD: print_access(p, "load", stmt); break;
     case STMT_STORE: print_access(p, "store", stmt); break;

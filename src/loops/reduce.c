@@ -108,17 +108,20 @@ static void reduce_chain(Passes *p, const Pass *pass, Op op, const Reg **results
     emit_end(p->e);
 }
 
-static const Reg *fold_halves(Emitter *e, Op op, const Reg **regs, int count) {
+static const Reg *fold_halves(Emitter *e, Op op, const Reg **vectors, int count) {
     for (int half = count / 2; half > 0; half /= 2)
         for (int i = 0; i < half; i++)
-            regs[i] = emit_binary(e, op, regs[i], regs[i + half]);
-    return regs[0];
+            vectors[i] = emit_binary(e, op, vectors[i], vectors[i + half]);
+    const Reg *vector = vectors[0];
+    for (int half = e->function->lanes / 2; half > 0; half /= 2)
+        vector = emit_binary(e, op, vector, emit_exchange(e, vector, half));
+    return emit_first_lane(e, vector);
 }
 
 static const Reg *block_along(Passes *p, const Pass *pass, Op op, Expr start, Expr length) {
     Emitter *e = p->e;
     int lanes = e->function->lanes, count = SUM_LANES / lanes;
-    const Reg *chains[SUM_LANES], *nothing = identity(p, op, pass);
+    const Reg *chains[SUM_LANES] = {0}, *nothing = identity(p, op, pass);
     for (int c = 0; c < count; c++)
         chains[c] = emit_accumulator(e, nothing, true);
     Expr groups = expr_div_int(length, SUM_LANES);
@@ -143,10 +146,7 @@ static const Reg *block_along(Passes *p, const Pass *pass, Op op, Expr start, Ex
         at = expr_add_int(at, lanes);
         remaining = expr_add_int(remaining, -lanes);
     }
-    const Reg *vector = fold_halves(e, op, chains, count);
-    for (int lane = 0; lane < lanes; lane++)
-        chains[lane] = emit_lane(e, vector, lane);
-    return fold_halves(e, op, chains, lanes);
+    return fold_halves(e, op, chains, count);
 }
 
 static void block_by_steps(Passes *p, const Pass *pass, Op op, Expr start, Expr length,
@@ -211,7 +211,7 @@ static void reduce_lanes(Passes *p, const Pass *pass, Op op, const Reg **results
 
 static void lower_reduction(Passes *p, int value) {
     const Value *reduce = &p->l->kernel->values.items[value];
-    const Reg *results[MAX_ACCUMULATORS];
+    const Reg *results[MAX_ACCUMULATORS] = {0};
     Pass pass;
     start_pass(p, &pass, reduce->operands[0], value);
     if (p->along || reduce->reduction.order == ORDER_LANES)
@@ -248,7 +248,7 @@ static void store_row(Passes *p) {
 
 static void lower_scan(Passes *p, int value) {
     const Value *scan = &p->l->kernel->values.items[value];
-    const Reg *totals[MAX_ACCUMULATORS];
+    const Reg *totals[MAX_ACCUMULATORS] = {0};
     Pass pass;
     start_pass(p, &pass, scan->operands[0], -1);
     for (int row = 0; row < p->count; row++)

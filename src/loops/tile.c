@@ -242,8 +242,8 @@ void lower_register_tile(Contraction *c, const TilePlace *place) {
     if (!t.sums)
         return;
 
-    Expr tiles_done = expr_add_int(c->l->spans[AXIS_K].number, 1);
-    emit_if_positive(e, expr_add_int(expr_sub(tiles_done, lower_tile_count(c->l, AXIS_K)), 1));
+    Expr tiles_left = expr_sub(lower_tile_count(c->l, AXIS_K), c->l->spans[AXIS_K].number);
+    emit_if_positive(e, expr_sub(emit_int(e, 2), tiles_left));
     Expr row = emit_for(e, "row", expr_min_int(remaining, c->rows));
     for (int vector = 0; vector < c->vectors; vector++)
         finish(&t, row, vector, emit_load(e, t.sums, sum_at(&t, row, vector), NULL));

@@ -1,5 +1,7 @@
 #include "loops/loops.h"
 
+#include <assert.h>
+
 typedef struct Verifier {
     const Function *function;
     Table in_scope; // registers and variables, by address
@@ -26,16 +28,18 @@ static bool is_bound(const Verifier *v, Expr e, bool may_use_lane) {
 }
 
 static const char *type_fault(const Stmt *stmt) {
+    if (stmt->kind != STMT_STORE && stmt->kind != STMT_MOVE && stmt->kind != STMT_OP)
+        return NULL;
     const Reg *result = stmt->result, *first = stmt->operands[0];
+    assert(first);
     if (stmt->kind == STMT_STORE) {
         if (!stmt->memory->writable)
             return "a store to memory that is read-only";
         return first->dtype == stmt->memory->dtype ? NULL : "a store of the wrong type";
     }
-    if (stmt->kind == STMT_MOVE && first->dtype != result->dtype)
-        return "a move of the wrong type";
-    if (stmt->kind != STMT_OP)
-        return NULL;
+    assert(result);
+    if (stmt->kind == STMT_MOVE)
+        return first->dtype == result->dtype ? NULL : "a move of the wrong type";
     const OpInfo *info = op_info(stmt->op);
     DType dtype = stmt->operands[info->arity - 1]->dtype;
     for (int i = 0; i < info->arity; i++)

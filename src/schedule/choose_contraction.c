@@ -10,7 +10,9 @@ enum {
     MAX_ROWS = 8,          // each takes an address register
     TASK_WORK = 1 << 19,   // multiply-adds that make a task worth handing to a thread
     WINDOW_WORK = 1 << 16, // the same for windows, which reuse little and so run slower
-    ENOUGH_TASKS = 32,
+    ENOUGH_TASKS = 16,
+    PANEL_ROWS = 66,
+    PANEL_COLUMNS = 128,
     K_TILE = 256,
 };
 
@@ -22,26 +24,34 @@ typedef struct Problem {
     double element; // bytes
 } Problem;
 
+// Cycles for one term. With barely enough accumulators to cover the latency, every hiccup shows;
+// and the small share of the loads breaks ties in favour of more reuse.
 static double tile_cycles(int rows, int vectors) {
     double loads = (double)(rows + vectors) / LOAD_UNITS;
-    // The small share of the loads breaks ties in favour of more reuse.
-    return fmax(fmax((double)rows * vectors / FMA_UNITS, loads), FMA_LATENCY) + loads / 16 + 0.1;
+    return fmax(fmax((double)rows * vectors / FMA_UNITS, loads), FMA_LATENCY + 0.5) + loads / 16 +
+           0.1;
+}
+
+// Cycles for one term of a column of tiles. Along a symbolic axis, there is no telling what is
+// left over.
+static double column_cycles(const Problem *p, int rows, int vectors) {
+    if (!expr_is_const(p->kernel->axes[AXIS_M].extent))
+        return p->m / rows * tile_cycles(rows, vectors);
+    int left_over = (int)fmod(p->m, rows);
+    return floor(p->m / rows) * tile_cycles(rows, vectors) +
+           (left_over ? tile_cycles(left_over, vectors) : 0);
 }
 
 // The register tile that takes the fewest cycles, counting the partial tiles at the edges.
 static void choose_registers(const Problem *p, Schedule *s) {
     int lanes = p->target->lanes, width = (int)ceil(p->element / sizeof(float));
-    int64_t m = (int64_t)p->m;
     double best = INFINITY;
-    for (int rows = 1; rows <= MAX_ROWS && rows <= m; rows++) {
+    for (int rows = 1; rows <= MAX_ROWS && rows <= p->m; rows++) {
         for (int vectors = 1; vectors <= MAX_ROWS; vectors++) {
             int operands = (rows > 1 ? vectors : 0) + 1 + !p->reduce->reduction.fused;
             if ((rows * vectors + operands) * width > p->target->registers && vectors > 1)
                 break;
-            int64_t whole = m / rows;
-            double column = (double)whole * tile_cycles(rows, vectors) +
-                            (m % rows ? tile_cycles((int)(m % rows), vectors) : 0);
-            double cycles = column * ceil(p->n / (vectors * lanes));
+            double cycles = column_cycles(p, rows, vectors) * ceil(p->n / (vectors * lanes));
             if (cycles < best) {
                 best = cycles;
                 s->reg[AXIS_M] = rows;
@@ -78,13 +88,15 @@ static void sweep_resident(const Problem *p, Schedule *s, bool packed) {
     set_order(s, AXIS_M, AXIS_N);
 }
 
-// Packed weights come from memory a panel at a time, and each panel meets a block of rows.
+// Packed weights come from memory a panel at a time, and each panel meets a block of rows. The
+// block is small, so that there are many tasks, yet enough to hide the fetch of the next panel.
 static void stream_panels(const Problem *p, Schedule *s) {
-    double rows = p->target->l2_bytes / 2.5 / (K_TILE * p->element);
-    s->tile[AXIS_M] = even_tile(p->kernel, AXIS_M, rows, s->reg[AXIS_M]);
+    s->tile[AXIS_M] = even_tile(p->kernel, AXIS_M, PANEL_ROWS, s->reg[AXIS_M]);
     s->tile[AXIS_K] = p->k > K_TILE && p->m > s->reg[AXIS_M] ? K_TILE : 0;
-    rows = fmin(p->m, tile_or_extent(p, s, AXIS_M));
-    double columns = fmax(4.0 * p->target->lanes * 2, TASK_WORK / (rows * p->k));
+    double rows = fmin(p->m, tile_or_extent(p, s, AXIS_M));
+    double for_enough_tasks = p->b * ceil(p->m / rows) * p->n / ENOUGH_TASKS;
+    double columns = fmin(fmax(for_enough_tasks, 2.0 * s->reg[AXIS_N]), PANEL_COLUMNS);
+    columns = fmax(columns, TASK_WORK / (rows * p->k));
     s->tile[AXIS_N] = even_tile(p->kernel, AXIS_N, columns, s->reg[AXIS_N]);
     set_order(s, AXIS_N, AXIS_M);
 }

@@ -52,6 +52,12 @@ static const Target targets[] = {
                    "#define FMA __builtin_ia32_vfmaddps256\n"
                    "#define SQRT __builtin_ia32_sqrtps256\n"
                    "#endif\n"
+                   "#ifdef __clang__\n"
+                   "#define ACCUMULATE(sum, x, y) sum = FMA(x, y, sum)\n"
+                   "#else\n"
+                   "#define ACCUMULATE(sum, x, y) \\\n"
+                   "    __asm__(\"vfmadd231ps %2, %1, %0\" : \"+x\"(sum) : \"x\"(x), \"xm\"(y))\n"
+                   "#endif\n"
                    "#define FIRST_LANES(n) ((i32v){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)(n))\n",
         .f32 = {[OP_FMA] = "FMA($0, $1, $2)",
                 [OP_MIN] = X86_MIN("__builtin_ia32_minps256"),
@@ -62,6 +68,8 @@ static const Target targets[] = {
                 [OP_ROUND] = "__builtin_ia32_roundps256($0, 8)",
                 [OP_FLOOR] = "__builtin_ia32_roundps256($0, 9)",
                 [OP_CEIL] = "__builtin_ia32_roundps256($0, 10)"},
+        // Left to choose among the FMA forms, gcc moves accumulators about and spills some.
+        .accumulate = "ACCUMULATE($2, $0, $1)",
         .load_first = "__builtin_ia32_maskloadps256((const f32v *)($0), FIRST_LANES($1))",
         .store_first = "__builtin_ia32_maskstoreps256((f32v *)($0), FIRST_LANES($1), $2)",
     },

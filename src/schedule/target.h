@@ -18,6 +18,8 @@ typedef struct Target {
     // Templates for f32 vectors, with operands $0, $1 and $2. An operation with none is done by
     // an operator on vector types where there is one, and otherwise lane by lane.
     const char *f32[OP_COUNT];
+    // A statement that adds $0 * $1 to the f32 accumulator $2 in place. May be NULL.
+    const char *accumulate;
     // Loads and stores of the first $1 f32 lanes at $0, where $1 is below `lanes` and may be
     // negative; the stored vector is $2. With none, they go lane by lane.
     const char *load_first, *store_first;

@@ -1,8 +1,9 @@
 // What stands around the kernels: the instruction set, the floating-point rules, types and helpers.
 #include "render/c/internal.h"
 
-// gcc ignores the standard pragma, and its vectoriser fuses even with contraction off. Its "ter"
-// pass would pull an unrolled tile's statements together and spill the accumulators.
+// gcc ignores the standard pragma, and its vectoriser fuses even with contraction off. The other
+// two passes spill accumulators: one pulls an unrolled tile's statements together, and one keeps
+// the epilogue's constants in registers throughout.
 static const char rules[] =
     "#ifdef __FAST_MATH__\n"
     "#error \"-ffast-math would change the results\"\n"
@@ -15,14 +16,13 @@ static const char rules[] =
     "#pragma GCC diagnostic ignored \"-Wunused-variable\"\n"
     "#if defined(__GNUC__) && !defined(__clang__)\n"
     "#pragma GCC push_options\n"
-    "#pragma GCC optimize(\"fp-contract=off\", \"no-tree-vectorize\", \"no-tree-ter\")\n"
+    "#pragma GCC optimize(\"fp-contract=off\", \"no-tree-vectorize\", \"no-tree-ter\", "
+    "\"no-move-loop-invariants\")\n"
     "#else\n"
     "#pragma STDC FP_CONTRACT OFF\n"
     "#endif\n";
 
 static const char scalar_helpers[] =
-    "\n"
-    "#define ALL_LANES _Pragma(\"GCC unroll 16\") for (int64_t lane = 0; lane < LANES; lane++)\n"
     "#define ACTIVE_LANES(count) for (int64_t lane = 0; lane < index_min(count, LANES); lane++)\n"
     "#define BITCAST(From, To, x) ((union { From from; To to; }){x}).to\n"
     "#ifdef __GNUC__\n"
@@ -79,6 +79,23 @@ const char c_self_test[] =
     "    return unfused == 0 && in_order == 2 && !signbit(zero) && nan != nan;\n"
     "}\n";
 
+static const char strided_helpers[] =
+    "static __attribute__((noinline)) f32v load_apart(const float *at, int64_t stride, int64_t "
+    "count) {\n"
+    "    f32v value = {0};\n"
+    "    if (stride == 1 && count >= LANES)\n"
+    "        return *(const f32u *)at;\n"
+    "    ACTIVE_LANES(count) value[lane] = at[lane * stride];\n"
+    "    return value;\n"
+    "}\n"
+    "static __attribute__((noinline)) void store_apart(float *at, int64_t stride, int64_t count, "
+    "f32v value) {\n"
+    "    if (stride == 1 && count >= LANES)\n"
+    "        *(f32u *)at = value;\n"
+    "    else\n"
+    "        ACTIVE_LANES(count) at[lane * stride] = value[lane];\n"
+    "}\n";
+
 static void append_vector_helpers(const Renderer *r, Text *text) {
     const Target *target = r->target;
     text_append(text, "\n// A vector in registers, and one in memory at any element.\n");
@@ -94,7 +111,7 @@ static void append_vector_helpers(const Renderer *r, Text *text) {
     text_append(text, "#define SPLAT(Vector, x) ((Vector){x");
     for (int lane = 1; lane < target->lanes; lane++)
         text_append(text, ", x");
-    text_append(text, "})\n");
+    text_printf(text, "})\n%s", strided_helpers);
     const char *const operands[] = {"at", "count", "value"};
     if (target->load_first)
         text_printf(text,
@@ -140,7 +157,12 @@ void c_frame(Renderer *r, ExprPool *pool, Source *source) {
             target->features, target->features);
         text_append(&close, "\n#ifdef __clang__\n#pragma clang attribute pop\n#endif");
     }
-    text_printf(&open, "#define LANES %d\n%s", target->lanes, scalar_helpers);
+    // Unrolled, a vector's lanes stay in registers. An array's would only slow the C compiler down.
+    text_printf(&open,
+                "#define LANES %d\n"
+                "#define ALL_LANES %sfor (int64_t lane = 0; lane < LANES; lane++)\n%s",
+                target->lanes, target->vector_types ? "_Pragma(\"GCC unroll 16\") " : "",
+                scalar_helpers);
     if (target->vector_types)
         append_vector_helpers(r, &open);
     for (Op op = 0; op < OP_COUNT; op++)

@@ -65,13 +65,26 @@ static const char *list_lanes(const Writer *w, DType dtype, const char *before, 
     return FORMAT("(%s){%s}", c_type(w->r, dtype, true), text_string(&text));
 }
 
+static const char *first_address(const Writer *w, const Stmt *stmt) {
+    return FORMAT("&%s[%s]", stmt->memory->name, expr(w, at_lane(w, stmt->value, 0)));
+}
+
 // The address of lane 0, if the access can use whole vectors; otherwise NULL.
 static const char *contiguous_address(const Writer *w, const Stmt *stmt, const char *partial) {
     Expr stride = expr_stride(stmt->value, w->function->lane);
     if (!w->r->target->vector_types || !stride || !expr_equals_int(stride, 1) ||
         (stmt->active && !(stmt->memory->dtype == DTYPE_F32 && partial)))
         return NULL;
-    return FORMAT("&%s[%s]", stmt->memory->name, expr(w, at_lane(w, stmt->value, 0)));
+    return first_address(w, stmt);
+}
+
+// The arguments of load_apart and store_apart, if a partial access can use them; otherwise NULL.
+// A loop in their place, repeated through an unrolled tile, takes the C compiler many times longer.
+static const char *apart_arguments(const Writer *w, const Stmt *stmt) {
+    Expr stride = expr_stride(stmt->value, w->function->lane);
+    if (!w->r->target->vector_types || !stride || !stmt->active || stmt->memory->dtype != DTYPE_F32)
+        return NULL;
+    return FORMAT("%s, %s, %s", first_address(w, stmt), expr(w, stride), expr(w, stmt->active));
 }
 
 static const char *stored_vector_type(DType dtype) {
@@ -92,6 +105,8 @@ static void write_load(Writer *w, const Stmt *stmt) {
         assign(w, stmt, FORMAT("__builtin_convertvector(*(const i8u *)%s != 0, i32v)", address));
     else if (address)
         assign(w, stmt, FORMAT("*(const %su *)%s", stored_vector_type(dtype), address));
+    else if (apart_arguments(w, stmt))
+        assign(w, stmt, FORMAT("load_apart(%s)", apart_arguments(w, stmt)));
     else if (c_is_native(w->r, stmt->result) && !stmt->active && dtype != DTYPE_BOOL)
         assign(w, stmt, list_lanes(w, dtype, FORMAT("%s[", name), stmt->value, "]"));
     else
@@ -101,7 +116,9 @@ static void write_load(Writer *w, const Stmt *stmt) {
 static void write_store(Writer *w, const Stmt *stmt) {
     const Reg *value = stmt->operands[0];
     const char *address = contiguous_address(w, stmt, w->r->target->store_first);
-    if (!address)
+    if (!address && apart_arguments(w, stmt))
+        line(w, "store_apart(%s, %s);", apart_arguments(w, stmt), c_vector(w->r, value));
+    else if (!address)
         line(w, "%s%s%s[%s] = %s;", stmt->vector ? each_lane(w, stmt->active) : "",
              stmt->vector ? " " : "", stmt->memory->name, expr(w, stmt->value),
              c_scalar(w->r, value, "lane"));
@@ -117,6 +134,14 @@ static void write_store(Writer *w, const Stmt *stmt) {
 // An index, a move or an operation.
 static void write_computation(Writer *w, const Stmt *stmt) {
     const Reg *result = stmt->result;
+    const char *accumulate = w->r->target->accumulate;
+    if (accumulate && stmt->kind == STMT_OP && stmt->op == OP_FMA && stmt->operands[2] == result &&
+        result->vector && result->dtype == DTYPE_F32) {
+        const char *operands[] = {c_vector(w->r, stmt->operands[0]),
+                                  c_vector(w->r, stmt->operands[1]), result->name};
+        line(w, "%s;", c_expand(w->r, accumulate, DTYPE_F32, operands));
+        return;
+    }
     const char *cast = FORMAT("(%s)(", dtype_info(result->dtype)->c_type), *value = NULL;
     if (c_is_native(w->r, result)) {
         value = stmt->kind == STMT_OP     ? c_vector_op(w->r, stmt)
@@ -134,6 +159,20 @@ static void write_computation(Writer *w, const Stmt *stmt) {
         assign_lanes(w, stmt, value);
     else
         assign(w, stmt, value);
+}
+
+// C compilers turn the list of lanes into one shuffle.
+static void write_exchange(Writer *w, const Stmt *stmt) {
+    const Reg *source = stmt->operands[0];
+    int distance = (int)stmt->value->value;
+    if (!c_is_native(w->r, source)) {
+        assign_lanes(w, stmt, FORMAT("%s[lane ^ %d]", source->name, distance));
+        return;
+    }
+    Text lanes = {.arena = w->r->arena};
+    for (int lane = 0; lane < w->function->lanes; lane++)
+        text_printf(&lanes, "%s%s[%d]", lane ? ", " : "", source->name, lane ^ distance);
+    assign(w, stmt, FORMAT("{%s}", text_string(&lanes)));
 }
 
 static void write_block(Writer *w, const Block *block);
@@ -168,7 +207,8 @@ static void write_stmt(Writer *w, const Stmt *stmt) {
     case STMT_INDEX:
     case STMT_MOVE:
     case STMT_OP: write_computation(w, stmt); break;
-    case STMT_LANE: assign(w, stmt, c_scalar(w->r, stmt->operands[0], expr(w, stmt->value))); break;
+    case STMT_LANE: assign(w, stmt, c_scalar(w->r, stmt->operands[0], "0")); break;
+    case STMT_EXCHANGE: write_exchange(w, stmt); break;
     case STMT_LOAD: write_load(w, stmt); break;
     case STMT_STORE: write_store(w, stmt); break;
     case STMT_PREFETCH:
