@@ -8,7 +8,7 @@ typedef struct Target {
     const char *name;
     int lanes;     // f32 elements in a vector
     int registers; // vector registers
-    int l1_bytes, l2_bytes;
+    int l2_bytes;
 
     // Whether vectors are the C compiler's vector types. Otherwise they are plain arrays.
     bool vector_types;
