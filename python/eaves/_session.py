@@ -54,6 +54,7 @@ class InferenceSession(_core.Model):
         dims: Mapping[str, int] | None = None,
         engine: Literal["compiler", "interpreter"] | None = None,
         schedules: Mapping[str, str] | None = None,
+        optimize: str | None = None,
     ) -> None:
         if isinstance(path_or_bytes, os.PathLike):
             path_or_bytes = os.fsdecode(path_or_bytes)
@@ -69,6 +70,7 @@ class InferenceSession(_core.Model):
         if threads is None:
             threads = self._options.intra_op_num_threads
         plain = {"threads": threads, "math": math, "isa": isa, "device": device, "engine": engine}
+        plain["optimize"] = optimize
         settings = [(key, str(value)) for key, value in plain.items() if value is not None]
         named = {"dim": {**self._options._dims, **(dims or {})}, "schedule": schedules or {}}
         for key, values in named.items():
