@@ -12,6 +12,8 @@ TEST_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev clang python3-dev python3-venv
 ifeq ($(shell uname -m),x86_64)
 TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 endif
+# Not every system offers these. The tests that need them then say that they are skipped, but in CI.
+LLVM_PACKAGES := llvm-19-tools mlir-19-tools
 
 PYTHON := $(VENV)/bin/python
 C_FILES = $(shell find include src python bench examples tests -name '*.[ch]')
@@ -23,7 +25,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 MAKEFLAGS += --no-print-directory
 
 .NOTPARALLEL:
-.PHONY: all demo test test-models test-install sanitize lint format bench clean \
+.PHONY: all demo test test-lit test-models test-install sanitize lint format bench clean \
         test-packages test-build
 
 all:
@@ -34,9 +36,13 @@ all:
 demo: all
 	@examples/shapes/demo.sh $(BUILD)
 
-test: test-build
+test: test-lit
 	$(CTEST) --test-dir $(BUILD)
 	$(PYTHON) -m pytest $(ARGS)
+
+test-lit: test-build
+	@scripts/install-packages.sh $(LLVM_PACKAGES) || test -z "$$CI"
+	$(VENV)/bin/lit --succinct --verbose --show-unsupported --no-progress-bar -j $(JOBS) tests/lit
 
 test-models: test-build
 	@$(PYTHON) -m bench.models --check || scripts/install-python.sh $(VENV) export

@@ -95,6 +95,8 @@ EAVES_API void eaves_options_free(eaves_options *options);
 // "threads"   a count; "0" is the default
 // "dim"       "NAME=N" binds a symbolic dimension; may be repeated
 // "schedule"  "KERNEL=TEXT" schedules a kernel by hand; may be repeated
+// "optimize"  "O2" (the default: everything), "none" (naive loops), or the steps to take, between
+//             commas: "transpose", "tiling", "vectorize", "parallel", "fuse". No bit depends on it
 // "engine"    "compiler" (the default), or "interpreter": the slow oracle, with the same bits
 EAVES_API EAVES_MUST_USE eaves_error *eaves_options_set(eaves_options *options, const char *key,
                                                         const char *value);
@@ -103,6 +105,16 @@ EAVES_API EAVES_MUST_USE eaves_error *eaves_options_set(eaves_options *options, 
 typedef int eaves_progress(void *state, const char *phase, int done, int total);
 EAVES_API void eaves_options_set_progress(eaves_options *options, eaves_progress *progress,
                                           void *state);
+
+// Called on the compiling thread. `text` is valid only during the call.
+typedef void eaves_listener(void *state, const char *text);
+// Hears each warning of a compile, such as that a schedule went unused. A compile that has warnings
+// is not cached, so every load repeats them.
+EAVES_API void eaves_options_set_warning(eaves_options *options, eaves_listener *listener,
+                                         void *state);
+// Hears the IR after every pass, as one text, even if a pass fails. The cache is not consulted.
+EAVES_API void eaves_options_set_dump(eaves_options *options, eaves_listener *listener,
+                                      void *state);
 
 // Models. A model is immutable, and any number of threads may use it.
 

@@ -42,6 +42,8 @@ static const Option options[] = {
      "default: EAVES_THREADS, or all the available CPUs"},
     {"--device", NULL, "DEVICE", OPTION_LIBRARY, ALL, "cpu"},
     {"--schedule", NULL, "KERNEL=TEXT", OPTION_LIBRARY, ALL, "schedule a kernel by hand"},
+    {"--optimize", NULL, "STEPS", OPTION_LIBRARY, ALL,
+     "O2, none, or some of transpose,tiling,vectorize,parallel,fuse"},
     {"--engine", NULL, "ENGINE", OPTION_LIBRARY, RUN,
      "compiler (the default), or interpreter: slow, same bits"},
     {"--format", "--output-format", "FORMAT", OPTION_FORMAT, REPORTS,

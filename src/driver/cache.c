@@ -159,7 +159,7 @@ eaves_model *cache_publish(CacheSlot *slot, int threads, Diag *diag) {
     eaves_model *model = model_from_code(contents.code.text, contents.weights, threads, diag);
     // The rename fails if another process got there first, and its entry is as good. Nothing is
     // synced to the disk: what a power cut spoils, the checksums catch.
-    if (model && rename(slot->draft.text, slot->entry.text) == 0)
+    if (model && !slot->transient && rename(slot->draft.text, slot->entry.text) == 0)
         slot->draft.text[0] = '\0';
     return model;
 }

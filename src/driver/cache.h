@@ -12,6 +12,7 @@ typedef struct CacheSlot {
     Path root, entry;
     Path draft; // where a new entry is built; empty if none is
     Hash key;
+    bool transient; // the draft is to be loaded, but not kept
 } CacheSlot;
 
 // `id` is a Compilation's. Touches no file.

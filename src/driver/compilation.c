@@ -41,6 +41,7 @@ void compilation_identify(Compilation *compilation) {
     hash_add_string(id, embedded_source_hash);
     hash_add(id, compilation->input.bytes, compilation->input.size);
     hash_add_number(id, options->math);
+    hash_add_number(id, options->skipped);
     hash_add_string(id, target->name);
     hash_add(id, &dims, sizeof dims);
     hash_add(id, &schedules, sizeof schedules);
@@ -73,15 +74,23 @@ bool compilation_import(Compilation *compilation) {
 static bool generate(void *state) {
     Compilation *compilation = state;
     const eaves_options *options = compilation->options;
+    Text dump = {.arena = compilation->arena};
     PipelineOptions pipeline = {
         .math = options->math,
+        .skipped = options->skipped,
         .target = options_target(options),
         .weights_id = {compilation->id.words[0], compilation->id.words[1]},
         .schedules = options->schedules.items,
         .schedule_count = options->schedules.count,
+        .dump = options->dump.hear ? &dump : NULL,
     };
-    return pipeline_compile(compilation->model.graph, &pipeline, &compilation->compiled,
-                            compilation->diag);
+    bool ok = pipeline_compile(compilation->model.graph, &pipeline, &compilation->compiled,
+                               compilation->diag);
+    if (options->dump.hear)
+        options->dump.hear(options->dump.state, text_string(&dump));
+    for (int i = 0; ok && options->warning.hear && i < compilation->compiled.warnings.count; i++)
+        options->warning.hear(options->warning.state, compilation->compiled.warnings.items[i]);
+    return ok;
 }
 
 bool compilation_generate(Compilation *compilation) {

@@ -40,11 +40,13 @@ static eaves_model *load_compiled(Compilation *compilation) {
     CacheSlot slot;
     if (!cache_locate(&slot, compilation->id, &cc, diag))
         return NULL;
-    eaves_model *model = cache_load(&slot, threads);
+    eaves_model *model = compilation->options->dump.hear ? NULL : cache_load(&slot, threads);
     if (model)
         return model;
 
     bool built = build_draft(compilation, &cc, &slot);
+    // A start from the cache could not repeat the warnings.
+    slot.transient = compilation->compiled.warnings.count > 0;
     compilation_close(compilation); // before the packed weights come into memory
     model = built ? cache_publish(&slot, threads, diag) : NULL;
     cache_drop_draft(&slot);

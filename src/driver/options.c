@@ -32,6 +32,14 @@ void eaves_options_set_progress(eaves_options *options, eaves_progress *progress
     options->progress = (Progress){progress, state};
 }
 
+void eaves_options_set_warning(eaves_options *options, eaves_listener *listener, void *state) {
+    options->warning = (Listener){listener, state};
+}
+
+void eaves_options_set_dump(eaves_options *options, eaves_listener *listener, void *state) {
+    options->dump = (Listener){listener, state};
+}
+
 bool progress_report(const Progress *progress, const char *phase, int done, int total, Diag *diag) {
     if (progress->report && progress->report(progress->state, phase, done, total))
         return diag_fail(diag, EAVES_ERROR_CANCELLED, "cancelled");
@@ -137,6 +145,39 @@ static bool set_schedule(Setting *setting) {
     return true;
 }
 
+static bool add_steps(const char *word, size_t length, unsigned *steps) {
+    static const struct {
+        const char *name;
+        unsigned steps;
+    } words[] = {
+        {"O2", ALL_STEPS},
+        {"none", 0},
+        {"transpose", STEP_TRANSPOSE},
+        {"tiling", STEP_TILING},
+        {"vectorize", STEP_VECTORIZE},
+        {"parallel", STEP_PARALLEL},
+        {"fuse", STEP_FUSE},
+    };
+    for (int i = 0; i < COUNT_OF(words); i++) {
+        if (strlen(words[i].name) == length && memcmp(words[i].name, word, length) == 0) {
+            *steps |= words[i].steps;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool set_optimize(Setting *setting) {
+    unsigned steps = 0;
+    for (const char *word = setting->value, *end = NULL; !end || *end; word = end + 1) {
+        end = strchrnul(word, ',');
+        if (!add_steps(word, (size_t)(end - word), &steps))
+            return refuse(setting, "O2, none, or some of transpose,tiling,vectorize,parallel,fuse");
+    }
+    setting->options->skipped = ALL_STEPS & ~steps;
+    return true;
+}
+
 static bool set_engine(Setting *setting) {
     bool interpret = strcmp(setting->value, "interpreter") == 0;
     if (!interpret && strcmp(setting->value, "compiler") != 0)
@@ -149,9 +190,9 @@ static const struct {
     const char *key;
     bool (*set)(Setting *setting);
 } setters[] = {
-    {"math", set_math},       {"isa", set_isa}, {"device", set_device},
-    {"threads", set_threads}, {"dim", set_dim}, {"schedule", set_schedule},
-    {"engine", set_engine},
+    {"math", set_math},       {"isa", set_isa},           {"device", set_device},
+    {"threads", set_threads}, {"dim", set_dim},           {"schedule", set_schedule},
+    {"engine", set_engine},   {"optimize", set_optimize},
 };
 
 static bool apply(void *state) {

@@ -15,15 +15,23 @@ typedef struct Progress {
 MUST_USE bool progress_report(const Progress *progress, const char *phase, int done, int total,
                               Diag *diag);
 
+// Starts zeroed, which is nobody.
+typedef struct Listener {
+    eaves_listener *hear;
+    void *state;
+} Listener;
+
 struct eaves_options {
     Arena arena;
     MathMode math;
     const Target *target; // NULL for the native one
+    unsigned skipped;     // a set of Step
     int threads;
     bool interpret;
     LIST(DimBinding) dims;        // no name twice
     LIST(ScheduleText) schedules; // no kernel twice
     Progress progress;
+    Listener warning, dump;
 };
 
 const eaves_options *options_or_defaults(const eaves_options *options);
