@@ -1,7 +1,6 @@
 #include "driver/pipeline.h"
 
-#include <string.h>
-
+#include "driver/scheduling.h"
 #include "kernel/passes.h"
 #include "render/c/render.h"
 
@@ -14,6 +13,10 @@ typedef struct State {
     Executable *executable;
 } State;
 
+static bool takes(const State *s, Step step) {
+    return !(s->options->skipped & step);
+}
+
 static bool fold_scales(State *s) {
     return pass_fold_scales(s->graph, s->options->math, s->diag);
 }
@@ -24,7 +27,7 @@ static bool order_sums(State *s) {
 }
 
 static bool fold_constants(State *s) {
-    return pass_fold_constants(s->graph, s->diag);
+    return !takes(s, STEP_REST) || pass_fold_constants(s->graph, s->diag);
 }
 
 static bool simplify(State *s) {
@@ -33,12 +36,12 @@ static bool simplify(State *s) {
 }
 
 static bool fuse(State *s) {
-    s->program = program_fuse(s->graph);
+    s->program = program_fuse(s->graph, takes(s, STEP_FUSE));
     return true;
 }
 
 static bool lay_out(State *s) {
-    program_lay_out(s->program);
+    program_lay_out(s->program, takes(s, STEP_REST));
     return true;
 }
 
@@ -52,34 +55,9 @@ static bool plan_memory(State *s) {
     return true;
 }
 
-static bool apply_schedule_text(State *s, const ScheduleText *given) {
-    for (int i = 0; i < s->program->kernels.count; i++) {
-        const Kernel *kernel = s->program->kernels.items[i];
-        if (strcmp(kernel->name, given->kernel) == 0)
-            return schedule_parse(kernel, given->text, &s->schedules[i], s->diag) ||
-                   diag_context(s->diag, "the schedule of %s", kernel->name);
-    }
-    return diag_fail(s->diag, EAVES_ERROR_ARGUMENT,
-                     "a schedule is given for '%s', but no kernel has that name", given->kernel);
-}
-
 static bool schedule(State *s) {
-    const PipelineOptions *options = s->options;
-    Kernel **kernels = s->program->kernels.items;
-    int count = s->program->kernels.count;
-    s->schedules = ARENA_NEW(s->graph->arena, Schedule, count);
-    for (int i = 0; i < count; i++) {
-        s->schedules[i] = schedule_choose(kernels[i], options->target);
-        if (options->adjust_schedule)
-            options->adjust_schedule(options->adjust_state, kernels[i], &s->schedules[i]);
-    }
-    for (int i = 0; i < options->schedule_count; i++)
-        if (!apply_schedule_text(s, &options->schedules[i]))
-            return false;
-    for (int i = 0; i < count; i++)
-        if (!schedule_check(kernels[i], options->target, &s->schedules[i], s->diag))
-            return diag_context(s->diag, "the schedule of %s", kernels[i]->name);
-    return true;
+    s->schedules = scheduling_run(s->program, s->options, s->diag);
+    return s->schedules != NULL;
 }
 
 static bool lower(State *s) {
@@ -164,8 +142,11 @@ bool pipeline_compile(Graph *graph, const PipelineOptions *options, Compiled *co
     if (!run_passes(&s, arithmetic_passes, COUNT_OF(arithmetic_passes)) ||
         !run_passes(&s, lowering_passes, COUNT_OF(lowering_passes)))
         return false;
-    *compiled = (Compiled){s.executable, render_c(s.executable, s.schedules, options->weights_id),
-                           s.executable->weights_size};
+    *compiled = (Compiled){.executable = s.executable,
+                           .source = render_c(s.executable, s.schedules, options->weights_id),
+                           .weights_size = s.executable->weights_size,
+                           .schedules = s.schedules};
+    scheduling_warn(s.program, compiled);
     return true;
 }
 

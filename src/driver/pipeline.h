@@ -4,6 +4,7 @@
 
 #include "passes/passes.h"
 #include "render/source.h"
+#include "schedule/steps.h"
 #include "schedule/target.h"
 
 struct Kernel;
@@ -18,6 +19,7 @@ typedef struct ScheduleText {
 
 typedef struct PipelineOptions {
     MathMode math;
+    unsigned skipped; // a set of Step: 0 is -O2, and ALL_STEPS gives naive loops
     const Target *target;
     uint64_t weights_id[2]; // ties the code to its weight file
     const ScheduleText *schedules;
@@ -33,6 +35,8 @@ typedef struct Compiled {
     struct Executable *executable;
     Source source;
     int64_t weights_size;
+    const struct Schedule *schedules; // one for each kernel
+    LIST(const char *) warnings;
 } Compiled;
 
 // Runs only the passes that fix the arithmetic. After it, the interpreter gives the model's bits.
@@ -41,6 +45,9 @@ MUST_USE bool pipeline_fix_arithmetic(Graph *graph, MathMode math, Diag *diag);
 // Runs every pass on an imported graph. Results are put in the graph's arena.
 MUST_USE bool pipeline_compile(Graph *graph, const PipelineOptions *options, Compiled *compiled,
                                Diag *diag);
+
+// Each kernel with its tiles, and its schedule as an option that can be pasted back.
+void pipeline_print_kernels(Text *text, const Compiled *compiled);
 
 // Packs the weights, and hands all `weights_size` bytes to `write` in order, a tensor at a time.
 // Stops and returns false when `write` does.

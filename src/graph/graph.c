@@ -156,3 +156,11 @@ bool node_has_symbol(const Node *node) {
            (node->kind == NODE_VIEW && index_has_symbol(&node->index)) ||
            (node->kind == NODE_GATHER && index_has_symbol(&node->gather.index));
 }
+
+void graph_write_schedule(Graph *graph, Node *result, const char *text, const char *origin) {
+    while (result->kind == NODE_VIEW)
+        result = result->operands[0];
+    result->schedule =
+        arena_copy(graph->arena, &(WrittenSchedule){text, origin}, sizeof(WrittenSchedule));
+    LIST_PUSH(graph->arena, graph->schedules, result->schedule);
+}

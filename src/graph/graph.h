@@ -69,6 +69,12 @@ typedef enum Dependence {
     DEPENDS_ON_RUN,      // an input or a symbol
 } Dependence;
 
+// A schedule that the user wrote on an operation. The graph only carries it.
+typedef struct WrittenSchedule {
+    const char *text;
+    const char *origin; // the operation's name or place, for messages
+} WrittenSchedule;
+
 typedef struct Node {
     NodeKind kind;
     int id; // the position in Graph.nodes
@@ -76,7 +82,8 @@ typedef struct Node {
     Shape shape;
     int operand_count;
     struct Node **operands;
-    const char *origin; // the user's name for the operation that this node came from
+    const char *origin;              // the user's name for the operation that this node came from
+    const WrittenSchedule *schedule; // for the kernel that computes it; usually NULL
     Dependence dependence;
     // The elements of a small integer or bool tensor, where they are known as expressions of the
     // symbols; otherwise NULL.
@@ -125,11 +132,15 @@ typedef struct Graph {
     LIST(Port) inputs;
     LIST(Port) outputs;
     LIST(Expr) symbols; // by number. Each is the whole extent of some axis of an input.
+    LIST(const WrittenSchedule *) schedules; // all that were written, whether or not a node is left
     LIST(Check) checks;
     Table checked; // the facts in `checks`, so that each is listed once
 } Graph;
 
 Graph *graph_new(Arena *arena);
+
+// Writes a schedule on the node that does the work of `result`, which is the one under any views.
+void graph_write_schedule(Graph *graph, Node *result, const char *text, const char *origin);
 
 // Applies replacements, drops the nodes that no output needs (inputs stay), and renumbers the rest,
 // keeping their order where operands allow. Uses no recursion.

@@ -180,9 +180,12 @@ static void group_contraction(Kernel *kernel, int *groups) {
 }
 
 static void shape_axes_of(Kernel *kernel) {
-    split_axes(kernel);
-    sort_axes(kernel);
-    merge_axes(kernel);
+    // A schedule on an operation names that operation's own axes.
+    if (!kernel->written || kernel->kind != KERNEL_MAP) {
+        split_axes(kernel);
+        sort_axes(kernel);
+        merge_axes(kernel);
+    }
 
     int groups[MAX_AXES], count = 0;
     const Axis *last = kernel->axis_count ? &kernel->axes[kernel->axis_count - 1] : NULL;

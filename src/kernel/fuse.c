@@ -11,6 +11,7 @@ enum { MAX_FUSED_NODES = (MAX_VALUES - 2 * MAX_RANK) / (1 + MAX_OP_OPERANDS) };
 typedef struct Fuser {
     Graph *graph;
     Program *program;
+    int max_nodes; // in a kernel
     const Survey *surveys;
     Place *places;
     LIST(Draft *) drafts; // last to run first
@@ -160,9 +161,17 @@ static bool reduction_fuses(const Node *node, const Place *place) {
            matches_row(kernel, row, node, NULL);
 }
 
+// A schedule must keep the meaning that its author saw: a kernel follows only one, and a map that
+// has one stays a map.
+static bool blurs_schedule(const Node *node, const Kernel *kernel) {
+    if (node->schedule)
+        return node->kind == NODE_MAP || kernel->written;
+    return kernel->written && kernel->kind == KERNEL_MAP && node->kind != NODE_MAP;
+}
+
 static bool fuses(const Fuser *f, const Node *node, const Place *place) {
-    if (place->tensor || place->shared || place->draft->node_count >= MAX_FUSED_NODES ||
-        revisits(f, node, place))
+    if (place->tensor || place->shared || place->draft->node_count >= f->max_nodes ||
+        blurs_schedule(node, place->draft->kernel) || revisits(f, node, place))
         return false;
     if (node->kind == NODE_MAP)
         return map_fuses(f, node, place);
@@ -208,6 +217,8 @@ Index gather_position(const Node *gather, const Index *position) {
 static void place_operands(Fuser *f, const Node *node, Place *place) {
     Draft *draft = place->draft;
     draft->node_count++;
+    if (node->schedule)
+        draft->kernel->written = node->schedule;
     if (node->kind == NODE_REDUCE || node->kind == NODE_CONTRACT) {
         place_reduction(f, node, place);
         return;
@@ -264,12 +275,13 @@ static void place_node(Fuser *f, const Node *node) {
     place_operands(f, node, place);
 }
 
-Program *program_fuse(Graph *graph) {
+Program *program_fuse(Graph *graph, bool fuse) {
     Arena *arena = graph->arena;
     Program *program = ARENA_NEW(arena, Program, 1);
     program->graph = graph;
     Fuser f = {.graph = graph,
                .program = program,
+               .max_nodes = fuse ? MAX_FUSED_NODES : 0,
                .surveys = survey_graph(graph),
                .places = ARENA_NEW(arena, Place, graph->nodes.count)};
     for (int port = graph->outputs.count - 1; port >= 0; port--) {

@@ -17,6 +17,27 @@ Expr tensor_start(Tensor *tensor, ExprPool *pool) {
     return expr_mul_int(start, dtype_size(root->node->dtype));
 }
 
+bool tensor_is_dense(const Tensor *root) {
+    const Shape *shape = &root->node->shape;
+    if (!root->laid_out || root->strides.rank != shape->rank)
+        return false;
+    AxisSet left = 0;
+    for (int d = 0; d < shape->rank; d++) {
+        if (expr_equals_int(shape->at[d], 0))
+            return true;
+        left |= (AxisSet)!expr_equals_int(shape->at[d], 1) << d;
+    }
+    Expr stride = left ? expr_const(shape->at[0]->pool, 1) : NULL;
+    for (int d = 0; d < shape->rank; d++) {
+        if ((left >> d & 1) && root->strides.at[d] == stride) {
+            left &= ~(1U << d);
+            stride = expr_mul(stride, shape->at[d]);
+            d = -1;
+        }
+    }
+    return !left;
+}
+
 Expr tensor_bytes(const Tensor *tensor, ExprPool *pool) {
     return expr_mul_int(shape_count(pool, &tensor->node->shape), dtype_size(tensor->node->dtype));
 }

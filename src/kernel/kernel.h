@@ -100,6 +100,7 @@ typedef struct Kernel {
     const char *origin;         // of its main node
     LIST(const char *) origins; // of all its nodes, in order
     KernelKind kind;
+    const WrittenSchedule *written; // on one of its nodes; usually NULL
     // Once shaped, at most the last axis is reduced, and a contraction has CONTRACT_AXES.
     int axis_count;
     Axis axes[MAX_AXES];
@@ -121,6 +122,8 @@ typedef struct Program {
 Tensor *tensor_root(Tensor *tensor);
 // The bytes from the start of its root to its first element.
 Expr tensor_start(Tensor *tensor, ExprPool *pool);
+// Whether its strides put its axes, in some order, side by side with no gap and no overlap.
+bool tensor_is_dense(const Tensor *root);
 Expr tensor_bytes(const Tensor *tensor, ExprPool *pool);
 
 // The position of a contraction's reduction among its values.

@@ -154,14 +154,14 @@ static void gather_wishes(const Kernel *kernel, Preference *result, Preference *
     }
 }
 
-void program_lay_out(Program *program) {
+void program_lay_out(Program *program, bool choose) {
     Arena *arena = program->graph->arena;
     ExprPool *pool = program->graph->pool;
     Preference *readers = ARENA_NEW(arena, Preference, program->tensors.count);
     Preference *writers = ARENA_NEW(arena, Preference, program->kernels.count);
     LIST_EACH (tensor, program->tensors)
-        if ((*tensor)->space != SPACE_WORKSPACE)
-            lay_out(*tensor, &(Preference){0}, pool);
+        if ((*tensor)->space != SPACE_WORKSPACE || !choose)
+            lay_out(tensor_root(*tensor), &(Preference){0}, pool);
     for (int i = 0; i < program->kernels.count; i++)
         if (is_product(program->kernels.items[i]))
             gather_wishes(program->kernels.items[i], &writers[i], readers);

@@ -5,12 +5,13 @@
 #include "kernel/kernel.h"
 
 // Chooses which nodes are stored, and gives each a kernel that computes the unstored nodes beneath
-// it. Views disappear into the indices of loads.
-Program *program_fuse(Graph *graph);
+// it. Views disappear into the indices of loads. Without `fuse`, every computed node is stored.
+Program *program_fuse(Graph *graph, bool fuse);
 
 // Chooses each tensor's order of axes in memory, and turns indices into offsets. Convolutions come
-// out channels-last, and the tensors computed from them follow.
-void program_lay_out(Program *program);
+// out channels-last, and the tensors computed from them follow. Without `choose`, all are
+// row-major.
+void program_lay_out(Program *program, bool choose);
 
 // Gives each kernel the fewest and plainest axes that it can have.
 //

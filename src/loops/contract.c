@@ -115,6 +115,8 @@ static void lower_register_tiles(Contraction *c, const bool *within_k) {
     if (!expr_equals_int(lower_tile_count(l, AXIS_K), 1)) {
         int64_t size = (int64_t)c->rows * c->width;
         c->partials = emit_scratch(c->e, "partials", c->reduce->dtype, expr_mul_int(kept, size));
+        if (l->schedule->tile[AXIS_K] < c->cut)
+            c->chains = emit_scratch(c->e, "chains", c->reduce->dtype, expr_mul_int(kept, size));
         place.partials = expr_mul_int(slot, size);
     }
     lower_register_tile(c, &place);
@@ -132,6 +134,8 @@ void lower_contraction(Lowering *l) {
                      .vector = schedule->vector == AXIS_N,
                      .batch = {.lane_axis = NO_AXIS}};
     c.reduce = &l->kernel->values.items[c.value];
+    if (l->kernel->axes[AXIS_K].extent->high > c.reduce->reduction.cut)
+        c.cut = c.reduce->reduction.cut;
     c.lanes = c.vector ? l->target->lanes : 1;
     c.vectors = c.width / c.lanes;
 

@@ -13,6 +13,7 @@ typedef struct Contraction {
     // A register tile has `rows` by `vectors` accumulators, and is `width` elements wide.
     int rows, vectors, lanes, width;
     bool vector;
+    int cut;     // 0 if the sum is one chain
     Point batch; // has only b
 
     // NULL where an operand is read in place.
@@ -22,6 +23,8 @@ typedef struct Contraction {
 
     // Sums that are not finished, a register tile after another. NULL if the k axis is one tile.
     const Memory *partials;
+    // Likewise chains that are not finished. NULL unless a k tile is shorter than a cut.
+    const Memory *chains;
 } Contraction;
 
 // A register tile's place.

@@ -94,7 +94,8 @@ Function *loops_lower(const Kernel *kernel, const Schedule *schedule, const Targ
 // An operation's recipe, on scalars if `lanes` is 1.
 Function *loops_lower_recipe(Op op, int lanes, ExprPool *pool);
 
-// Fails with EAVES_ERROR_INTERNAL on a wrong type, or a name used outside its scope.
+// Fails with EAVES_ERROR_INTERNAL on a name used outside its scope, or on a mismatch of type,
+// layout, stride or memory space.
 MUST_USE bool loops_verify(const Function *function, Arena *arena, Diag *diag);
 void loops_print(Text *text, const Function *function);
 

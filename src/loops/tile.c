@@ -130,43 +130,58 @@ static void finish(const Tile *t, Expr row, int vector, const Reg *sum) {
     emit_end(c->e);
 }
 
-// One chain of terms. Where the sum is cut, a later chain is added to the sums so far; where it is
-// not, a later k tile goes on from them.
-static void lower_chain(Tile *t, TermRange range, bool is_cut) {
+// Where `when` is positive, sets the accumulators to kept sums, or adds those to them.
+static void take_sums(Tile *t, const Memory *sums, Expr when, bool add) {
+    Emitter *e = t->c->e;
+    if (when->high <= 0)
+        return;
+    emit_if_positive(e, when);
+    for (int i = 0; i < t->rows * t->c->vectors; i++) {
+        const Reg *kept = emit_load(e, sums, accumulator_at(t, i), NULL);
+        if (add)
+            emit_accumulate(e, t->accumulators[i], t->c->reduce->reduction.op, kept, NULL);
+        else
+            emit_move(e, t->accumulators[i], kept);
+    }
+    emit_end(e);
+}
+
+// Keeps the accumulators in `sums`, or without that finishes them.
+static void leave_sums(Tile *t, const Memory *sums) {
+    Contraction *c = t->c;
+    for (int i = 0; i < t->rows * c->vectors; i++) {
+        if (sums)
+            emit_store(c->e, sums, accumulator_at(t, i), NULL, t->accumulators[i]);
+        else
+            finish(t, emit_int(c->e, i / c->vectors), i % c->vectors, t->accumulators[i]);
+    }
+}
+
+// Terms within one chain. A chain that an earlier k tile began goes on from where it was, and one
+// that ends is added to the chains before it.
+static void lower_chain(Tile *t, TermRange range) {
     Contraction *c = t->c;
     Emitter *e = c->e;
     const Reduction *reduction = &c->reduce->reduction;
     const Reg *nothing =
         emit_constant(e, c->reduce->dtype, op_identity(reduction->op, c->reduce->dtype));
-    int count = t->rows * c->vectors;
-    bool maybe_later = range.start->high > 0;
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < t->rows * c->vectors; i++)
         t->accumulators[i] = emit_accumulator(e, nothing, c->vector);
-    if (maybe_later && !is_cut) {
-        emit_if_positive(e, range.start);
-        for (int i = 0; i < count; i++)
-            emit_move(e, t->accumulators[i], emit_load(e, t->sums, accumulator_at(t, i), NULL));
-        emit_end(e);
-    }
+    Expr done = c->cut ? expr_mod_int(range.start, c->cut) : range.start;
+    take_sums(t, c->chains ? c->chains : t->sums, done, false);
     walk_terms(c, range, add_terms, t);
-    if (maybe_later && is_cut) {
-        emit_if_positive(e, range.start);
-        for (int i = 0; i < count; i++)
-            emit_accumulate(e, t->accumulators[i], reduction->op,
-                            emit_load(e, t->sums, accumulator_at(t, i), NULL), NULL);
+    if (c->chains) {
+        Expr terms_left = expr_sub(c->l->kernel->axes[AXIS_K].extent, range.start);
+        Expr chain_left = expr_min(expr_sub(emit_int(e, c->cut), done), terms_left);
+        Expr goes_on = expr_add_int(chain_left, -range.granule);
+        emit_if_positive(e, goes_on);
+        leave_sums(t, c->chains);
+        emit_else(e);
+    }
+    take_sums(t, t->sums, expr_sub(range.start, done), true);
+    leave_sums(t, t->sums);
+    if (c->chains)
         emit_end(e);
-    }
-    for (int i = 0; i < count; i++) {
-        if (t->sums)
-            emit_store(e, t->sums, accumulator_at(t, i), NULL, t->accumulators[i]);
-        else
-            finish(t, emit_int(e, i / c->vectors), i % c->vectors, t->accumulators[i]);
-    }
-}
-
-static bool is_cut(const Contraction *c) {
-    int cut = c->reduce->reduction.cut;
-    return cut && c->l->kernel->axes[AXIS_K].extent->high > cut;
 }
 
 static void lower_chains(Tile *t, int rows, int certain_rows) {
@@ -174,18 +189,18 @@ static void lower_chains(Tile *t, int rows, int certain_rows) {
     const Span *span = &c->l->spans[AXIS_K];
     t->rows = rows;
     t->certain_rows = certain_rows;
-    if (!is_cut(c)) {
+    if (!c->cut || c->chains) {
         int granule = c->partials ? c->l->schedule->tile[AXIS_K] : 0;
-        lower_chain(t, (TermRange){span->start, span->length, granule}, false);
+        lower_chain(t, (TermRange){span->start, span->length, granule});
         return;
     }
-    int cut = c->reduce->reduction.cut;
+    int cut = c->cut;
     Expr chains = c->l->schedule->tile[AXIS_K] == cut
                       ? emit_int(c->e, 1)
                       : expr_max_int(lower_step_count(c->l, AXIS_K, cut), 1);
     Expr start = expr_add(span->start, expr_mul_int(emit_for(c->e, "chain", chains), cut));
     Expr length = expr_min_int(expr_sub(c->l->kernel->axes[AXIS_K].extent, start), cut);
-    lower_chain(t, (TermRange){start, length, cut}, true);
+    lower_chain(t, (TermRange){start, length, cut});
     emit_end(c->e);
 }
 
@@ -235,7 +250,7 @@ void lower_register_tile(Contraction *c, const TilePlace *place) {
         heights[1] = c->rows - 1;
         heights[2] = c->rows / 2 < heights[1] ? c->rows / 2 : 0;
     }
-    if (!t.sums && !(exact && !is_cut(c) && epilogue_is_short(c)))
+    if (!t.sums && !(exact && !c->cut && epilogue_is_short(c)))
         t.sums =
             emit_scratch(e, "sums", c->reduce->dtype, emit_int(e, (int64_t)c->rows * c->width));
     lower_heights(&t, heights, remaining, exact);

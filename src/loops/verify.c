@@ -4,7 +4,7 @@
 
 typedef struct Verifier {
     const Function *function;
-    Table in_scope; // registers and variables, by address
+    Table in_scope; // registers, variables and memories, by address
 } Verifier;
 
 static void set_scope(Verifier *v, const void *name, bool visible) {
@@ -50,6 +50,35 @@ static const char *type_fault(const Stmt *stmt) {
     return gives && op_takes(stmt->op, dtype) ? NULL : "an operation on the wrong type";
 }
 
+static const char *memory_fault(const Function *function, const Memory *memory) {
+    if (memory->space == MEMORY_SCRATCH)
+        return memory->tensor || !memory->start ? "a tensor in scratch space" : NULL;
+    if (!memory->tensor)
+        return "global memory that is no tensor";
+    const Tensor *root = tensor_root(memory->tensor);
+    if (memory->writable && (memory->tensor != function->kernel->store.tensor ||
+                             root->space == SPACE_INPUT || root->space == SPACE_CONSTANT))
+        return "a result in a memory space that is read-only";
+    if (memory->packing && root->space != SPACE_CONSTANT)
+        return "a packed layout for a tensor that is not constant";
+    if (memory->dtype != memory->tensor->node->dtype)
+        return "memory whose type is not its tensor's";
+    return tensor_is_dense(root) ? NULL : "a tensor whose strides do not fit its shape";
+}
+
+static const char *access_fault(const Verifier *v, const Stmt *stmt) {
+    if (!is_visible(v, stmt->memory))
+        return "an access to another function's memory";
+    Expr stride = expr_stride(stmt->value, v->function->lane);
+    bool staged = stmt->memory->space == MEMORY_SCRATCH || stmt->memory->packing;
+    if (stmt->vector && staged && !(stride && expr_equals_int(stride, 1)))
+        return "a vector with a stride other than 1 in a staged layout";
+    if (stmt->kind == STMT_STORE && stmt->vector && !stmt->active && stride &&
+        expr_equals_int(stride, 0))
+        return "a vector stored with a stride of 0";
+    return NULL;
+}
+
 static const char *stmt_fault(const Verifier *v, const Stmt *stmt) {
     bool vector = stmt->result ? stmt->result->vector : stmt->vector;
     if (!is_bound(v, stmt->value, vector) || !is_bound(v, stmt->begin, false) ||
@@ -63,7 +92,8 @@ static const char *stmt_fault(const Verifier *v, const Stmt *stmt) {
     }
     if (stmt->result && !stmt->declares && !(stmt->result->variable && is_visible(v, stmt->result)))
         return "an assignment to a register that is not a variable";
-    return type_fault(stmt);
+    const char *fault = stmt->memory ? access_fault(v, stmt) : NULL;
+    return fault ? fault : type_fault(stmt);
 }
 
 static const char *block_fault(Verifier *v, const Block *block) {
@@ -90,7 +120,12 @@ static const char *block_fault(Verifier *v, const Block *block) {
 bool loops_verify(const Function *function, Arena *arena, Diag *diag) {
     Verifier v = {function, {.arena = arena}};
     set_scope(&v, function->task, true);
-    const char *fault = block_fault(&v, &function->body);
+    const char *fault = NULL;
+    LIST_EACH (memory, function->memories) {
+        fault = fault ? fault : memory_fault(function, *memory);
+        set_scope(&v, *memory, true);
+    }
+    fault = fault ? fault : block_fault(&v, &function->body);
     return !fault || diag_fail(diag, EAVES_ERROR_INTERNAL, "the loops of kernel %s have %s",
                                function->kernel->name, fault);
 }

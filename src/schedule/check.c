@@ -56,9 +56,10 @@ static bool check_axis(const Kernel *kernel, const Schedule *s, int lanes, int a
 static bool check_contraction(const Kernel *kernel, const Schedule *s, Diag *diag) {
     const Value *reduce = &kernel->values.items[kernel_reduction(kernel)];
     int cut = reduce->reduction.cut;
-    if (cut && s->tile[AXIS_K] % cut != 0)
-        return REFUSE("tile(k=%d) is not a multiple of %d, where the sum is cut", s->tile[AXIS_K],
-                      cut);
+    int tile = s->tile[AXIS_K];
+    if (cut && tile % cut != 0 && cut % tile != 0 && kernel->axes[AXIS_K].extent->high > cut)
+        return REFUSE("tile(k=%d) neither divides nor is a multiple of %d, where the sum is cut",
+                      tile, cut);
     if (s->order.axes[0] != AXIS_B)
         return REFUSE("order: b must come first");
     if (s->stage & STAGE_ROW)

@@ -1,4 +1,4 @@
-// What the files that choose default schedules share.
+// What the files that choose schedules, or parts of them, share.
 #ifndef EAVES_SCHEDULE_CHOOSE_H
 #define EAVES_SCHEDULE_CHOOSE_H
 
@@ -16,5 +16,11 @@ static inline int64_t ceil_div(int64_t a, int64_t b) {
 int even_tile(const Kernel *kernel, int axis, double size, int step);
 
 void choose_contraction(const Kernel *kernel, const Target *target, Schedule *schedule);
+
+typedef enum Word { TILE, ORDER, STAGE, REGISTER, VECTOR, UNROLL, THREADS, WORD_COUNT } Word;
+
+// Adapts the words that the user has not `given` to those that they have.
+void complete_schedule(const Kernel *kernel, const Target *target, const bool *given,
+                       Schedule *schedule);
 
 #endif

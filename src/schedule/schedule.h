@@ -10,6 +10,7 @@
 #define EAVES_SCHEDULE_SCHEDULE_H
 
 #include "kernel/kernel.h"
+#include "schedule/steps.h"
 #include "schedule/target.h"
 
 enum {
@@ -46,10 +47,14 @@ Schedule schedule_naive(const Kernel *kernel);
 // The compiler's own choice. It does not depend on the thread count.
 Schedule schedule_choose(const Kernel *kernel, const Target *target);
 
-// Overwrites the parts of `schedule` that `text` gives. A word with empty parentheses clears its
-// part. Axes that `order` leaves out keep their places.
-MUST_USE bool schedule_parse(const Kernel *kernel, const char *text, Schedule *schedule,
-                             Diag *diag);
+// Takes out of a chosen schedule what a set of Step would have put in.
+void schedule_skip_steps(const Kernel *kernel, const Target *target, unsigned skipped,
+                         Schedule *schedule);
+
+// Overwrites the parts of `schedule` that `text` gives, and adapts the others to them. A word with
+// empty parentheses clears its part. Axes that `order` leaves out keep their places.
+MUST_USE bool schedule_parse(const Kernel *kernel, const Target *target, const char *text,
+                             Schedule *schedule, Diag *diag);
 // Refuses, with the reason, a schedule that cannot be followed or that would change a sum.
 MUST_USE bool schedule_check(const Kernel *kernel, const Target *target, const Schedule *schedule,
                              Diag *diag);

@@ -1,11 +1,9 @@
 // Schedules as text.
-#include "schedule/schedule.h"
+#include "schedule/choose.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
-
-typedef enum Word { TILE, ORDER, STAGE, REGISTER, VECTOR, UNROLL, THREADS, WORD_COUNT } Word;
 
 static const char *const words[WORD_COUNT] = {"tile",   "order",  "stage",  "register",
                                               "vector", "unroll", "threads"};
@@ -114,9 +112,10 @@ static bool apply(Parser *p, const Kernel *kernel, Word word, const Arguments *g
 }
 
 // schedule = { word arguments }
-bool schedule_parse(const Kernel *kernel, const char *text, Schedule *schedule, Diag *diag) {
+bool schedule_parse(const Kernel *kernel, const Target *target, const char *text,
+                    Schedule *schedule, Diag *diag) {
     Parser p = {text, text, diag};
-    bool tiled = false;
+    bool given[WORD_COUNT] = {0};
     while (!take(&p, '\0')) {
         int word = take_name(&p, WORD_COUNT, words);
         if (word < 0)
@@ -125,12 +124,9 @@ bool schedule_parse(const Kernel *kernel, const char *text, Schedule *schedule, 
         if (!parse_arguments(&p, kernel, word, &arguments) ||
             !apply(&p, kernel, word, &arguments, schedule))
             return false;
-        tiled |= word == TILE;
+        given[word] = true;
     }
-    // Tiles that the compiler chose give way to registers that the text chose.
-    for (int a = 0; a < kernel->axis_count && !tiled; a++)
-        schedule->tile[a] +=
-            (schedule->reg[a] - schedule->tile[a] % schedule->reg[a]) % schedule->reg[a];
+    complete_schedule(kernel, target, given, schedule);
     return true;
 }
 

@@ -106,14 +106,17 @@ static void random_graph(Fixture *f) {
 static void random_graphs_keep_their_bits(void **state) {
     (void)state;
     for (int i = 0; i < GRAPHS; i++)
-        expect_same_bits(&(Trial){.build = random_graph,
-                                  .seed = first_seed() + (uint64_t)i,
-                                  .math = i % 4 == 3 ? MATH_STRICT : MATH_REPRO,
-                                  .target = i % 8 == 5 ? target_find("generic") : NULL,
-                                  .schedules = i % 2 ? SCHEDULES_RANDOM : SCHEDULES_DEFAULT,
-                                  .threads = 1 + i % 3,
-                                  .runs = 2,
-                                  .symbols = {{3, 7, 1}, {1, 1, 1}}});
+        expect_same_bits(&(Trial){
+            .build = random_graph,
+            .seed = first_seed() + (uint64_t)i,
+            .math = i % 4 == 3 ? MATH_STRICT : MATH_REPRO,
+            .target = i % 8 == 5 ? target_find("generic") : NULL,
+            .schedules = i % 2 ? SCHEDULES_RANDOM : SCHEDULES_DEFAULT,
+            .skipped =
+                i % 4 == 2 ? (unsigned)(first_seed() * 7 + (uint64_t)i * 13) % (ALL_STEPS + 1) : 0,
+            .threads = 1 + i % 3,
+            .runs = 2,
+            .symbols = {{3, 7, 1}, {1, 1, 1}}});
 }
 
 int main(void) {

@@ -43,7 +43,7 @@ static void impossible_schedules_are_refused_with_the_reason(void **state) {
         {"vector(k)", "would change the order of a sum"},
         {"threads(k)", "threads do not share a sum"},
         {"tile(k=100)", "where the sum is cut"},
-        {"register(n=12)", "not a multiple of the 8 vector lanes"},
+        {"vector(n) register(n=12)", "not a multiple of the 8 vector lanes"},
         {"register(m=6, n=16) tile(m=50)", "not a multiple of register(m=6)"},
         {"register(m=40, n=16)", "more than 32 registers"},
         {"order(m, b)", "b must come first"},
@@ -64,9 +64,47 @@ static void impossible_schedules_are_refused_with_the_reason(void **state) {
     expect_failure(f, EAVES_ERROR_ARGUMENT, "no kernel has that name");
 }
 
+static void what_is_left_out_is_filled_in(void **state) {
+    Fixture *f = *state;
+    static const char *const partial[] = {"tile(m=128, n=128, k=32) stage(lhs, rhs)",
+                                          "tile(m=7, n=5)",
+                                          "vector()",
+                                          "register(m=2, n=2)",
+                                          "register(m=5) vector(n)",
+                                          "threads(n)",
+                                          "order(k, m, n)"};
+    for (int i = 0; i < COUNT_OF(partial); i++)
+        if (!code_for(f, "k0_layer_MatMul", partial[i]))
+            fail_msg("%s: %s", partial[i], diag_message(&f->diag));
+}
+
+static void a_schedule_on_an_operation_is_followed_or_reported(void **state) {
+    Fixture *f = *state;
+    Node *weights = build_unary(f->b, OP_NEG, random_constant(f, SHAPE(f, 40, 24)));
+    graph_write_schedule(f->graph, weights, "vector()", "folded");
+    Node *product = build_matmul(f->b, random_input(f, SHAPE(f, 30, 40)), weights);
+    graph_write_schedule(f->graph, product, "tile(m=10, k=8)", "product");
+    Node *sum = build_binary(f->b, OP_ADD, product, product);
+    graph_write_schedule(f->graph, sum, "tile(d0=3, d1=16)", "sum");
+    set_output(f, sum);
+    graph_sort(f->graph);
+    Compiled compiled;
+    assert_true(pipeline_compile(
+        f->graph, &(PipelineOptions){.math = MATH_REPRO, .target = target_find("avx2")}, &compiled,
+        &f->diag));
+    Text kernels = {.arena = &f->arena};
+    pipeline_print_kernels(&kernels, &compiled);
+    assert_non_null(strstr(text_string(&kernels), "m in 3 of 10, n in 1 of 24, k in 5 of 8"));
+    assert_non_null(strstr(text_string(&kernels), "d0 in 10 of 3, d1 in 2 of 16"));
+    assert_int_equal(compiled.warnings.count, 1);
+    assert_non_null(strstr(compiled.warnings.items[0], "folded: the schedule has no effect"));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         GRAPH_TEST(each_word_changes_the_code),
+        GRAPH_TEST(what_is_left_out_is_filled_in),
+        GRAPH_TEST(a_schedule_on_an_operation_is_followed_or_reported),
         GRAPH_TEST(impossible_schedules_are_refused_with_the_reason),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -59,7 +59,7 @@ static Schedule random_schedule(Random *random, const Kernel *kernel, int lanes)
         if ((contract || !reduced) && random_between(random, 0, 2))
             s.tile[a] = s.reg[a] * random_between(random, 1, 5);
         if (contract && reduced)
-            s.tile[a] *= random_between(random, 0, 1) ? 256 : 7;
+            s.tile[a] *= (const int[]){7, 32, 256}[random_between(random, 0, 2)];
         if (!reduced && random_between(random, 0, 1))
             s.threads.axes[s.threads.count++] = a;
     }
@@ -84,7 +84,7 @@ static void adjust_schedule(void *state, const Kernel *kernel, Schedule *schedul
     } while (!schedule_check(kernel, scheduler->target, &drawn, &diag));
     Text text = {.arena = kernel->store.offset->pool->arena};
     schedule_print(&text, kernel, &drawn);
-    assert_true(schedule_parse(kernel, text_string(&text), schedule, &diag));
+    assert_true(schedule_parse(kernel, scheduler->target, text_string(&text), schedule, &diag));
     assert_memory_equal(schedule, &drawn, sizeof drawn);
 }
 
@@ -171,7 +171,8 @@ void expect_same_bits(const Trial *trial) {
     Fixture f = {0};
     Scheduler scheduler = {
         trial->schedules, trial->target ? trial->target : target_find("native"), {trial->seed}};
-    PipelineOptions options = {.math = trial->math, .target = scheduler.target};
+    PipelineOptions options = {
+        .math = trial->math, .skipped = trial->skipped, .target = scheduler.target};
     if (trial->schedules != SCHEDULES_DEFAULT) {
         options.adjust_schedule = adjust_schedule;
         options.adjust_state = &scheduler;

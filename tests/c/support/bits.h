@@ -16,6 +16,7 @@ typedef struct Trial {
     uint64_t seed;
     MathMode math;
     const Target *target; // NULL for the native one
+    unsigned skipped;     // a set of Step
     Schedules schedules;
     int threads;
     int runs;
