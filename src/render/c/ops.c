@@ -187,7 +187,7 @@ static const char *scalar_cast(const Renderer *r, DType from, DType to) {
 const char *c_scalar_op(Renderer *r, const Stmt *stmt) {
     int arity = op_info(stmt->op)->arity;
     DType from = stmt->operands[arity - 1]->dtype, to = stmt->result->dtype;
-    const char *operands[MAX_OP_OPERANDS], *template = spelling_for(&scalars[stmt->op], from);
+    const char *operands[MAX_OP_OPERANDS] = {0}, *template = spelling_for(&scalars[stmt->op], from);
     for (int i = 0; i < arity; i++)
         operands[i] = c_scalar(r, stmt->operands[i], "lane");
     if (recipe_exists(stmt->op, from))
@@ -212,7 +212,7 @@ const char *c_vector_op(Renderer *r, const Stmt *stmt) {
     int arity = op_info(stmt->op)->arity;
     const Reg *last = stmt->operands[arity - 1];
     DType from = last->dtype, to = stmt->result->dtype;
-    const char *operands[MAX_OP_OPERANDS], *template = spelling_for(&vectors[stmt->op], from);
+    const char *operands[MAX_OP_OPERANDS] = {0}, *template = spelling_for(&vectors[stmt->op], from);
     for (int i = 0; i < arity; i++)
         operands[i] = c_vector(r, stmt->operands[i]);
     if (from == DTYPE_F32 && r->target->f32[stmt->op])
