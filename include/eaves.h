@@ -120,7 +120,7 @@ EAVES_API void eaves_options_set_dump(eaves_options *options, eaves_listener *li
 
 typedef struct eaves_model eaves_model;
 
-// Compiles an ONNX model, or takes it from the cache.
+// Compiles a model, in ONNX or the text format, or takes it from the cache.
 EAVES_API EAVES_MUST_USE eaves_error *
 eaves_model_load(const char *path, const eaves_options *options, eaves_model **model);
 EAVES_API EAVES_MUST_USE eaves_error *eaves_model_load_bytes(const void *bytes, size_t size,
@@ -197,6 +197,110 @@ typedef struct eaves_inspection {
 EAVES_API EAVES_MUST_USE eaves_error *eaves_inspect(const char *path, const eaves_options *options,
                                                     eaves_inspection **inspection);
 EAVES_API void eaves_inspection_free(eaves_inspection *inspection);
+
+// Stages: a model on its way to machine code.
+
+// Sets `*text` to a string that the caller passes to free(), or to NULL on failure.
+//
+// stage          text
+// "mlir"         the graph as it was read, in the text format
+// "kernels"      each kernel with its schedule
+// "mlir-memref"  the loops, as upstream MLIR
+// "c"            one C file
+// "llvm"         what clang makes of that file
+// "asm"          what the C compiler makes of it
+EAVES_API EAVES_MUST_USE eaves_error *eaves_emit(const char *path, const eaves_options *options,
+                                                 const char *stage, char **text);
+
+// Verification: each optimisation level against the interpreter, or against given outputs.
+
+// From best to worst. An element's error is |actual - expected| / max(1, |expected|).
+typedef enum eaves_agreement {
+    EAVES_BIT_EXACT = 0, // all NaNs count as equal, and the two zeros do not
+    EAVES_UNDER_1E_5 = 1,
+    EAVES_UNDER_1E_3 = 2,
+    EAVES_FAILED = 3, // also any unequal integer, and any NaN or infinity that is not matched
+} eaves_agreement;
+
+// "bit-exact", "under-1e-5", "under-1e-3" or "failed". NULL for any other number.
+EAVES_API const char *eaves_agreement_name(eaves_agreement agreement);
+
+typedef struct eaves_difference {
+    eaves_agreement agreement;
+    int64_t count, differing; // of elements
+    // The rest is about the first element with the largest error, and is zero if none differs.
+    double error; // infinite for a NaN or infinity that is not matched
+    double actual, expected;
+    int rank;
+    int64_t index[EAVES_MAX_RANK];
+} eaves_difference;
+
+// Fails if the types or the shapes differ.
+EAVES_API EAVES_MUST_USE eaves_error *eaves_compare(const eaves_tensor *actual,
+                                                    const eaves_tensor *expected,
+                                                    eaves_difference *difference);
+
+typedef struct eaves_named_tensor {
+    const char *name;
+    eaves_tensor tensor;
+} eaves_named_tensor;
+
+// Zeroed, or NULL, it asks for every level on random inputs against the interpreter.
+typedef struct eaves_verify_request {
+    // A comma list from "naive,transpose,tiling,vectorize,parallel,fuse,O2". NULL is all of them,
+    // and "" is none, which only settles the inputs.
+    const char *levels;
+    int input_count, expected_count;
+    const eaves_named_tensor *inputs;   // the others are drawn from a fixed seed
+    const eaves_named_tensor *expected; // the other outputs are held to the interpreter's
+} eaves_verify_request;
+
+typedef struct eaves_output_result {
+    const char *name;
+    int given; // nonzero if it was held to an expected tensor, and not to the interpreter
+    eaves_difference difference;
+} eaves_output_result;
+
+// Where a level departs from its reference.
+typedef struct eaves_mismatch {
+    const char *output;      // the first of those that agree least
+    int matches_interpreter; // nonzero if every output has the interpreter's bits
+    // If nonzero, `node` is the first that differs from the interpreter, and `difference` is that
+    // of its result. Otherwise `node` only produces `output`, and `difference` is the output's.
+    int located;
+    const char *node;
+    eaves_difference difference;
+    // If `node` differs only while it shares a kernel: all the nodes of that kernel.
+    int fused_count;
+    const char *const *fused;
+} eaves_mismatch;
+
+typedef struct eaves_level_result {
+    const char *name;
+    eaves_agreement agreement; // the worst of the outputs'
+    double seconds;            // of its one run
+    const eaves_output_result *outputs;
+    const eaves_mismatch *mismatch; // NULL if it is bit-exact
+} eaves_level_result;
+
+// Only the library makes one, so later versions may add fields at the end.
+typedef struct eaves_verification {
+    eaves_agreement agreement; // the worst of the levels'
+    int input_count, output_count, level_count;
+    const eaves_named_tensor *inputs; // all of them. Those that were given are not copied
+    const eaves_level_result *levels;
+} eaves_verification;
+
+// A level that fails is no error here. The options "engine" and "optimize" are ignored, and
+// "schedule" applies to the level O2 alone.
+EAVES_API EAVES_MUST_USE eaves_error *eaves_verify(const char *path, const eaves_options *options,
+                                                   const eaves_verify_request *request,
+                                                   eaves_verification **verification);
+EAVES_API EAVES_MUST_USE eaves_error *eaves_verify_bytes(const void *bytes, size_t size,
+                                                         const eaves_options *options,
+                                                         const eaves_verify_request *request,
+                                                         eaves_verification **verification);
+EAVES_API void eaves_verification_free(eaves_verification *verification);
 
 // Deployment: C source and weights that need no Eaves.
 

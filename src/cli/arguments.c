@@ -2,7 +2,9 @@
 #include <string.h>
 
 #include "cli/cli.h"
+#include "cli/terminal.h"
 #include "driver/deploy.h"
+#include "driver/emit.h"
 
 typedef enum OptionId {
     OPTION_LIBRARY, // passed to eaves_options_set under its own name
@@ -13,10 +15,13 @@ typedef enum OptionId {
     OPTION_FORMAT,
     OPTION_NAME,
     OPTION_MAIN,
+    OPTION_STAGE,
+    OPTION_STEP, // adds its name, or else its value, to the steps
+    OPTION_DUMP,
     OPTION_HELP,
 } OptionId;
 
-enum { REPORTS = RUN | INSPECT, ALL = RUN | INSPECT | COMPILE };
+enum { REPORTS = RUN | INSPECT, ALL = RUN | INSPECT | COMPILE | EMIT };
 
 typedef struct Option {
     const char *name, *alias;
@@ -27,7 +32,19 @@ typedef struct Option {
 } Option;
 
 static const Option options[] = {
-    {"--input", NULL, "NAME=FILE", OPTION_INPUT, RUN, "an input, from .npy, ONNX .pb or raw .bin"},
+    {"-emit", NULL, "STAGE", OPTION_STAGE, EMIT, "the stage to show"},
+    {"-transpose", NULL, NULL, OPTION_STEP, EMIT,
+     "copy a product's second operand into the order of use"},
+    {"-tiling", NULL, NULL, OPTION_STEP, EMIT, "tile loops for the caches and the registers"},
+    {"-vectorize", NULL, NULL, OPTION_STEP, EMIT, "use vectors"},
+    {"-parallel", NULL, NULL, OPTION_STEP, EMIT, "use threads"},
+    {"-fuse", NULL, NULL, OPTION_STEP, EMIT, "fuse operations into kernels"},
+    {"-O2", NULL, NULL, OPTION_STEP, EMIT, "all of those and more, as in every other command"},
+    {"--optimize", NULL, "STEPS", OPTION_STEP, EMIT, "the same as a list, such as tiling,fuse"},
+    {"-dump-ir", "--mlir-print-ir-after-all", NULL, OPTION_DUMP, EMIT,
+     "print the IR after every pass, to stderr"},
+    {"--input", NULL, "NAME=FILE", OPTION_INPUT, RUN | EMIT,
+     "an input, from .npy, ONNX .pb or raw .bin"},
     {"--random-inputs", NULL, NULL, OPTION_RANDOM_INPUTS, RUN,
      "draw the inputs that are not given, from a fixed seed"},
     {"--output-dir", NULL, "DIR", OPTION_OUTPUT_DIR, RUN, "write DIR/output_0.npy, ..."},
@@ -42,13 +59,14 @@ static const Option options[] = {
      "default: EAVES_THREADS, or all the available CPUs"},
     {"--device", NULL, "DEVICE", OPTION_LIBRARY, ALL, "cpu"},
     {"--schedule", NULL, "KERNEL=TEXT", OPTION_LIBRARY, ALL, "schedule a kernel by hand"},
-    {"--optimize", NULL, "STEPS", OPTION_LIBRARY, ALL,
+    {"--optimize", NULL, "STEPS", OPTION_LIBRARY, ALL & ~EMIT,
      "O2, none, or some of transpose,tiling,vectorize,parallel,fuse"},
     {"--engine", NULL, "ENGINE", OPTION_LIBRARY, RUN,
      "compiler (the default), or interpreter: slow, same bits"},
     {"--format", "--output-format", "FORMAT", OPTION_FORMAT, REPORTS,
      "text, json or jsonl (default: by FILE's ending, or text)"},
     {"--output", NULL, "FILE", OPTION_OUTPUT, REPORTS, "write the report to FILE, not to stdout"},
+    {"--output", "-o", "FILE", OPTION_OUTPUT, EMIT, "write to FILE, not to stdout"},
     {"--help", "-h", NULL, OPTION_HELP, ALL, "show this help"},
 };
 
@@ -67,14 +85,25 @@ void arguments_describe(Text *text, CommandId command) {
     }
 }
 
-static bool is_spelt(const char *spelling, const char *word, size_t length) {
+static size_t count_dashes(const char *word) {
+    return word[1] == '-' ? 2 : 1;
+}
+
+// The stage driver takes one dash or two, as LLVM's tools do.
+static bool is_spelt(CommandId command, const char *spelling, const char *word, size_t length) {
+    if (spelling && command == EMIT) {
+        spelling += count_dashes(spelling);
+        length -= count_dashes(word);
+        word += count_dashes(word);
+    }
     return spelling && strlen(spelling) == length && memcmp(spelling, word, length) == 0;
 }
 
 static const Option *find_option(Invocation *invocation, const char *word, size_t length) {
+    CommandId command = invocation->command->id;
     for (const Option *option = options; option < options + COUNT_OF(options); option++) {
-        if ((option->commands & (int)invocation->command->id) &&
-            (is_spelt(option->name, word, length) || is_spelt(option->alias, word, length)))
+        if ((option->commands & (int)command) && (is_spelt(command, option->name, word, length) ||
+                                                  is_spelt(command, option->alias, word, length)))
             return option;
     }
     diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT, "`eaves %s` has no option %.*s",
@@ -84,6 +113,14 @@ static const Option *find_option(Invocation *invocation, const char *word, size_
 
 static bool set_in_library(Invocation *invocation, const Option *option, const char *value) {
     return succeeded(eaves_options_set(invocation->options, option->name + 2, value),
+                     invocation->diag);
+}
+
+static bool add_steps(Invocation *invocation, const char *steps) {
+    invocation->steps = invocation->steps
+                            ? arena_format(invocation->arena, "%s,%s", invocation->steps, steps)
+                            : steps;
+    return succeeded(eaves_options_set(invocation->options, "optimize", invocation->steps),
                      invocation->diag);
 }
 
@@ -108,6 +145,9 @@ static bool apply(Invocation *invocation, const Option *option, const char *valu
     case OPTION_FORMAT: *format = value; break;
     case OPTION_NAME: invocation->name = value; return deploy_check_name(value, invocation->diag);
     case OPTION_MAIN: invocation->with_main = true; break;
+    case OPTION_STAGE: invocation->stage = value; return emit_check_stage(value, invocation->diag);
+    case OPTION_STEP: return add_steps(invocation, option->value ? value : option->name + 1);
+    case OPTION_DUMP: eaves_options_set_dump(invocation->options, print_dump, NULL); break;
     case OPTION_HELP: invocation->help = true; break;
     }
     return true;
@@ -150,6 +190,8 @@ static bool parse_option(Invocation *invocation, char ***at, char **end, const c
     const char *value = *equals ? equals + 1 : "";
     if (option->value && !*equals && *at + 1 < end && strncmp((*at)[1], "--", 2) != 0)
         value = *++*at;
+    if (!*value && *at + 1 < end && strcmp((*at)[1], "--help") == 0)
+        return true;
     if (option->value && !*value)
         return diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT, "%.*s needs a value: %s",
                          (int)(equals - word), word, option->value);
@@ -171,6 +213,10 @@ bool arguments_parse(Invocation *invocation, int count, char **words) {
         return true;
     if (!invocation->model)
         return diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT, "no model is given");
+    if (invocation->command->id == EMIT)
+        return invocation->stage ? add_steps(invocation, "none")
+                                 : diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT,
+                                             "no stage is given: add -emit=STAGE");
     if (invocation->command->id != COMPILE)
         return choose_format(invocation, format);
     return invocation->output ||

@@ -5,11 +5,12 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/table.h"
 #include "base/text.h"
 
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
 
-typedef enum CommandId { RUN = 1, INSPECT = 2, COMPILE = 4 } CommandId;
+typedef enum CommandId { RUN = 1, INSPECT = 2, COMPILE = 4, EMIT = 16 } CommandId;
 typedef enum Format { FORMAT_TEXT, FORMAT_JSON, FORMAT_JSONL } Format;
 
 // One command line, parsed. A command runs under a guard on `arena`.
@@ -29,6 +30,11 @@ typedef struct Invocation {
 
     const char *name;
     bool with_main;
+
+    const char *stage;
+    const char *steps; // the "optimize" option that the stage driver's flags add up to
+
+    Table warnings; // those shown so far
 } Invocation;
 
 typedef struct Command {
@@ -44,6 +50,7 @@ void arguments_describe(Text *text, CommandId command);
 MUST_USE bool command_run(Invocation *invocation);
 MUST_USE bool command_inspect(Invocation *invocation);
 MUST_USE bool command_compile(Invocation *invocation);
+MUST_USE bool command_emit(Invocation *invocation);
 
 // A tensor for each of the model's inputs, from the files given or drawn at random. NULL on
 // failure.

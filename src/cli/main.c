@@ -7,11 +7,11 @@
 static const Command commands[] = {
     {RUN, "run", "MODEL --input NAME=FILE... [--output-dir DIR]",
      "compile a model, run it, and summarise its outputs",
-     "Compiles an ONNX model, or takes it from the cache, runs it, and summarises its outputs.\n"
+     "Compiles a model, or takes it from the cache, runs it, and summarises its outputs.\n"
      "CC picks the C compiler, and EAVES_CACHE_DIR the cache.\n",
      command_run},
     {INSPECT, "inspect", "MODEL", "show a model's inputs and outputs, and whether it compiles",
-     "Shows an ONNX model's inputs, outputs and dimensions, and every reason that it cannot\n"
+     "Shows a model's inputs, outputs and dimensions, and every reason that it cannot\n"
      "compile. The exit status is 1 if there is one.\n",
      command_inspect},
     {COMPILE, "compile", "MODEL -o DIR [--name net] [--main]",
@@ -20,6 +20,17 @@ static const Command commands[] = {
      "  cc -O2 net.c net_main.c -lm -lpthread -o net\n"
      "  ./net net.weights OUT_DIR INPUT.npy...\n",
      command_compile},
+    {EMIT, "-emit", "STAGE MODEL", "show one stage of the compiler, or run and print the results",
+     "Shows a model at one stage. It starts from naive loops, and each flag adds one step; the\n"
+     "results have the same bits with any of them. Options take one dash or two.\n\n"
+     "stages:\n"
+     "  mlir         the graph, in the text format\n"
+     "  kernels      each kernel, with a schedule that can be pasted back\n"
+     "  mlir-memref  the loops, as upstream MLIR\n"
+     "  c            one C file\n"
+     "  llvm, asm    what clang, or the C compiler, makes of it\n"
+     "  jit          run the model, on seeded inputs unless they are given\n",
+     command_emit},
 };
 
 typedef struct Program {
@@ -41,8 +52,9 @@ static bool show_help(const Invocation *invocation) {
                     command->usage, command->details);
         arguments_describe(&text, command->id);
     } else {
-        text_append(&text, "usage: eaves COMMAND MODEL [OPTION]...\n\n"
-                           "Eaves compiles ONNX models to native code.\n\ncommands:\n");
+        text_append(&text,
+                    "usage: eaves COMMAND MODEL [OPTION]...\n\n"
+                    "Eaves compiles ONNX models and MLIR text to native code.\n\ncommands:\n");
         for (int i = 0; i < COUNT_OF(commands); i++)
             text_printf(&text, "  %-8s  %s\n", commands[i].name, commands[i].summary);
         text_append(&text, "\n`eaves COMMAND --help` lists a command's options, and `eaves "
@@ -63,15 +75,35 @@ static bool choose_command(Invocation *invocation, const char *name) {
 }
 
 static bool refuse_other_formats(const Invocation *invocation) {
-    if (has_ending(invocation->model, ".mlir") || has_ending(invocation->model, ".eaves"))
+    if (has_ending(invocation->model, ".eaves"))
         return diag_fail(invocation->diag, EAVES_ERROR_UNSUPPORTED,
-                         "%s: %s files are not supported; the model must be an ONNX file",
-                         invocation->model, strrchr(invocation->model, '.'));
+                         "%s: .eaves files are not supported; the model must be .onnx or .mlir",
+                         invocation->model);
     if (invocation->command->id == COMPILE && has_ending(invocation->output, ".eaves"))
         return diag_fail(invocation->diag, EAVES_ERROR_UNSUPPORTED,
                          "%s: .eaves files are not supported; -o must name a directory",
                          invocation->output);
     return true;
+}
+
+// The stage driver has no name: it is meant if an option comes first, or -emit follows a model.
+static bool is_stage_driver(const Program *program) {
+    bool named = false, emits = false;
+    for (int i = 0; i < COUNT_OF(commands); i++)
+        named |= strcmp(program->argv[1], commands[i].name) == 0;
+    for (char **word = program->argv + 1; *word; word++)
+        emits |= **word == '-' && strncmp(*word + strspn(*word, "-"), "emit", 4) == 0;
+    return program->argv[1][0] == '-' || (emits && !named);
+}
+
+// A command may compile several times.
+static void warn_once(void *state, const char *warning) {
+    Invocation *invocation = state;
+    if (table_get_string(&invocation->warnings, warning))
+        return;
+    char *copy = arena_format(invocation->arena, "%s", warning);
+    table_put_string(&invocation->warnings, copy, copy);
+    print_message("warning", warning, invocation->model);
 }
 
 static bool execute(void *state) {
@@ -88,12 +120,16 @@ static bool execute(void *state) {
     if (is_one_of(first, "--help", "-h") || strcmp(first, "help") == 0)
         return (program->argc < 3 || choose_command(invocation, program->argv[2])) &&
                show_help(invocation);
-    if (!choose_command(invocation, first) ||
-        !arguments_parse(invocation, program->argc - 2, program->argv + 2))
+    bool stages = is_stage_driver(program);
+    int start = stages ? 1 : 2;
+    if (!choose_command(invocation, stages ? "-emit" : first) ||
+        !arguments_parse(invocation, program->argc - start, program->argv + start))
         return false;
     program->parsed = true;
     if (invocation->help)
         return show_help(invocation);
+    invocation->warnings.arena = invocation->arena;
+    eaves_options_set_warning(invocation->options, warn_once, invocation);
     return refuse_other_formats(invocation) && invocation->command->run(invocation);
 }
 
@@ -110,7 +146,7 @@ int main(int argc, char **argv) {
                                          : diag_fail(&diag, EAVES_ERROR_MEMORY, "out of memory");
     bool malformed = !program.parsed && diag.status == EAVES_ERROR_ARGUMENT;
     if (!ok)
-        print_error(diag_message(&diag));
+        print_message("error", diag_message(&diag), program.invocation.model);
     if (malformed) {
         const Command *command = program.invocation.command;
         fprintf(stderr, "See `eaves %s%s--help`.\n", command ? command->name : "",

@@ -1,7 +1,10 @@
 // `eaves run`: runs a model once, saves its outputs, and summarises them.
+#include "cli/run.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
+#include <time.h>
 
 #include "base/dtype.h"
 #include "base/file.h"
@@ -10,14 +13,6 @@
 #include "runtime/npy.h"
 
 enum { VALUES_SHOWN = 10 };
-
-typedef struct Run {
-    Invocation *invocation;
-    eaves_model *model;
-    eaves_context *context;
-    int output_count;
-    eaves_tensor *outputs;
-} Run;
 
 // NaNs are counted, and left out of the rest.
 typedef struct Summary {
@@ -154,6 +149,16 @@ static bool save_outputs(const Run *run) {
     return true;
 }
 
+static bool save_and_report(const Run *run) {
+    return (!run->invocation->output_dir || save_outputs(run)) && report_outputs(run);
+}
+
+static double seconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
 static bool run_loaded(void *state) {
     Run *run = state;
     Invocation *invocation = run->invocation;
@@ -172,12 +177,14 @@ static bool run_loaded(void *state) {
     for (int i = 0; i < run->output_count; i++)
         run->outputs[i].data =
             tensor_memory(invocation->arena, eaves_tensor_bytes(&run->outputs[i]));
-    return succeeded(eaves_context_run(run->context, inputs, run->outputs), diag) &&
-           (!invocation->output_dir || save_outputs(run)) && report_outputs(run);
+    double start = seconds_now();
+    eaves_error *error = eaves_context_run(run->context, inputs, run->outputs);
+    run->seconds = seconds_now() - start;
+    return succeeded(error, diag) && run->report(run);
 }
 
-bool command_run(Invocation *invocation) {
-    Run run = {.invocation = invocation};
+bool run_once(Invocation *invocation, bool (*report)(const Run *run)) {
+    Run run = {.invocation = invocation, .report = report};
     watch_begin(invocation->options);
     eaves_error *error = eaves_model_load(invocation->model, invocation->options, &run.model);
     watch_end();
@@ -186,4 +193,8 @@ bool command_run(Invocation *invocation) {
     eaves_context_free(run.context);
     eaves_model_free(run.model);
     return ok;
+}
+
+bool command_run(Invocation *invocation) {
+    return run_once(invocation, save_and_report);
 }

@@ -43,17 +43,6 @@ const char *printable(Arena *arena, const char *text) {
     return text_string(&result);
 }
 
-void print_error(const char *message) {
-    fputs("eaves: error: ", stderr);
-    while (*message) {
-        char spelling[8];
-        const char *rest = spell(message, spelling);
-        fputs(*message != '\n' ? spelling : *rest == ' ' ? "\n" : "\n  ", stderr);
-        message = rest;
-    }
-    fputc('\n', stderr);
-}
-
 static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
 static volatile sig_atomic_t stop_signal;
 
@@ -63,6 +52,44 @@ static struct {
     struct timespec start;
     char shown[64];
 } watch;
+
+static void erase_progress(void) {
+    if (watch.shown[0])
+        fputs("\r\033[K", stderr);
+    watch.shown[0] = '\0';
+}
+
+static bool is_located(const char *kind, const char *message, const char *file) {
+    if (!file || strncmp(message, file, strlen(file)) != 0)
+        return false;
+    const char *place = message + strlen(file);
+    size_t length = strspn(place, ":0123456789");
+    return length > 1 && place[length] == ' ' &&
+           strncmp(place + length + 1, kind, strlen(kind)) == 0;
+}
+
+void print_message(const char *kind, const char *message, const char *file) {
+    erase_progress();
+    bool located = is_located(kind, message, file);
+    if (!located)
+        fprintf(stderr, "eaves: %s: ", kind);
+    while (*message) {
+        char spelling[8];
+        const char *rest = spell(message, spelling);
+        if (located && (*message == '\n' || *message == '\t'))
+            fputc(*message, stderr);
+        else
+            fputs(*message != '\n' ? spelling : *rest == ' ' ? "\n" : "\n  ", stderr);
+        message = rest;
+    }
+    fputc('\n', stderr);
+}
+
+void print_dump(void *state, const char *text) {
+    (void)state;
+    erase_progress();
+    fputs(text, stderr);
+}
 
 static void note_signal(int number) {
     stop_signal = number;
@@ -99,8 +126,7 @@ void watch_begin(eaves_options *options) {
 }
 
 void watch_end(void) {
-    if (watch.shown[0])
-        fputs("\r\033[K", stderr);
+    erase_progress();
     fflush(stderr);
     for (int i = 0; i < COUNT_OF(stop_signals); i++)
         sigaction(stop_signals[i], &watch.before[i], NULL);

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "driver/embedded.h"
 #include "driver/weights.h"
@@ -13,7 +12,6 @@ enum {
     LEAST_FILE_SIZE = 16 << 10,
     // Size is a rough guide to time, and spare files let a core that ends early help the others.
     FILES_PER_CORE = 3,
-    POLL_NS = 2000000,
 };
 
 typedef struct Builder {
@@ -35,6 +33,12 @@ bool build_check_target(const Target *target, Diag *diag) {
                      target->name);
 }
 
+bool build_make_scratch(Path *directory, Diag *diag) {
+    const char *temporary = getenv("TMPDIR");
+    return directory_make_unique(directory, temporary && *temporary ? temporary : "/tmp", "eaves-",
+                                 diag);
+}
+
 static Text start_file(Arena *arena) {
     Text text = {.arena = arena};
     text_append(&text, embedded_module_h);
@@ -42,6 +46,20 @@ static Text start_file(Arena *arena) {
                 "#define RT_LINKAGE\n"
                 "extern const RtModule eaves_module __attribute__((visibility(\"default\")));"
                 "\n");
+    return text;
+}
+
+void build_join_source(Text *text, const Source *source) {
+    text_append(text, source->open);
+    for (int i = 0; i < source->kernels.count; i++)
+        text_append(text, source->kernels.items[i]);
+    text_append(text, source->close);
+    text_append(text, source->module);
+}
+
+Text build_one_file(Arena *arena, const Source *source) {
+    Text text = start_file(arena);
+    build_join_source(&text, source);
     return text;
 }
 
@@ -129,7 +147,7 @@ static bool finish_jobs(Builder *builder, const char *phase) {
                            builder->diag)) {
         if (builder->finished == builder->jobs.count)
             return true;
-        nanosleep(&(struct timespec){.tv_nsec = POLL_NS}, NULL);
+        cc_pause();
     }
     return false;
 }

@@ -20,6 +20,12 @@ typedef struct Build {
 
 // Fails unless this machine can run the target's code.
 MUST_USE bool build_check_target(const Target *target, Diag *diag);
+// Makes a private directory in TMPDIR, which the caller removes.
+MUST_USE bool build_make_scratch(Path *directory, Diag *diag);
+// Appends all the pieces, in order.
+void build_join_source(Text *text, const Source *source);
+// The same as a file that compiles alone, and exports `eaves_module`.
+Text build_one_file(Arena *arena, const Source *source);
 // Leaves no process running.
 MUST_USE bool build_run(const Build *build, Diag *diag);
 

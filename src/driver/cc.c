@@ -10,9 +10,10 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
-enum { LOG_SHOWN = 2000 };
+enum { LOG_SHOWN = 2000, POLL_NS = 2000000 };
 
 static const char *next_word(const char *word) {
     return word + strlen(word) + 1;
@@ -97,6 +98,31 @@ bool cc_find(CCompiler *cc, Diag *diag) {
     return true;
 }
 
+// By name, under links and behind wrappers such as ccache.
+static bool is_clang(const CCompiler *cc) {
+    const char *word = cc->words;
+    for (int i = 0; i < cc->word_count && *word != '-'; i++, word = next_word(word)) {
+        Path found, real;
+        if (find_program(word, &found) && realpath(found.text, real.text) &&
+            (strstr(strrchr(found.text, '/'), "clang") || strstr(strrchr(real.text, '/'), "clang")))
+            return true;
+    }
+    return false;
+}
+
+bool cc_find_clang(CCompiler *cc, Diag *diag) {
+    Diag ignored = {0};
+    bool found = cc_find(cc, &ignored) && is_clang(cc);
+    diag_clear(&ignored);
+    if (found)
+        return true;
+    *cc = (CCompiler){.words = "clang", .word_count = 1};
+    return find_program(cc->words, &cc->program) ||
+           diag_fail(diag, EAVES_ERROR_COMPILER,
+                     "LLVM IR comes from clang, which cannot be found. Install it (on Debian or "
+                     "Ubuntu: sudo apt-get install clang), or set CC to one");
+}
+
 static char **command_line(const CCompiler *cc, const CcJob *job, Arena *arena) {
     LIST(const char *) line = {0};
     bool level_given = false;
@@ -107,14 +133,21 @@ static char **command_line(const CCompiler *cc, const CcJob *job, Arena *arena) 
     }
     if (!level_given)
         LIST_PUSH(arena, line, "-O2");
-    bool links = strcmp(job->output + strlen(job->output) - 2, ".o") != 0;
-    const char *flags[] = {
-        "-fPIC", "-ffp-contract=off", "-fvisibility=hidden", links ? "-shared" : "-c",
-        "-o",    job->output};
+    const char *ending = strrchr(job->output, '.');
+    bool links = strcmp(ending, ".so") == 0;
+    const char *kind = links ? "-shared" : strcmp(ending, ".o") == 0 ? "-c" : "-S";
+    if (strcmp(ending, ".ll") == 0)
+        LIST_PUSH(arena, line, "-emit-llvm");
+    const char *flags[] = {"-fPIC", "-ffp-contract=off", "-fvisibility=hidden", kind,
+                           "-o",    job->output};
     for (int i = 0; i < COUNT_OF(flags); i++)
         LIST_PUSH(arena, line, flags[i]);
     for (int i = 0; i < job->inputs.count; i++)
         LIST_PUSH(arena, line, job->inputs.items[i]);
+    if (job->standard_input) {
+        LIST_PUSH(arena, line, "-xc");
+        LIST_PUSH(arena, line, "-");
+    }
     if (links)
         LIST_PUSH(arena, line, "-lm");
     LIST_PUSH(arena, line, NULL);
@@ -127,7 +160,8 @@ bool cc_start(const CCompiler *cc, CcJob *job, Arena *arena, Diag *diag) {
 
     posix_spawn_file_actions_t files;
     posix_spawn_file_actions_init(&files);
-    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    const char *input = job->standard_input ? job->standard_input : "/dev/null";
+    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, input, O_RDONLY, 0);
     posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, job->log, O_WRONLY | O_CREAT, 0600);
     posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
 
@@ -177,6 +211,10 @@ bool cc_poll(const CCompiler *cc, CcJob *job, Diag *diag) {
         return true;
     job->process = 0;
     return (status == 0 && access(job->output, F_OK) == 0) || report_failure(cc, job, status, diag);
+}
+
+void cc_pause(void) {
+    nanosleep(&(struct timespec){.tv_nsec = POLL_NS}, NULL);
 }
 
 void cc_stop(CcJob *job) {

@@ -17,11 +17,14 @@ typedef struct CCompiler {
 
 // Takes the command from CC, or else uses cc. Runs nothing.
 MUST_USE bool cc_find(CCompiler *cc, Diag *diag);
+// The same if CC is clang, and otherwise uses clang.
+MUST_USE bool cc_find_clang(CCompiler *cc, Diag *diag);
 
-// One run of the compiler. Starts zeroed but for `inputs` and `output`.
+// One run of the compiler. Starts zeroed but for `output`, and `inputs` or `standard_input`.
 typedef struct CcJob {
     LIST(const char *) inputs;
-    const char *output; // an object file if it ends in ".o", and otherwise a shared library
+    const char *standard_input; // the path of a C file
+    const char *output;         // its ending says what to make: ".o", ".so", ".s" or ".ll"
     const char *log;
     pid_t process; // 0 unless it is running
 } CcJob;
@@ -29,6 +32,8 @@ typedef struct CcJob {
 MUST_USE bool cc_start(const CCompiler *cc, CcJob *job, Arena *arena, Diag *diag);
 // Does not wait. Clears `process` if the job has ended, and fails if it ended badly.
 MUST_USE bool cc_poll(const CCompiler *cc, CcJob *job, Diag *diag);
+// Sleeps for as long as suits between two polls.
+void cc_pause(void);
 // Stops the job if it is running.
 void cc_stop(CcJob *job);
 

@@ -5,6 +5,7 @@
 
 #include "driver/embedded.h"
 #include "driver/error.h"
+#include "driver/guard.h"
 
 bool compilation_open(Compilation *compilation) {
     compilation->options = options_or_defaults(compilation->options);
@@ -66,7 +67,7 @@ static void release_input(Compilation *compilation) {
 bool compilation_import(Compilation *compilation) {
     Diag *diag = compilation->diag;
     bool ok = progress_report(&compilation->options->progress, "reading the model", 0, 1, diag) &&
-              arena_guard(compilation->arena, diag, import, compilation);
+              guard_run(compilation->arena, diag, import, compilation);
     release_input(compilation);
     return ok;
 }
@@ -96,7 +97,7 @@ static bool generate(void *state) {
 bool compilation_generate(Compilation *compilation) {
     Diag *diag = compilation->diag;
     return progress_report(&compilation->options->progress, "generating code", 0, 1, diag) &&
-           arena_guard(compilation->arena, diag, generate, compilation);
+           guard_run(compilation->arena, diag, generate, compilation);
 }
 
 bool compilation_blame_file(Compilation *compilation) {

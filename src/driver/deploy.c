@@ -5,9 +5,11 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "driver/build.h"
 #include "driver/compilation.h"
 #include "driver/embedded.h"
 #include "driver/error.h"
+#include "driver/guard.h"
 #include "driver/weights.h"
 
 enum { MAX_NAME = 64 };
@@ -67,11 +69,7 @@ static const char *paste(Arena *arena, const char *const *files, int count) {
 
 static const char *join_source(Arena *arena, const Source *source) {
     Text text = {.arena = arena};
-    text_append(&text, source->open);
-    for (int i = 0; i < source->kernels.count; i++)
-        text_append(&text, source->kernels.items[i]);
-    text_append(&text, source->close);
-    text_append(&text, source->module);
+    build_join_source(&text, source);
     return text_string(&text);
 }
 
@@ -194,7 +192,7 @@ static bool deploy(Deployment *deployment) {
 
     bool existed = access(deployment->directory, F_OK) == 0;
     bool ok = directory_make(deployment->directory, 0777, diag) &&
-              arena_guard(compilation->arena, diag, write_parts, deployment);
+              guard_run(compilation->arena, diag, write_parts, deployment);
     for (int part = 0; part < PART_COUNT; part++)
         file_abandon(&deployment->files[part]);
     if (!ok && !existed)

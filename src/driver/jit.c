@@ -1,8 +1,7 @@
 #include "driver/jit.h"
 
-#include <stdlib.h>
-
 #include "driver/build.h"
+#include "driver/guard.h"
 #include "driver/model.h"
 
 typedef struct Generating {
@@ -19,13 +18,10 @@ static bool generate(void *state) {
 
 eaves_model *jit_compile(Graph *graph, const PipelineOptions *options, int threads, Diag *diag) {
     Generating job = {.graph = graph, .options = options, .diag = diag};
-    const char *temporary = getenv("TMPDIR");
     CCompiler cc;
     Path directory, code, weights_path;
     if (!build_check_target(options->target, diag) || !cc_find(&cc, diag) ||
-        !arena_guard(graph->arena, diag, generate, &job) ||
-        !directory_make_unique(&directory, temporary && *temporary ? temporary : "/tmp", "eaves-",
-                               diag))
+        !guard_run(graph->arena, diag, generate, &job) || !build_make_scratch(&directory, diag))
         return NULL;
     Build build = {.compiled = &job.compiled,
                    .arena = graph->arena,

@@ -169,11 +169,13 @@ static bool add_steps(const char *word, size_t length, unsigned *steps) {
 
 static bool set_optimize(Setting *setting) {
     unsigned steps = 0;
-    for (const char *word = setting->value, *end = NULL; !end || *end; word = end + 1) {
-        end = strchrnul(word, ',');
-        if (!add_steps(word, (size_t)(end - word), &steps))
+    const char *word = setting->value;
+    do {
+        size_t length = strcspn(word, ",");
+        if (!add_steps(word, length, &steps))
             return refuse(setting, "O2, none, or some of transpose,tiling,vectorize,parallel,fuse");
-    }
+        word += length;
+    } while (*word++);
     setting->options->skipped = ALL_STEPS & ~steps;
     return true;
 }

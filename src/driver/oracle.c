@@ -1,4 +1,5 @@
 #include "driver/oracle.h"
+#include "driver/guard.h"
 
 #include <pthread.h>
 
@@ -96,7 +97,7 @@ static bool make(void *state) {
 
 Oracle *oracle_new(Compilation *compilation) {
     Making making = {compilation, NULL};
-    if (!arena_guard(compilation->arena, compilation->diag, make, &making))
+    if (!guard_run(compilation->arena, compilation->diag, make, &making))
         return NULL;
     compilation_take_arena(compilation);
     pthread_mutex_init(&making.oracle->lock, NULL);

@@ -1,4 +1,5 @@
 #include "driver/weights.h"
+#include "driver/guard.h"
 
 #include <assert.h>
 #include <string.h>
@@ -37,7 +38,7 @@ bool weights_write(const WeightsJob *job) {
 
     Writing writing = {job, 0};
     if (!file_append(job->file, &start, sizeof start, job->diag) ||
-        !arena_guard(job->arena, job->diag, write_pieces, &writing))
+        !guard_run(job->arena, job->diag, write_pieces, &writing))
         return false;
     assert(writing.written == job->compiled->weights_size);
     return true;

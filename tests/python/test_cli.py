@@ -50,7 +50,7 @@ def test_version_and_help(cli):
     [
         ("", "no command"),
         ("bench model.onnx", "'bench' is not supported"),
-        ("-emit=c model.onnx", "'-emit=c' is not supported"),
+        ("-emit=java model.onnx", "the stage must be one of"),
         ("run", "no model"),
         ("run a.onnx b.onnx", "only one model"),
         ("run model.onnx --colour", "no option --colour"),
@@ -85,7 +85,7 @@ def test_a_malformed_line_has_status_2(cli, line, message):
         ("run absent.onnx", "cannot open absent.onnx"),
         ("inspect .", "a directory"),
         ("run x.npy", "x.npy: not an ONNX model"),
-        ("run model.mlir", ".mlir files are not supported"),
+        ("-emit=cuda model.onnx", "'cuda' is not supported"),
         ("compile model.onnx -o net.eaves", ".eaves files are not supported"),
         ("inspect model.onnx --output report.html", "HTML reports are not supported"),
         ("inspect model.onnx --output absent/report.txt", "cannot write absent/report.txt"),

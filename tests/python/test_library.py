@@ -43,6 +43,28 @@ int main(void) {
 }
 """
 
+EMITTER = r"""
+#include <assert.h>
+#include <eaves.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static void print(void *file, const char *text) {
+    fputs(text, file);
+}
+
+int main(void) {
+    eaves_options *options = eaves_options_new();
+    eaves_options_set_dump(options, print, stdout);
+    char *text;
+    assert(!eaves_emit("model.onnx", options, "kernels", &text));
+    print(stdout, text);
+    free(text);
+    eaves_error *error = eaves_emit("model.onnx", NULL, "jit", &text);
+    assert(eaves_error_status(error) == EAVES_ERROR_ARGUMENT && !text);
+}
+"""
+
 
 @pytest.fixture
 def library(eaves_exe):
@@ -55,11 +77,22 @@ def test_it_exports_the_header_and_nothing_else(library):
     assert sorted(exported.split()) == sorted(declared)
 
 
-def test_a_compile_can_be_cancelled_in_any_phase(library, tmp_path, cache_dir):
+def run_program(source, library, tmp_path):
     (tmp_path / "model.onnx").write_bytes(lookup_model())
-    (tmp_path / "main.c").write_text(CANCELLER)
+    (tmp_path / "main.c").write_text(source)
     command = ["cc", "-I", INCLUDE, "main.c", library, f"-Wl,-rpath,{library.parent}"]
     subprocess.run(command, cwd=tmp_path, check=True)
-    phases = subprocess.check_output(["./a.out"], cwd=tmp_path, text=True).splitlines()
+    return subprocess.check_output(["./a.out"], cwd=tmp_path, text=True)
+
+
+def test_it_emits_what_the_command_does(library, tmp_path, cli):
+    printed = run_program(EMITTER, library, tmp_path)
+    process = cli("-emit=kernels", "-O2", "-dump-ir", tmp_path / "model.onnx")
+    assert "--schedule" in printed
+    assert printed == process.stderr + process.stdout
+
+
+def test_a_compile_can_be_cancelled_in_any_phase(library, tmp_path, cache_dir):
+    phases = run_program(CANCELLER, library, tmp_path).splitlines()
     assert {"reading the model", "generating code", "packing weights", "compiling"} <= set(phases)
     assert len(list(cache_dir.iterdir())) == 1

@@ -1,0 +1,71 @@
+// `eaves -emit=STAGE`: the stage driver.
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/dtype.h"
+#include "cli/report.h"
+#include "cli/run.h"
+#include "cli/terminal.h"
+#include "driver/emit.h"
+
+static void print_element(Text *text, const eaves_tensor *tensor, int64_t index) {
+    DType dtype = DTYPE_F32;
+    dtype_from_code((int)tensor->dtype, &dtype);
+    Scalar value = scalar_load(dtype, tensor->data, index);
+    double number = scalar_to_double(dtype, value);
+    if (isnan(number))
+        text_append(text, "nan"); // whatever its sign, which differs between CPUs
+    else if (dtype_is_float(dtype))
+        text_printf(text, "%.7f", number);
+    else if (dtype_info(dtype)->class == CLASS_SIGNED)
+        text_printf(text, "%" PRId64, value.i);
+    else
+        text_printf(text, "%" PRIu64, value.u);
+}
+
+// `index` counts the slices at this axis.
+static void print_slice(Text *text, const eaves_tensor *tensor, int axis, int64_t index) {
+    if (axis == tensor->rank) {
+        print_element(text, tensor, index);
+        return;
+    }
+    text_append(text, "[");
+    for (int64_t i = 0; i < tensor->shape[axis]; i++) {
+        text_append(text, i ? ", " : "");
+        print_slice(text, tensor, axis + 1, index * tensor->shape[axis] + i);
+    }
+    text_append(text, "]");
+}
+
+static bool print_results(const Run *run) {
+    fprintf(stderr, "Execution time: %.6f s\n", run->seconds);
+    Text text = {.arena = run->invocation->arena};
+    for (const eaves_tensor *result = run->outputs; result < run->outputs + run->output_count;
+         result++) {
+        text_append(&text, "Result Shape: [ ");
+        for (int axis = 0; axis < result->rank; axis++)
+            text_printf(&text, "%" PRId64 " ", result->shape[axis]);
+        text_append(&text, "]\nData: ");
+        print_slice(&text, result, 0, 0);
+        text_append(&text, "\n");
+    }
+    return report_text(run->invocation, &text);
+}
+
+bool command_emit(Invocation *invocation) {
+    if (strcmp(invocation->stage, EMIT_JIT) == 0) {
+        invocation->random_inputs = true;
+        return run_once(invocation, print_results);
+    }
+    char *chars;
+    watch_begin(invocation->options);
+    eaves_error *error =
+        eaves_emit(invocation->model, invocation->options, invocation->stage, &chars);
+    watch_end();
+    bool ok = succeeded(error, invocation->diag) &&
+              report_text(invocation, &(Text){.chars = chars, .length = strlen(chars)});
+    free(chars);
+    return ok;
+}

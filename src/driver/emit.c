@@ -1,0 +1,144 @@
+#include "driver/emit.h"
+
+#include <string.h>
+
+#include "driver/build.h"
+#include "driver/compilation.h"
+#include "driver/error.h"
+#include "driver/guard.h"
+#include "import/text/text.h"
+#include "render/mlir/render.h"
+
+#pragma weak text_print_graph
+typedef struct Emission {
+    Compilation compilation;
+    Text text;
+    Path directory; // for the C compiler's files; empty if none was made
+    CcJob job;
+} Emission;
+
+static bool print_graph(void *state) {
+    Emission *emission = state;
+    text_print_graph(&emission->text, emission->compilation.model.graph);
+    return true;
+}
+
+static bool print_kernels(void *state) {
+    Emission *emission = state;
+    pipeline_print_kernels(&emission->text, &emission->compilation.compiled);
+    return true;
+}
+
+static bool print_loops(void *state) {
+    Emission *emission = state;
+    render_mlir(&emission->text, emission->compilation.compiled.executable);
+    return true;
+}
+
+static bool print_c(void *state) {
+    Emission *emission = state;
+    emission->text = build_one_file(emission->text.arena, &emission->compilation.compiled.source);
+    return true;
+}
+
+// `ending` tells the compiler what to make.
+static bool translate_c(Emission *emission, const CCompiler *cc, const char *ending) {
+    Compilation *compilation = &emission->compilation;
+    Arena *arena = compilation->arena;
+    Diag *diag = compilation->diag;
+    Path directory;
+    if (!build_make_scratch(&directory, diag))
+        return false;
+    emission->directory = directory;
+    // Through stdin, so that the output does not name a temporary file.
+    CcJob *job = &emission->job;
+    job->standard_input = arena_format(arena, "%s/model.c", directory.text);
+    job->output = arena_format(arena, "%s/model%s", directory.text, ending);
+    Text source = build_one_file(arena, &compilation->compiled.source);
+    if (!file_write(job->standard_input, source.chars, source.length, diag) ||
+        !cc_start(cc, job, arena, diag))
+        return false;
+    for (; job->process; cc_pause()) {
+        if (!progress_report(&compilation->options->progress, "compiling", 0, 1, diag) ||
+            !cc_poll(cc, job, diag))
+            return false;
+    }
+    FileMap output = {0};
+    if (!file_map(job->output, &output, diag))
+        return false;
+    text_append_bytes(&emission->text, output.bytes, output.size);
+    file_unmap(&output);
+    return true;
+}
+
+static bool print_llvm(void *state) {
+    Emission *emission = state;
+    CCompiler cc;
+    return cc_find_clang(&cc, emission->compilation.diag) && translate_c(emission, &cc, ".ll");
+}
+
+static bool print_asm(void *state) {
+    Emission *emission = state;
+    CCompiler cc;
+    return cc_find(&cc, emission->compilation.diag) && translate_c(emission, &cc, ".s");
+}
+
+typedef struct Stage {
+    const char *name;
+    bool lowered;
+    bool (*print)(void *emission);
+} Stage;
+
+static const Stage stages[] = {
+    {"mlir", false, print_graph},       {"kernels", true, print_kernels},
+    {"mlir-memref", true, print_loops}, {"c", true, print_c},
+    {"llvm", true, print_llvm},         {"asm", true, print_asm},
+};
+
+static const Stage *find_stage(const char *name, const char *others, Diag *diag) {
+    for (const Stage *stage = stages; stage < stages + COUNT_OF(stages); stage++) {
+        if (strcmp(name, stage->name) == 0)
+            return stage;
+    }
+    if (strcmp(name, "cuda") == 0)
+        diag_fail(diag, EAVES_ERROR_UNSUPPORTED,
+                  "the stage 'cuda' is not supported: Eaves runs on the CPU only");
+    else
+        diag_fail(diag, EAVES_ERROR_ARGUMENT,
+                  "the stage must be one of mlir, kernels, mlir-memref, c, llvm, asm%s; not '%s'",
+                  others, name);
+    return NULL;
+}
+
+bool emit_check_stage(const char *name, Diag *diag) {
+    return strcmp(name, EMIT_JIT) == 0 || find_stage(name, ", " EMIT_JIT, diag);
+}
+
+static bool emit(Emission *emission, const Stage *stage) {
+    Compilation *compilation = &emission->compilation;
+    if (!compilation_open(compilation))
+        return false;
+    compilation_identify(compilation);
+    if (!compilation_import(compilation) || (stage->lowered && !compilation_generate(compilation)))
+        return compilation_blame_file(compilation);
+    emission->text.arena = compilation->arena;
+    return guard_run(compilation->arena, compilation->diag, stage->print, emission);
+}
+
+eaves_error *eaves_emit(const char *path, const eaves_options *options, const char *stage,
+                        char **text) {
+    Diag diag = {0};
+    Emission emission = {.compilation = {.options = options, .diag = &diag, .path = path}};
+    const Stage *found = find_stage(stage, "", &diag);
+    *text = NULL;
+    if (found && emit(&emission, found)) {
+        *text = strdup(text_string(&emission.text));
+        if (!*text)
+            fail_for_memory(&diag);
+    }
+    cc_stop(&emission.job);
+    if (emission.directory.text[0])
+        file_remove_tree(emission.directory.text);
+    compilation_close(&emission.compilation);
+    return error_from_diag(&diag);
+}
