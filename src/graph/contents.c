@@ -1,6 +1,8 @@
 // Each function here that gives an Expr gives NULL for "not known".
 #include "graph/contents.h"
 
+#include <assert.h>
+
 bool contents_fit(const Node *node) {
     return !dtype_is_float(node->dtype) && shape_is_static(&node->shape) &&
            node_static_count(node) <= MAX_CONTENTS;
@@ -72,8 +74,8 @@ static Expr choose(Expr condition, Expr a, Expr b) {
 
 // The result in unbounded integers.
 static Expr apply_symbolic(Op op, DType to, const Expr *operands) {
-    Expr a = operands[0];
-    Expr b = operands[op_info(op)->arity > 1];
+    Expr a = operands[0], b = operands[1] ? operands[1] : a;
+    assert(a);
     bool logical = to == DTYPE_BOOL;
     switch (op) {
     case OP_ADD: return expr_add(a, b);
@@ -92,7 +94,7 @@ static Expr apply_symbolic(Op op, DType to, const Expr *operands) {
     case OP_OR: return logical ? expr_max(a, b) : NULL;
     case OP_XOR: return logical ? differ(a, b) : NULL;
     case OP_NOT: return logical ? logical_not(a) : NULL;
-    case OP_SELECT: return choose(a, b, operands[2]);
+    case OP_SELECT: return operands[2] ? choose(a, b, operands[2]) : NULL;
     case OP_CAST: return logical ? differ(a, expr_const(a->pool, 0)) : a;
     default: return NULL;
     }

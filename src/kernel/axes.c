@@ -2,7 +2,6 @@
 // merge those that are contiguous in every offset. The order of the summed axes is never changed.
 #include "kernel/passes.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 static void substitute(Kernel *kernel, int count, const Expr *from, const Expr *to) {

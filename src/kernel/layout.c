@@ -3,7 +3,7 @@
 // where that costs the writer little.
 #include "kernel/passes.h"
 
-#include <stdlib.h>
+#include <math.h>
 
 // Axes go from outermost to innermost by rising key.
 typedef struct Preference {
@@ -122,7 +122,7 @@ static Preference by_input(const Kernel *kernel) {
                 continue;
             Expr end = expr_const(offset->pool, last);
             Expr span = expr_sub(expr_substitute(offset, 1, &axis->variable, &end), offset);
-            preference.keys[d] = -(llabs(expr_estimate(span) / 2) * 2 + 1) / last;
+            preference.keys[d] = (int64_t)(-fabs((double)expr_estimate(span)) / (double)last);
             preference.given = expr_uses(offset, axis->variable);
         }
         if (preference.given)

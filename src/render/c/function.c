@@ -1,8 +1,6 @@
 // Statements of the loop IR as C. A vector statement with no instruction goes lane by lane.
 #include "render/c/internal.h"
 
-#include <string.h>
-
 typedef struct Writer {
     Renderer *r;
     const Function *function;
