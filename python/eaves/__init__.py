@@ -5,7 +5,7 @@ outputs = session.run(None, {"input": array})
 """
 
 from eaves import _core
-from eaves._error import Error
+from eaves._error import CompileWarning, Error
 from eaves._io_binding import IOBinding, OrtValue
 from eaves._options import (
     ExecutionMode,
@@ -17,21 +17,30 @@ from eaves._options import (
     set_default_logger_severity,
 )
 from eaves._ports import NodeArg
+from eaves._results import Difference, LevelResult, Mismatch, OutputResult, Verification
 from eaves._session import InferenceSession
+from eaves._verify import verify
 
 __version__: str = _core.version
 
 __all__ = [
+    "CompileWarning",
+    "Difference",
     "Error",
     "ExecutionMode",
     "GraphOptimizationLevel",
     "IOBinding",
     "InferenceSession",
+    "LevelResult",
+    "Mismatch",
     "NodeArg",
     "OrtValue",
+    "OutputResult",
     "RunOptions",
     "SessionOptions",
+    "Verification",
     "get_available_providers",
     "get_device",
     "set_default_logger_severity",
+    "verify",
 ]

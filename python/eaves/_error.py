@@ -1,4 +1,4 @@
-"""The package's one exception."""
+"""The package's one exception, and its one warning."""
 
 from typing import Literal
 
@@ -15,3 +15,9 @@ class Error(Exception):
     def __init__(self, message: str, status: Status = "argument") -> None:
         super().__init__(message)
         self.status = status
+
+
+class CompileWarning(UserWarning):
+    """A remark on a compile that succeeded, such as that a schedule went unused."""
+
+    __module__ = "eaves"

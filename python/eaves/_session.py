@@ -1,6 +1,5 @@
 """A compiled model."""
 
-import os
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -10,7 +9,7 @@ from eaves._error import Error
 from eaves._io_binding import IOBinding
 from eaves._options import CPU_PROVIDER, RunOptions, SessionOptions
 from eaves._ports import NodeArg, type_name
-from eaves._progress import progress_line
+from eaves._request import Isa, Listener, Math, ModelSource, as_settings, as_source
 
 Provider = str | tuple[str, Mapping[str, Any]]
 
@@ -32,34 +31,32 @@ def _warn_of_unmet_requests(options: SessionOptions, providers: Sequence[Provide
 
 
 class InferenceSession(_core.Model):
-    """Compiles an ONNX model, given as a path or as the file's bytes, or takes it from the cache.
+    """Compiles a model, given as a path or as the file's bytes, or takes it from the cache.
 
     `threads` and `dims` take precedence over `sess_options`. `dims` binds symbolic dimensions by
-    name, and `schedules` gives kernels, by name, a schedule written by hand.
+    name, and `schedules` gives kernels, by name, a schedule written by hand. `optimize` is "O2",
+    "none", or a comma list of steps, such as "tiling,vectorize".
     """
 
     # `run` is inherited from C, so that a call passes through no Python frame.
 
     def __init__(
         self,
-        path_or_bytes: str | os.PathLike[str] | bytes | bytearray | memoryview,
+        path_or_bytes: ModelSource,
         sess_options: SessionOptions | None = None,
         providers: Sequence[Provider] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
         threads: int | None = None,
-        math: Literal["strict", "repro", "fast"] | None = None,
-        isa: Literal["native", "generic", "avx2", "avx512", "neon"] | None = None,
+        math: Math | None = None,
+        isa: Isa | None = None,
         device: str | None = None,
         dims: Mapping[str, int] | None = None,
         engine: Literal["compiler", "interpreter"] | None = None,
         schedules: Mapping[str, str] | None = None,
         optimize: str | None = None,
     ) -> None:
-        if isinstance(path_or_bytes, os.PathLike):
-            path_or_bytes = os.fsdecode(path_or_bytes)
-        if not isinstance(path_or_bytes, str | bytes | bytearray | memoryview):
-            raise Error(f"a model is a path or bytes, not {type(path_or_bytes).__name__}")
+        source = as_source(path_or_bytes)
         self._options = SessionOptions() if sess_options is None else sess_options
         if not isinstance(self._options, SessionOptions):
             raise Error(f"sess_options must be an eaves.SessionOptions, not {type(sess_options)}")
@@ -69,14 +66,18 @@ class InferenceSession(_core.Model):
 
         if threads is None:
             threads = self._options.intra_op_num_threads
-        plain = {"threads": threads, "math": math, "isa": isa, "device": device, "engine": engine}
-        plain["optimize"] = optimize
-        settings = [(key, str(value)) for key, value in plain.items() if value is not None]
-        named = {"dim": {**self._options._dims, **(dims or {})}, "schedule": schedules or {}}
-        for key, values in named.items():
-            settings += [(key, f"{name}={value}") for name, value in values.items()]
-        with progress_line() as progress:
-            super().__init__(path_or_bytes, settings, progress)
+        settings = as_settings(
+            {**self._options._dims, **(dims or {})},
+            schedules,
+            threads=threads,
+            math=math,
+            isa=isa,
+            device=device,
+            engine=engine,
+            optimize=optimize,
+        )
+        with Listener() as listener:
+            super().__init__(source, settings, listener)
 
     def get_inputs(self) -> list[NodeArg]:
         return [NodeArg(name, type_name(dtype), shape) for name, dtype, shape in self._inputs()]

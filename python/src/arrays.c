@@ -97,6 +97,29 @@ PyArrayObject *array_for_input(PyObject *value, const eaves_port *port, eaves_te
     return array;
 }
 
+PyArrayObject *array_for_tensor(PyObject *value, const char *role, const char *name,
+                                eaves_tensor *tensor) {
+    if (!PyArray_Check(value))
+        return raise_argument_error("%s '%s' is not an array", role, name);
+    PyArrayObject *array = (PyArrayObject *)value;
+    if (PyArray_NDIM(array) > EAVES_MAX_RANK)
+        return raise_argument_error("%s '%s' has rank %d, above the limit of %d", role, name,
+                                    PyArray_NDIM(array), EAVES_MAX_RANK);
+    for (eaves_dtype dtype = EAVES_F32; dtype <= EAVES_U64; dtype++)
+        if (has_type(array, dtype))
+            return array_for_input(value, &(eaves_port){.name = name, .dtype = dtype}, tensor);
+    return raise_argument_error("%s '%s' has type %S, which Eaves lacks", role, name,
+                                PyArray_DESCR(array));
+}
+
+PyObject *array_from_tensor(const eaves_tensor *tensor) {
+    eaves_tensor copy = *tensor;
+    PyArrayObject *array = array_for_output(Py_None, NULL, &copy);
+    if (array)
+        memcpy(copy.data, tensor->data, eaves_tensor_bytes(tensor));
+    return (PyObject *)array;
+}
+
 static PyArrayObject *writable(PyObject *buffer, const eaves_port *port, int rank,
                                const npy_intp *shape) {
     PyArrayObject *array = (PyArrayObject *)buffer;

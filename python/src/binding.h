@@ -1,7 +1,8 @@
 // The extension module eaves._core: the part of the Python package whose fixed cost counts.
 //
 // module.c sets the module up, arrays.c turns NumPy arrays into tensors and back, model.c loads a
-// model, and run.c runs one. Unless it says otherwise, a function here needs the GIL, and one that
+// model, run.c runs one, and verify.c verifies one. options.c serves both loading and verifying.
+// Unless it says otherwise, a function here needs the GIL, and one that
 // fails sets a Python exception and returns NULL or false.
 #ifndef EAVES_PYTHON_BINDING_H
 #define EAVES_PYTHON_BINDING_H
@@ -26,6 +27,8 @@
 void *raise_library_error(eaves_error *error);
 // Raises eaves.Error for a wrong argument. The format is PyUnicode_FromFormat's. Returns NULL.
 void *raise_argument_error(const char *format, ...);
+// A file's names need not be UTF-8.
+PyObject *decode_name(const char *name);
 
 // arrays.c
 
@@ -36,6 +39,34 @@ PyArray_Descr *numpy_dtype(eaves_dtype dtype);
 PyArrayObject *array_for_input(PyObject *value, const eaves_port *port, eaves_tensor *tensor);
 // Points `tensor` at the data of `buffer`, or of a new array if that is None. Returns the array.
 PyArrayObject *array_for_output(PyObject *buffer, const eaves_port *port, eaves_tensor *tensor);
+
+// For a tensor with no port: it takes the array's own type. `role` and `name` are for errors.
+PyArrayObject *array_for_tensor(PyObject *value, const char *role, const char *name,
+                                eaves_tensor *tensor);
+// A new array with a copy of the tensor's data.
+PyObject *array_from_tensor(const eaves_tensor *tensor);
+
+// options.c
+
+// A library call that compiles a model.
+typedef struct Request {
+    eaves_options *options;
+    PyObject *path; // as bytes; NULL if the model is in `contents`
+    Py_buffer contents;
+    PyThreadState *thread;
+} Request;
+
+// `source` is a path, as a string, or else a buffer that holds the file's contents. `settings` is
+// a list of (key, value) pairs of strings. `listener` has the methods `progress` and `warning`.
+// If this succeeds, the GIL is released until request_end.
+bool request_begin(Request *request, PyObject *source, PyObject *settings, PyObject *listener);
+// Takes over the call's error, and returns whether the call succeeded.
+bool request_end(Request *request, eaves_error *error);
+
+// verify.c
+
+PyObject *binding_verify(PyObject *module, PyObject *args);
+PyObject *binding_compare(PyObject *module, PyObject *args);
 
 // model.c
 

@@ -9,60 +9,19 @@ bool model_check_loaded(const Model *self) {
     return self->model != NULL;
 }
 
-// `settings` is a list of (key, value) pairs of strings.
-static bool set_options(eaves_options *options, PyObject *settings) {
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(settings); i++) {
-        const char *key, *value;
-        if (!PyArg_Parse(PyList_GET_ITEM(settings, i), "(ss)", &key, &value))
-            return false;
-        eaves_error *error = eaves_options_set(options, key, value);
-        if (error) {
-            raise_library_error(error);
-            return false;
-        }
-    }
-    return true;
-}
-
-// Called without the GIL. An exception, such as that of Ctrl-C, stays set and cancels the compile.
-static int report_progress(void *callback, const char *phase, int done, int total) {
-    PyGILState_STATE gil = PyGILState_Ensure();
-    if (!PyErr_Occurred() && PyErr_CheckSignals() == 0)
-        Py_XDECREF(PyObject_CallFunction(callback, "sii", phase, done, total));
-    int cancel = PyErr_Occurred() != NULL;
-    PyGILState_Release(gil);
-    return cancel;
-}
-
-// `source` is a path, as a string, or else a buffer that holds the file's contents.
-static eaves_model *load(PyObject *source, const eaves_options *options) {
-    PyObject *path = NULL;
-    Py_buffer contents = {0};
-    if (PyUnicode_Check(source) ? !PyUnicode_FSConverter(source, &path)
-                                : PyObject_GetBuffer(source, &contents, PyBUF_SIMPLE) < 0)
+static eaves_model *load(PyObject *source, PyObject *settings, PyObject *listener) {
+    Request request;
+    if (!request_begin(&request, source, settings, listener))
         return NULL;
-
     eaves_model *model = NULL;
-    PyThreadState *thread = PyEval_SaveThread();
     eaves_error *error =
-        path ? eaves_model_load(PyBytes_AS_STRING(path), options, &model)
-             : eaves_model_load_bytes(contents.buf, (size_t)contents.len, options, &model);
-    PyEval_RestoreThread(thread);
-    Py_XDECREF(path);
-    PyBuffer_Release(&contents);
-
-    // Ctrl-C also kills the C compilers. The interrupt is the cause to report, not their failure.
-    if (PyErr_Occurred() || PyErr_CheckSignals() < 0) {
-        eaves_error_free(error);
-        eaves_model_free(model);
-        return NULL;
-    }
-    return error ? raise_library_error(error) : model;
-}
-
-// A file's names need not be UTF-8.
-static PyObject *decode_name(const char *name) {
-    return PyUnicode_DecodeUTF8(name, (Py_ssize_t)strlen(name), "surrogateescape");
+        request.path ? eaves_model_load(PyBytes_AS_STRING(request.path), request.options, &model)
+                     : eaves_model_load_bytes(request.contents.buf, (size_t)request.contents.len,
+                                              request.options, &model);
+    if (request_end(&request, error))
+        return model;
+    eaves_model_free(model);
+    return NULL;
 }
 
 static PyObject *port_name(const eaves_port *port) {
@@ -121,19 +80,12 @@ static bool adopt(Model *self, eaves_model *model) {
 }
 
 static int model_init(PyObject *object, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"source", "settings", "progress", NULL};
-    PyObject *source, *settings, *progress;
+    static char *names[] = {"source", "settings", "listener", NULL};
+    PyObject *source, *settings, *listener;
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "OO!O", names, &source, &PyList_Type,
-                                     &settings, &progress))
+                                     &settings, &listener))
         return -1;
-    eaves_options *options = eaves_options_new();
-    if (!options) {
-        PyErr_NoMemory();
-        return -1;
-    }
-    eaves_options_set_progress(options, report_progress, progress);
-    eaves_model *model = set_options(options, settings) ? load(source, options) : NULL;
-    eaves_options_free(options);
+    eaves_model *model = load(source, settings, listener);
     return model && adopt((Model *)object, model) ? 0 : -1;
 }
 

@@ -46,10 +46,20 @@ void *raise_argument_error(const char *format, ...) {
     return NULL;
 }
 
+PyObject *decode_name(const char *name) {
+    return PyUnicode_DecodeUTF8(name, (Py_ssize_t)strlen(name), "surrogateescape");
+}
+
 PyMODINIT_FUNC PyInit__core(void);
 
 PyMODINIT_FUNC PyInit__core(void) {
-    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "eaves._core", .m_size = -1};
+    static PyMethodDef functions[] = {
+        {"verify", binding_verify, METH_VARARGS, NULL},
+        {"compare", binding_compare, METH_VARARGS, NULL},
+        {0},
+    };
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "eaves._core", .m_size = -1,
+                                     .m_methods = functions};
     if (_import_array() < 0)
         return NULL;
     PyObject *module = PyModule_Create(&definition);

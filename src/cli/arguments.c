@@ -5,10 +5,13 @@
 #include "cli/terminal.h"
 #include "driver/deploy.h"
 #include "driver/emit.h"
+#include "driver/verify.h"
 
 typedef enum OptionId {
     OPTION_LIBRARY, // passed to eaves_options_set under its own name
     OPTION_INPUT,
+    OPTION_EXPECT,
+    OPTION_LEVELS,
     OPTION_RANDOM_INPUTS,
     OPTION_OUTPUT_DIR,
     OPTION_OUTPUT,
@@ -21,7 +24,7 @@ typedef enum OptionId {
     OPTION_HELP,
 } OptionId;
 
-enum { REPORTS = RUN | INSPECT, ALL = RUN | INSPECT | COMPILE | EMIT };
+enum { REPORTS = RUN | INSPECT | VERIFY, ALL = REPORTS | COMPILE | EMIT };
 
 typedef struct Option {
     const char *name, *alias;
@@ -43,8 +46,11 @@ static const Option options[] = {
     {"--optimize", NULL, "STEPS", OPTION_STEP, EMIT, "the same as a list, such as tiling,fuse"},
     {"-dump-ir", "--mlir-print-ir-after-all", NULL, OPTION_DUMP, EMIT,
      "print the IR after every pass, to stderr"},
-    {"--input", NULL, "NAME=FILE", OPTION_INPUT, RUN | EMIT,
+    {"--input", NULL, "NAME=FILE", OPTION_INPUT, RUN | VERIFY | EMIT,
      "an input, from .npy, ONNX .pb or raw .bin"},
+    {"--expect", NULL, "NAME=FILE", OPTION_EXPECT, VERIFY, "what an output should be, likewise"},
+    {"--levels", NULL, "LEVELS", OPTION_LEVELS, VERIFY,
+     "some of naive,transpose,tiling,vectorize,parallel,fuse,O2"},
     {"--random-inputs", NULL, NULL, OPTION_RANDOM_INPUTS, RUN,
      "draw the inputs that are not given, from a fixed seed"},
     {"--output-dir", NULL, "DIR", OPTION_OUTPUT_DIR, RUN, "write DIR/output_0.npy, ..."},
@@ -59,7 +65,7 @@ static const Option options[] = {
      "default: EAVES_THREADS, or all the available CPUs"},
     {"--device", NULL, "DEVICE", OPTION_LIBRARY, ALL, "cpu"},
     {"--schedule", NULL, "KERNEL=TEXT", OPTION_LIBRARY, ALL, "schedule a kernel by hand"},
-    {"--optimize", NULL, "STEPS", OPTION_LIBRARY, ALL & ~EMIT,
+    {"--optimize", NULL, "STEPS", OPTION_LIBRARY, ALL & ~(EMIT | VERIFY),
      "O2, none, or some of transpose,tiling,vectorize,parallel,fuse"},
     {"--engine", NULL, "ENGINE", OPTION_LIBRARY, RUN,
      "compiler (the default), or interpreter: slow, same bits"},
@@ -134,11 +140,18 @@ static bool apply(Invocation *invocation, const Option *option, const char *valu
     switch (option->id) {
     case OPTION_LIBRARY: return set_in_library(invocation, option, value);
     case OPTION_INPUT:
+    case OPTION_EXPECT:
         if (!is_assignment(value))
             return diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT,
-                             "--input must be NAME=FILE, not '%s'", value);
-        LIST_PUSH(invocation->arena, invocation->inputs, value);
+                             "%s must be NAME=FILE, not '%s'", option->name, value);
+        if (option->id == OPTION_INPUT)
+            LIST_PUSH(invocation->arena, invocation->inputs, value);
+        else
+            LIST_PUSH(invocation->arena, invocation->expected, value);
         break;
+    case OPTION_LEVELS:
+        invocation->levels = value;
+        return verify_check_levels(value, invocation->diag);
     case OPTION_RANDOM_INPUTS: invocation->random_inputs = true; break;
     case OPTION_OUTPUT_DIR: invocation->output_dir = value; break;
     case OPTION_OUTPUT: invocation->output = value; break;

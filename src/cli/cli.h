@@ -7,10 +7,11 @@
 
 #include "base/table.h"
 #include "base/text.h"
+#include "driver/error.h"
 
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
 
-typedef enum CommandId { RUN = 1, INSPECT = 2, COMPILE = 4, EMIT = 16 } CommandId;
+typedef enum CommandId { RUN = 1, INSPECT = 2, COMPILE = 4, VERIFY = 8, EMIT = 16 } CommandId;
 typedef enum Format { FORMAT_TEXT, FORMAT_JSON, FORMAT_JSONL } Format;
 
 // One command line, parsed. A command runs under a guard on `arena`.
@@ -27,6 +28,9 @@ typedef struct Invocation {
     LIST(const char *) inputs; // NAME=FILE
     bool random_inputs;
     const char *output_dir;
+
+    LIST(const char *) expected; // NAME=FILE
+    const char *levels;
 
     const char *name;
     bool with_main;
@@ -50,19 +54,19 @@ void arguments_describe(Text *text, CommandId command);
 MUST_USE bool command_run(Invocation *invocation);
 MUST_USE bool command_inspect(Invocation *invocation);
 MUST_USE bool command_compile(Invocation *invocation);
+MUST_USE bool command_verify(Invocation *invocation);
 MUST_USE bool command_emit(Invocation *invocation);
 
 // A tensor for each of the model's inputs, from the files given or drawn at random. NULL on
 // failure.
 MUST_USE eaves_tensor *inputs_gather(Invocation *invocation, const eaves_model *model);
+// Reads the files of --input and --expect into the request.
+MUST_USE bool inputs_for_verify(Invocation *invocation, const eaves_model *model,
+                                eaves_verify_request *request);
 
 // Moves the library's error, if there is one, into `diag`.
 static inline bool succeeded(eaves_error *error, Diag *diag) {
-    if (!error)
-        return true;
-    diag_fail(diag, eaves_error_status(error), "%s", eaves_error_message(error));
-    eaves_error_free(error);
-    return false;
+    return error_to_diag(error, diag);
 }
 
 static inline bool has_ending(const char *path, const char *ending) {

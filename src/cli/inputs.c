@@ -1,10 +1,10 @@
-// The inputs of `eaves run`: .npy, .pb and .bin files, and seeded random tensors.
+// A model's inputs, and its expected outputs: .npy, .pb and .bin files, and seeded random tensors.
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/dtype.h"
 #include "base/file.h"
 #include "cli/report.h"
+#include "driver/verify.h"
 #include "import/onnx/onnx.h"
 #include "runtime/npy.h"
 
@@ -12,6 +12,7 @@ typedef struct Gathering {
     Arena *arena;
     Diag *diag;
     const eaves_model *model;
+    bool outputs; // the ports are the model's outputs, though they are called inputs here
     int count;
     const char **paths; // NULL where none is given
     eaves_tensor *tensors;
@@ -19,7 +20,11 @@ typedef struct Gathering {
 } Gathering;
 
 static const eaves_port *port_at(const Gathering *gathering, int input) {
-    return eaves_model_input(gathering->model, input);
+    return (gathering->outputs ? eaves_model_output : eaves_model_input)(gathering->model, input);
+}
+
+static const char *role(const Gathering *gathering) {
+    return gathering->outputs ? "output" : "input";
 }
 
 static const char *port_type(Arena *arena, const eaves_port *port) {
@@ -52,12 +57,13 @@ static bool assign(Gathering *gathering, const char *assignment) {
     }
     if (input < 0)
         return diag_fail(gathering->diag, EAVES_ERROR_ARGUMENT,
-                         "the model has no input '%.*s'; it takes %s",
+                         "the model has no %s '%.*s'; it %s %s", role(gathering),
                          (int)strcspn(assignment, "="), assignment,
+                         gathering->outputs ? "gives" : "takes",
                          gathering->count ? list_inputs(gathering, false) : "none");
     if (gathering->paths[input])
-        return diag_fail(gathering->diag, EAVES_ERROR_ARGUMENT, "input '%s' is given twice",
-                         port_at(gathering, input)->name);
+        return diag_fail(gathering->diag, EAVES_ERROR_ARGUMENT, "%s '%s' is given twice",
+                         role(gathering), port_at(gathering, input)->name);
     gathering->paths[input] = assignment + longest + 1;
     return true;
 }
@@ -149,22 +155,12 @@ static bool read_input(Gathering *gathering, int input) {
     return ok || diag_context(gathering->diag, "%s", path);
 }
 
-// Floats are uniform in [-1, 1). Integers are 0 or 1, which suits both indices and masks.
 static void draw_input(Gathering *gathering, int input) {
     eaves_tensor *tensor = &gathering->tensors[input];
     int axis;
     shape_from_port(gathering, input, &axis);
-    size_t size = eaves_tensor_bytes(tensor);
-    tensor->data = tensor_memory(gathering->arena, size);
-    DType dtype = DTYPE_F32;
-    dtype_from_code((int)tensor->dtype, &dtype);
-    uint64_t state = (uint64_t)input + 1;
-    for (int64_t i = 0; i < (int64_t)size / dtype_size(dtype); i++) {
-        state = state * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
-        double value =
-            dtype_is_float(dtype) ? (double)(state >> 40) * 0x1p-23 - 1 : (double)(state >> 63);
-        scalar_store(dtype, tensor->data, i, scalar_from_double(dtype, value));
-    }
+    tensor->data = tensor_memory(gathering->arena, eaves_tensor_bytes(tensor));
+    verify_draw(tensor, input);
 }
 
 // Files that state their shapes go first, and settle dimensions for the rest.
@@ -173,26 +169,68 @@ static bool read_files(Gathering *gathering, bool raw) {
         if (!gathering->paths[i] || has_ending(gathering->paths[i], ".bin") != raw)
             continue;
         if (!read_input(gathering, i))
-            return diag_context(gathering->diag, "input '%s'", port_at(gathering, i)->name);
+            return diag_context(gathering->diag, "%s '%s'", role(gathering),
+                                port_at(gathering, i)->name);
         learn_extents(gathering, i);
     }
     return true;
 }
 
-eaves_tensor *inputs_gather(Invocation *invocation, const eaves_model *model) {
+static Gathering gathering_new(Invocation *invocation, const eaves_model *model, bool outputs) {
     Arena *arena = invocation->arena;
-    int count = eaves_model_input_count(model);
-    Gathering gathering = {.arena = arena,
-                           .diag = invocation->diag,
-                           .model = model,
-                           .count = count,
-                           .paths = ARENA_NEW(arena, const char *, count),
-                           .tensors = ARENA_NEW(arena, eaves_tensor, count),
-                           .extents = {.arena = arena}};
-    LIST_EACH (assignment, invocation->inputs) {
-        if (!assign(&gathering, *assignment))
-            return NULL;
+    int count = outputs ? eaves_model_output_count(model) : eaves_model_input_count(model);
+    return (Gathering){.arena = arena,
+                       .diag = invocation->diag,
+                       .model = model,
+                       .outputs = outputs,
+                       .count = count,
+                       .paths = ARENA_NEW(arena, const char *, count),
+                       .tensors = ARENA_NEW(arena, eaves_tensor, count),
+                       .extents = {.arena = arena}};
+}
+
+static bool assign_all(Gathering *gathering, const char **assignments, int count) {
+    for (int i = 0; i < count; i++) {
+        if (!assign(gathering, assignments[i]))
+            return false;
     }
+    return true;
+}
+
+// The tensors of the files, with their ports' names. NULL on failure.
+static eaves_named_tensor *read_named(Gathering *gathering, const char **assignments, int count) {
+    if (!assign_all(gathering, assignments, count) || !read_files(gathering, false) ||
+        !read_files(gathering, true))
+        return NULL;
+    eaves_named_tensor *named = ARENA_NEW(gathering->arena, eaves_named_tensor, count), *at = named;
+    for (int i = 0; i < gathering->count; i++) {
+        if (gathering->paths[i])
+            *at++ = (eaves_named_tensor){
+                arena_format(gathering->arena, "%s", port_at(gathering, i)->name),
+                gathering->tensors[i]};
+    }
+    return named;
+}
+
+bool inputs_for_verify(Invocation *invocation, const eaves_model *model,
+                       eaves_verify_request *request) {
+    Gathering inputs = gathering_new(invocation, model, false);
+    request->input_count = invocation->inputs.count;
+    request->inputs = read_named(&inputs, invocation->inputs.items, request->input_count);
+    if (!request->inputs)
+        return false;
+    Gathering outputs = gathering_new(invocation, model, true);
+    outputs.extents = inputs.extents;
+    request->expected_count = invocation->expected.count;
+    request->expected = read_named(&outputs, invocation->expected.items, request->expected_count);
+    return request->expected;
+}
+
+eaves_tensor *inputs_gather(Invocation *invocation, const eaves_model *model) {
+    Gathering gathering = gathering_new(invocation, model, false);
+    int count = gathering.count;
+    if (!assign_all(&gathering, invocation->inputs.items, invocation->inputs.count))
+        return NULL;
     if (invocation->inputs.count < count && !invocation->random_inputs) {
         diag_fail(gathering.diag, EAVES_ERROR_ARGUMENT,
                   "missing input: %s. Give each with --input NAME=FILE, or use --random-inputs",

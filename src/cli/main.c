@@ -20,6 +20,13 @@ static const Command commands[] = {
      "  cc -O2 net.c net_main.c -lm -lpthread -o net\n"
      "  ./net net.weights OUT_DIR INPUT.npy...\n",
      command_compile},
+    {VERIFY, "verify", "MODEL [--expect NAME=FILE]... [--input NAME=FILE]...",
+     "check each optimisation level against the interpreter, or given outputs",
+     "Runs each optimisation level, and classes it as bit-exact, under 1e-5, under 1e-3 or failed\n"
+     "(exit status 1). An element's error is |actual - expected| / max(1, |expected|). Inputs\n"
+     "that are not given are drawn from a fixed seed, and outputs that are not given come from\n"
+     "the interpreter. On a mismatch, it names the first node that differs.\n",
+     command_verify},
     {EMIT, "-emit", "STAGE MODEL", "show one stage of the compiler, or run and print the results",
      "Shows a model at one stage. It starts from naive loops, and each flag adds one step; the\n"
      "results have the same bits with any of them. Options take one dash or two.\n\n"
@@ -71,7 +78,8 @@ static bool choose_command(Invocation *invocation, const char *name) {
         }
     }
     return diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT,
-                     "'%s' is not supported: the commands are run, inspect and compile", name);
+                     "'%s' is not supported: the commands are run, inspect, compile and verify",
+                     name);
 }
 
 static bool refuse_other_formats(const Invocation *invocation) {

@@ -36,6 +36,14 @@ eaves_error *error_from_runtime(const RtError *error) {
     return error_from_diag(&diag);
 }
 
+bool error_to_diag(eaves_error *error, Diag *diag) {
+    if (!error)
+        return true;
+    diag_fail(diag, eaves_error_status(error), "%s", eaves_error_message(error));
+    eaves_error_free(error);
+    return false;
+}
+
 bool fail_as_runtime(Diag *diag, const RtError *error) {
     return diag_fail(diag, (eaves_status)error->status, "%s", error->message);
 }

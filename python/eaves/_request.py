@@ -1,0 +1,67 @@
+"""What every compile needs: the model, the options, and a listener for progress and warnings."""
+
+import os
+import sys
+import warnings
+from collections.abc import Mapping
+from typing import Literal
+
+from eaves._error import CompileWarning, Error
+
+Source = str | bytes | bytearray | memoryview
+ModelSource = Source | os.PathLike[str]
+Math = Literal["strict", "repro", "fast"]
+Isa = Literal["native", "generic", "avx2", "avx512", "neon"]
+
+ERASE_LINE = "\r\x1b[K"
+
+
+def as_source(model: ModelSource) -> Source:
+    """A path as a string, or the file's bytes."""
+    if isinstance(model, os.PathLike):
+        return os.fsdecode(model)
+    if not isinstance(model, str | bytes | bytearray | memoryview):
+        raise Error(f"a model is a path or bytes, not {type(model).__name__}")
+    return model
+
+
+def as_settings(
+    dims: Mapping[str, int] | None, schedules: Mapping[str, str] | None, **plain: object
+) -> list[tuple[str, str]]:
+    """The keys and values for `eaves_options_set`. An option that is None is left out."""
+    settings = [(key, str(value)) for key, value in plain.items() if value is not None]
+    for key, values in (("dim", dims or {}), ("schedule", schedules or {})):
+        settings += [(key, f"{name}={value}") for name, value in values.items()]
+    return settings
+
+
+class Listener:
+    """Redraws one line of stderr, if that is a terminal. On exit, erases it and issues warnings.
+
+    The warnings point at the caller of the function that has the `with` statement.
+    """
+
+    def __init__(self) -> None:
+        self._stream = sys.stderr
+        self._on_terminal = hasattr(self._stream, "isatty") and self._stream.isatty()
+        self._drawn = False
+        self._warnings: list[str] = []
+
+    def progress(self, phase: str, done: int, total: int) -> None:
+        if self._on_terminal:
+            count = f" {done}/{total}" if total > 1 else ""
+            print(f"{ERASE_LINE}eaves: {phase}{count}", end="", file=self._stream, flush=True)
+            self._drawn = True
+
+    def warning(self, text: bytes) -> None:
+        self._warnings.append(text.decode(errors="backslashreplace"))
+
+    def __enter__(self) -> "Listener":
+        return self
+
+    def __exit__(self, exception: type[BaseException] | None, *_: object) -> None:
+        if self._drawn:
+            print(ERASE_LINE, end="", file=self._stream, flush=True)
+        if exception is None:
+            for text in dict.fromkeys(self._warnings):
+                warnings.warn(text, CompileWarning, stacklevel=3)

@@ -1,0 +1,103 @@
+// How far one tensor is from another.
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "driver/error.h"
+#include "driver/verify.h"
+
+const char *eaves_agreement_name(eaves_agreement agreement) {
+    switch (agreement) {
+    case EAVES_BIT_EXACT: return "bit-exact";
+    case EAVES_UNDER_1E_5: return "under-1e-5";
+    case EAVES_UNDER_1E_3: return "under-1e-3";
+    case EAVES_FAILED: return "failed";
+    }
+    return NULL;
+}
+
+static bool is_well_formed(const eaves_tensor *tensor) {
+    if (!eaves_dtype_name(tensor->dtype) || tensor->rank < 0 || tensor->rank > EAVES_MAX_RANK)
+        return false;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (tensor->shape[axis] < 0)
+            return false;
+    return true;
+}
+
+typedef struct TypeName {
+    char text[8 + 22 * EAVES_MAX_RANK];
+} TypeName;
+
+static TypeName type_name(const eaves_tensor *tensor) {
+    TypeName name;
+    char *at = name.text, *end = at + sizeof name.text;
+    at += snprintf(at, (size_t)(end - at), "%s[", eaves_dtype_name(tensor->dtype));
+    for (int axis = 0; axis < tensor->rank; axis++)
+        at += snprintf(at, (size_t)(end - at), "%s%" PRId64, axis ? ", " : "", tensor->shape[axis]);
+    snprintf(at, (size_t)(end - at), "]");
+    return name;
+}
+
+bool verify_check_alike(const eaves_tensor *actual, const eaves_tensor *expected, Diag *diag) {
+    if (!is_well_formed(actual) || !is_well_formed(expected))
+        return diag_fail(diag, EAVES_ERROR_ARGUMENT, "a tensor's type or shape is not valid");
+    TypeName found = type_name(actual), wanted = type_name(expected);
+    return strcmp(found.text, wanted.text) == 0 ||
+           diag_fail(diag, EAVES_ERROR_ARGUMENT, "%s is expected, but the result is %s",
+                     wanted.text, found.text);
+}
+
+// The two are not the same.
+static double element_error(double actual, double expected) {
+    if (!isfinite(actual) || !isfinite(expected))
+        return INFINITY;
+    return fabs(actual - expected) / fmax(1, fabs(expected));
+}
+
+static eaves_agreement classify(DType dtype, double error) {
+    if (!dtype_is_float(dtype) || error >= 1e-3)
+        return EAVES_FAILED;
+    return error < 1e-5 ? EAVES_UNDER_1E_5 : EAVES_UNDER_1E_3;
+}
+
+eaves_difference verify_compare(const eaves_tensor *actual, const eaves_tensor *expected) {
+    DType dtype = DTYPE_F32;
+    dtype_from_code((int)actual->dtype, &dtype);
+    eaves_difference result = {.count = (int64_t)eaves_tensor_bytes(actual) / dtype_size(dtype)};
+    int64_t worst = 0;
+    for (int64_t i = 0; i < result.count; i++) {
+        Scalar left = scalar_load(dtype, actual->data, i);
+        Scalar right = scalar_load(dtype, expected->data, i);
+        if (left.u == right.u)
+            continue;
+        double found = scalar_to_double(dtype, left), wanted = scalar_to_double(dtype, right);
+        if (isnan(found) && isnan(wanted))
+            continue;
+        double error = element_error(found, wanted);
+        if (result.differing++ == 0 || error > result.error) {
+            result.error = error;
+            result.actual = found;
+            result.expected = wanted;
+            worst = i;
+        }
+    }
+    if (!result.differing)
+        return result;
+    result.agreement = classify(dtype, result.error);
+    result.rank = actual->rank;
+    for (int axis = actual->rank - 1; axis >= 0; axis--) {
+        result.index[axis] = worst % actual->shape[axis];
+        worst /= actual->shape[axis];
+    }
+    return result;
+}
+
+eaves_error *eaves_compare(const eaves_tensor *actual, const eaves_tensor *expected,
+                           eaves_difference *difference) {
+    Diag diag = {0};
+    if (verify_check_alike(actual, expected, &diag))
+        *difference = verify_compare(actual, expected);
+    return error_from_diag(&diag);
+}
