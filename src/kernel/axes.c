@@ -2,6 +2,7 @@
 // merge those that are contiguous in every offset. The order of the summed axes is never changed.
 #include "kernel/passes.h"
 
+#include <assert.h>
 #include <string.h>
 
 static void substitute(Kernel *kernel, int count, const Expr *from, const Expr *to) {
@@ -18,6 +19,7 @@ static void substitute(Kernel *kernel, int count, const Expr *from, const Expr *
 // `groups` gives each present axis its group; one of extent 1 may have none (-1).
 static void regroup(Kernel *kernel, const int *groups, int group_count) {
     ExprPool *pool = kernel->store.offset->pool;
+    assert(kernel->axis_count <= MAX_AXES);
     Axis axes[MAX_AXES];
     Expr from[MAX_AXES], to[MAX_AXES];
     int count = 0;
@@ -130,7 +132,7 @@ static bool contiguous(const Kernel *kernel, int inner) {
 }
 
 static void merge_axes(Kernel *kernel) {
-    int groups[MAX_AXES], count = 0;
+    int groups[MAX_AXES] = {0}, count = 0;
     for (int a = 0; a < kernel->axis_count; a++) {
         count += a == 0 || !contiguous(kernel, a);
         groups[a] = count - 1;
@@ -186,7 +188,7 @@ static void shape_axes_of(Kernel *kernel) {
         merge_axes(kernel);
     }
 
-    int groups[MAX_AXES], count = 0;
+    int groups[MAX_AXES] = {0}, count = 0;
     const Axis *last = kernel->axis_count ? &kernel->axes[kernel->axis_count - 1] : NULL;
     Expr run = last && last->reduced ? last->extent : expr_const(kernel->store.offset->pool, 1);
     bool reduces = kernel->kind != KERNEL_MAP && kernel->kind != KERNEL_GATHER;

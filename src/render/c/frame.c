@@ -72,11 +72,12 @@ static const char scalar_helpers[] =
 const char c_self_test[] =
     "\n"
     "RT_LINKAGE int arithmetic_is_exact(void) {\n"
-    "    volatile float inputs[] = {1 + 0x1p-12f, -1 - 0x1p-11f, 0x1p24f, -0.0f, NAN};\n"
+    "    volatile float inputs[] = {1 + 0x1p-12f, -1 - 0x1p-11f, 0x1p24f, -0.0f, NAN, 5};\n"
     "    float x = inputs[0], product = x * x, big = inputs[2], nan = inputs[4];\n"
     "    volatile float unfused = product + inputs[1], in_order = x + big - big;\n"
-    "    volatile float zero = inputs[3] + 0.0f;\n"
-    "    return unfused == 0 && in_order == 2 && !signbit(zero) && nan != nan;\n"
+    "    volatile float zero = inputs[3] + 0.0f, quotient = inputs[5] / 3.0f;\n"
+    "    return unfused == 0 && in_order == 2 && !signbit(zero) && nan != nan &&\n"
+    "           quotient == 0x1.aaaaaap0f && sizeof 0.5 == sizeof(double);\n"
     "}\n";
 
 static const char strided_helpers[] =

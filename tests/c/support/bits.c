@@ -166,7 +166,7 @@ static void build_graph(Fixture *f, const Trial *trial) {
 
 void expect_same_bits(const Trial *trial) {
 #ifdef __SANITIZE_ADDRESS__
-    setenv("CC", "cc -fsanitize=address,undefined -fno-sanitize-recover=all", 0);
+    setenv("CC", "cc -O0 -fsanitize=address,undefined -fno-sanitize-recover=all", 0);
 #endif
     Fixture f = {0};
     Scheduler scheduler = {
