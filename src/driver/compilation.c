@@ -2,10 +2,13 @@
 
 #include <malloc.h>
 #include <stdlib.h>
+#include <string.h>
+#include <strings.h>
 
 #include "driver/embedded.h"
 #include "driver/error.h"
 #include "driver/guard.h"
+#include "import/text/text.h"
 
 bool compilation_open(Compilation *compilation) {
     compilation->options = options_or_defaults(compilation->options);
@@ -51,9 +54,19 @@ void compilation_identify(Compilation *compilation) {
         file_drop_pages(&compilation->input);
 }
 
+static bool is_text(const Compilation *compilation) {
+    const char *ending = compilation->path ? strrchr(compilation->path, '.') : NULL;
+    return (ending && strcasecmp(ending, ".mlir") == 0) ||
+           text_is_program(compilation->input.bytes, compilation->input.size);
+}
+
 static bool import(void *state) {
     Compilation *compilation = state;
     const eaves_options *options = compilation->options;
+    if (is_text(compilation))
+        return text_import(compilation->arena, compilation->path ? compilation->path : "<text>",
+                           compilation->input.bytes, compilation->input.size, options->dims.items,
+                           options->dims.count, &compilation->model, compilation->diag);
     return onnx_import(compilation->arena, compilation->input.bytes, compilation->input.size,
                        options->dims.items, options->dims.count, &compilation->model,
                        compilation->diag);
@@ -100,8 +113,16 @@ bool compilation_generate(Compilation *compilation) {
            guard_run(compilation->arena, diag, generate, compilation);
 }
 
+// Whether the message begins with "PATH:LINE".
+static bool has_place_in(const char *message, const char *path) {
+    size_t length = strlen(path);
+    return strncmp(message, path, length) == 0 && message[length] == ':' &&
+           strspn(message + length + 1, "0123456789") > 0;
+}
+
 bool compilation_blame_file(Compilation *compilation) {
-    if (compilation->path && compilation->diag->status != EAVES_ERROR_CANCELLED)
+    if (compilation->path && compilation->diag->status != EAVES_ERROR_CANCELLED &&
+        !has_place_in(diag_message(compilation->diag), compilation->path))
         diag_context(compilation->diag, "%s", compilation->path);
     return false;
 }

@@ -1,0 +1,52 @@
+// What the operations of a parsed program mean: each is verified as its nodes are built.
+#ifndef EAVES_IMPORT_TEXT_DIALECT_H
+#define EAVES_IMPORT_TEXT_DIALECT_H
+
+// The dialect mirrors the graph, so some nodes are added as they stand, with no shortcut.
+#include "graph/builder_core.h"
+#include "import/text/syntax.h"
+
+typedef struct Translator {
+    Parser *p;
+    Builder b;
+    Table dimensions;    // name -> its symbol, or the constant that it is bound to
+    Table empties;       // the nodes that tensor.empty gave
+    int64_t evaluations; // what the whole program may still spend on proving views in range
+} Translator;
+
+// One operation being built. Its errors are recorded bare, and the importer gives them a place.
+typedef struct Site {
+    Translator *t;
+    Builder *b;
+    const Operation *op;
+    Node **in;
+    const TensorType *type; // of its result; NULL if it has none
+    uint64_t attributes_read;
+    const char *blamed; // where its error is
+    Node *worker;       // the node that takes its schedule, if that is not its result
+} Site;
+
+// operations.c
+bool dialect_knows(const char *name);
+// Any operation but a call or a return. NULL if it has no result.
+Node *dialect_build(Site *site);
+// The attribute, or NULL. It is an error to leave unread one whose name has no dot.
+const Attribute *site_attribute(Site *site, const char *name, AttributeKind kind);
+// `x`, with the extents that `type` fixes. `what` names it in the message if they differ.
+Node *dialect_conform(Builder *b, Node *x, const TensorType *type, const char *what);
+// With DYNAMIC for each symbolic extent.
+TensorType dialect_type_of(const Node *node);
+
+// formula.c. Index variables are those of `axes`, and there are none if it is NULL.
+Expr site_formula(Site *site, const Attribute *attribute, const Shape *axes);
+// A list in square brackets. If `holes`, an item may be `?`, which gives NULL.
+Shape site_formulas(Site *site, const Attribute *attribute, const Shape *axes, bool holes);
+void formula_print(Text *text, Expr e);
+
+// bounds.c
+// Makes sure that `index`, written in the axes of `shape`, is within [0, extent), by a proof or by
+// checks before each run, and fails if it is known not to be. False if only a test of each element
+// can tell.
+bool bounds_require(Translator *t, const Shape *shape, Expr index, Expr extent, int axis);
+
+#endif

@@ -1,0 +1,323 @@
+// From a parsed program to a graph: the entry and its ports, and calls, which are inlined.
+#include <inttypes.h>
+#include <string.h>
+
+#include "import/text/dialect.h"
+#include "import/text/text.h"
+
+// About a second of evaluating the indices of views.
+#define MAX_EVALUATIONS (INT64_C(1) << 28)
+
+static bool is_call(const Operation *op) {
+    return strcmp(op->name, "func.call") == 0;
+}
+
+static bool have_types(const Operation *op, const TypeList *types) {
+    bool same = op->operands.count == types->count;
+    for (int i = 0; same && i < types->count; i++)
+        same = op->operands.items[i].type == types->items[i];
+    return same;
+}
+
+static const char *types_text(Arena *arena, const TypeList *types) {
+    Text text = {.arena = arena};
+    for (int i = 0; i < types->count; i++) {
+        text_append(&text, i ? ", " : "");
+        tensor_type_print(&text, types->items[i]);
+    }
+    return text_string(&text);
+}
+
+// Calls.
+
+static Function *find_callee(Parser *p, const Operation *call) {
+    const Attribute *name = attribute_find(p, &call->attributes, "callee", ATTRIBUTE_SYMBOL);
+    Function *callee = name ? table_get_string(&p->functions_by_name, name->string) : NULL;
+    if (!name)
+        lex_fail(&p->lexer, call->at, "'func.call' op requires the attribute 'callee'");
+    else if (!callee)
+        lex_fail(&p->lexer, name->at, "'func.call' op calls @%s, which is not defined",
+                 name->string);
+    else if (!have_types(call, &callee->signature.inputs) ||
+             !type_lists_equal(&call->results, &callee->signature.results))
+        lex_fail(&p->lexer, call->at, "'func.call' op does not have the type of @%s: (%s) -> (%s)",
+                 callee->name, types_text(p->lexer.arena, &callee->signature.inputs),
+                 types_text(p->lexer.arena, &callee->signature.results));
+    return lex_ok(&p->lexer) ? callee : NULL;
+}
+
+// A formula is read again wherever its function is inlined, so its length counts too.
+static int64_t operation_size(const Operation *op) {
+    int64_t size = 1 + op->operands.count + op->results.count;
+    LIST_EACH (attribute, op->attributes)
+        if ((*attribute)->kind == ATTRIBUTE_STRING)
+            size += (int64_t)strlen((*attribute)->string) / 16;
+    return size;
+}
+
+static void limit_size(Parser *p, int64_t size, const char *at) {
+    if (size > MAX_PROGRAM_SIZE)
+        lex_refuse(&p->lexer, at,
+                   "with its calls inlined, the program has more than the limit of %d operations, "
+                   "operands and results",
+                   MAX_PROGRAM_SIZE);
+}
+
+// Checks the calls in a function, `depth` calls down, and finds its size once they are inlined.
+static void measure(Parser *p, Function *function, int depth) {
+    Lexer *lexer = &p->lexer;
+    if (function->inlined_size)
+        return;
+    function->visiting = true;
+    int64_t size = function->signature.inputs.count;
+    for (int i = 0; lex_ok(lexer) && i < function->body.count; i++) {
+        const Operation *op = function->body.items[i];
+        Function *callee = is_call(op) ? find_callee(p, op) : NULL;
+        size += operation_size(op);
+        if (callee && callee->visiting) {
+            lex_refuse(lexer, op->at, "this call of @%s is recursive, which is not supported",
+                       callee->name);
+        } else if (callee) {
+            if (depth < MAX_TEXT_NESTING)
+                measure(p, callee, depth + 1);
+            if (depth + callee->call_depth >= MAX_TEXT_NESTING)
+                lex_refuse(lexer, op->at, "calls nest deeper than the limit of %d",
+                           MAX_TEXT_NESTING);
+            if (callee->call_depth >= function->call_depth)
+                function->call_depth = callee->call_depth + 1;
+            callee->called = true;
+            size += callee->inlined_size;
+        }
+        limit_size(p, size, op->at);
+    }
+    function->inlined_size = size;
+    function->visiting = false;
+}
+
+// Bodies.
+
+static Node **translate_body(Translator *t, const Function *function, Node *const *arguments);
+
+// Gives a place to an error that the builder recorded.
+static void locate(Translator *t, const char *at, const char *prefix) {
+    if (builder_failed(&t->b) && !t->p->lexer.located)
+        lex_locate_error(&t->p->lexer, at, prefix);
+}
+
+static void write_schedule(Site *site, Node *result) {
+    const Attribute *schedule = site_attribute(site, "schedule", ATTRIBUTE_STRING);
+    if (!schedule || builder_failed(site->b))
+        return;
+    const Lexer *lexer = &site->t->p->lexer;
+    graph_write_schedule(site->b->graph, site->worker ? site->worker : result, schedule->string,
+                         arena_format(lexer->arena, "%s:%s", lexer->file_name, site->op->place));
+}
+
+// Attributes with a dot in their names belong to other tools, and are passed over.
+static void refuse_unread_attributes(Site *site) {
+    const Attributes *attributes = &site->op->attributes;
+    for (int i = 0; i < attributes->count && i < 64 && !builder_failed(site->b); i++) {
+        const Attribute *attribute = attributes->items[i];
+        if (!(site->attributes_read >> i & 1) && !strchr(attribute->name, '.')) {
+            build_fail(site->b, "has no attribute '%s'", attribute->name);
+            site->blamed = attribute->at;
+        }
+    }
+}
+
+static const char *origin_of(const Parser *p, const Operation *op) {
+    const char *name = op->origin_alias ? table_get_string(&p->locations, op->origin_alias) : NULL;
+    return name ? name : op->origin ? op->origin : op->place;
+}
+
+// Builds one operation, and stores its results among `values`. Gives its operands.
+static Node **translate(Translator *t, const Function *function, const Operation *op,
+                        Node **values) {
+    Arena *arena = t->p->lexer.arena;
+    Site site = {.t = t, .b = &t->b, .op = op, .blamed = op->at};
+    site.in = ARENA_NEW(arena, Node *, op->operands.count);
+    for (int i = 0; i < op->operands.count; i++)
+        site.in[i] = values[op->operands.items[i].number];
+    t->b.origin = origin_of(t->p, op);
+
+    Node **results = values + op->first_result;
+    if (is_call(op)) {
+        site_attribute(&site, "callee", ATTRIBUTE_SYMBOL);
+        Node **returned = translate_body(t, find_callee(t->p, op), site.in);
+        for (int i = 0; returned && i < op->results.count; i++)
+            results[i] = returned[i];
+    } else if (op != function->body.items[function->body.count - 1]) {
+        Node *result = dialect_build(&site);
+        if (op->results.count)
+            results[0] = result;
+    } else if (!have_types(op, &function->signature.results) || op->results.count) {
+        build_fail(&t->b, "does not give what @%s declares, which is (%s)", function->name,
+                   types_text(arena, &function->signature.results));
+    }
+    if (op->results.count)
+        write_schedule(&site, results[0]);
+    refuse_unread_attributes(&site);
+    if (builder_failed(&t->b))
+        locate(t, site.blamed, arena_format(arena, "'%s' op ", op->name));
+    return site.in;
+}
+
+// What the function returns; NULL after a failure.
+static Node **translate_body(Translator *t, const Function *function, Node *const *arguments) {
+    Node **values = ARENA_NEW(t->p->lexer.arena, Node *, function->value_count);
+    for (int i = 0; i < function->signature.inputs.count; i++)
+        values[i] = arguments[i];
+    Node **operands = NULL;
+    for (int i = 0; i < function->body.count && !builder_failed(&t->b); i++)
+        operands = translate(t, function, function->body.items[i], values);
+    return builder_failed(&t->b) ? NULL : operands;
+}
+
+// Ports.
+
+typedef struct Bindings {
+    const DimBinding *items;
+    int count;
+} Bindings;
+
+static const char *port_name(Parser *p, const Attributes *attributes, const char *otherwise) {
+    const Attribute *name = attribute_find(p, attributes, "dlc.name", ATTRIBUTE_STRING);
+    return name ? name->string : otherwise;
+}
+
+static void limit_port_rank(Builder *b, const TensorType *type) {
+    if (type->rank > EAVES_MAX_RANK)
+        diag_fail(b->diag, EAVES_ERROR_UNSUPPORTED,
+                  "an argument or a result has rank %d, above the limit of %d", type->rank,
+                  EAVES_MAX_RANK);
+}
+
+static Expr dimension_named(Translator *t, const char *name, Bindings bindings) {
+    Expr extent = table_get_string(&t->dimensions, name);
+    if (extent)
+        return extent;
+    for (int i = 0; i < bindings.count; i++)
+        if (strcmp(bindings.items[i].name, name) == 0)
+            extent = build_extent(&t->b, bindings.items[i].value);
+    if (extent && (extent->value < 0 || extent->value > EXPR_SYMBOL_MAX))
+        diag_fail(t->b.diag, EAVES_ERROR_ARGUMENT,
+                  "dimension '%s' is given %" PRId64 ", outside 0 to %" PRId64, name, extent->value,
+                  EXPR_SYMBOL_MAX);
+    extent = extent ? extent : build_symbol(&t->b, name);
+    table_put_string(&t->dimensions, name, (void *)extent);
+    return extent;
+}
+
+static Node *translate_argument(Translator *t, const char *name, const TensorType *type,
+                                const Attributes *attributes, Bindings bindings) {
+    const Attribute *dims = attribute_find(t->p, attributes, "dlc.dims", ATTRIBUTE_ARRAY);
+    Shape shape = {.rank = type->rank};
+    int dynamic = 0, named = 0;
+    for (int d = 0; d < shape.rank; d++) {
+        if (type->dims[d] != DYNAMIC) {
+            shape.at[d] = build_extent(&t->b, type->dims[d]);
+            continue;
+        }
+        const Attribute *given =
+            dims && dynamic < dims->items.count ? dims->items.items[dynamic] : NULL;
+        bool has_name = given && given->kind == ATTRIBUTE_STRING;
+        shape.at[d] = dimension_named(
+            t, has_name ? given->string : arena_format(t->p->lexer.arena, "%s_dim%d", name, d),
+            bindings);
+        dynamic++;
+        named += has_name;
+    }
+    if (dims && (named != dynamic || dims->items.count != dynamic))
+        lex_fail(&t->p->lexer, dims->at, "'dlc.dims' must have a string for each '?' of the type");
+    t->b.origin = name;
+    return build_input(&t->b, name, type->dtype, &shape);
+}
+
+static void check_bindings(Translator *t, Bindings bindings) {
+    Text unbound = {.arena = t->p->lexer.arena};
+    LIST_EACH (symbol, t->b.graph->symbols)
+        text_printf(&unbound, "%s'%s'", unbound.length ? ", " : "; it has ", (*symbol)->name);
+    for (int i = 0; i < bindings.count; i++)
+        if (!table_get_string(&t->dimensions, bindings.items[i].name))
+            diag_fail(t->b.diag, EAVES_ERROR_ARGUMENT, "the model has no dimension '%s'%s",
+                      bindings.items[i].name, text_string(&unbound));
+}
+
+// Builds a graph whose ports are those of `function`.
+static Graph *translate_root(Translator *t, const Function *function, Bindings bindings) {
+    Parser *p = t->p;
+    Arena *arena = p->lexer.arena;
+    const Signature *signature = &function->signature;
+    t->b = builder_new(graph_new(arena), p->lexer.diag);
+    t->dimensions = t->empties = (Table){.arena = arena};
+
+    Table names = {.arena = arena};
+    Node **arguments = ARENA_NEW(arena, Node *, signature->inputs.count);
+    for (int i = 0; i < signature->inputs.count; i++) {
+        const Attributes *attributes = &function->argument_attributes.items[i];
+        const char *name = port_name(p, attributes, function->argument_names.items[i]);
+        if (table_get_string(&names, name))
+            build_fail(&t->b, "two arguments are called '%s'", name);
+        table_put_string(&names, name, t);
+        limit_port_rank(&t->b, signature->inputs.items[i]);
+        arguments[i] =
+            translate_argument(t, name, signature->inputs.items[i], attributes, bindings);
+    }
+    check_bindings(t, bindings);
+
+    Node **results = translate_body(t, function, arguments);
+    for (int i = 0; results && i < signature->results.count; i++) {
+        const char *name = arena_format(arena, "output_%d", i);
+        if (i < function->result_attributes.count)
+            name = port_name(p, &function->result_attributes.items[i], name);
+        limit_port_rank(&t->b, signature->results.items[i]);
+        build_output(&t->b, name, results[i]);
+    }
+    locate(t, function->at, "");
+    return t->b.graph;
+}
+
+static const Function *find_entry(Parser *p) {
+    const Function *entry = table_get_string(&p->functions_by_name, "main");
+    if (entry || p->functions.count == 1)
+        return entry ? entry : p->functions.items[0];
+    if (p->functions.count)
+        lex_fail(&p->lexer, p->functions.items[1]->at,
+                 "there are several functions, so the entry must be called @main");
+    lex_fail(&p->lexer, p->lexer.start, "the program has no function");
+    return NULL;
+}
+
+bool text_import(Arena *arena, const char *file_name, const void *bytes, size_t size,
+                 const DimBinding *bindings, int binding_count, OnnxModel *model, Diag *diag) {
+    Parser p = {.lexer = lexer_new(arena, diag, file_name, bytes, size),
+                .knows_operation = dialect_knows};
+    p.types = p.aliases = p.locations = p.functions_by_name = (Table){.arena = arena};
+    parse_program(&p);
+    const Function *entry = find_entry(&p);
+    LIST_EACH (function, p.functions)
+        measure(&p, *function, 0);
+    if (!entry || diag_failed(diag))
+        return false;
+
+    int64_t total_size = entry->inlined_size;
+    Translator t = {.p = &p, .evaluations = MAX_EVALUATIONS};
+    Graph *graph = translate_root(&t, entry, (Bindings){bindings, binding_count});
+    // A function that nothing calls is built only to verify it.
+    LIST_EACH (function, p.functions) {
+        model->node_count += (*function)->body.count - 1;
+        if (*function == entry || (*function)->called)
+            continue;
+        total_size += (*function)->inlined_size;
+        limit_size(&p, total_size, (*function)->at);
+        if (!diag_failed(diag))
+            translate_root(&t, *function, (Bindings){0});
+    }
+    if (diag_failed(diag))
+        return false;
+    graph_sort(graph);
+    model->parsed = true;
+    model->weight_bytes = p.constant_bytes;
+    model->graph = graph;
+    return true;
+}

@@ -1,0 +1,22 @@
+// The text format: MLIR's syntax, with the dialect `dlc` for the graph (docs/text-format.md).
+#ifndef EAVES_IMPORT_TEXT_TEXT_H
+#define EAVES_IMPORT_TEXT_TEXT_H
+
+#include "import/onnx/onnx.h"
+
+enum { TEXT_FORMAT_VERSION = 1 };
+
+// Whether bytes with no file name are a program in this format, rather than a serialised model.
+bool text_is_program(const void *bytes, size_t size);
+
+// Like onnx_import, but stops at the first error, and sets `model->parsed` only on success. A
+// message begins "FILE:LINE:COLUMN: error: ", and goes on with the source line and a caret.
+MUST_USE bool text_import(Arena *arena, const char *file_name, const void *bytes, size_t size,
+                          const DimBinding *bindings, int binding_count, OnnxModel *model,
+                          Diag *diag);
+
+// Prints a sorted graph as a module. If no pass has run on the graph, text_import reads the module
+// back to a graph that gives the same bits in every math mode.
+void text_print_graph(Text *text, const Graph *graph);
+
+#endif
