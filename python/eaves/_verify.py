@@ -49,9 +49,9 @@ def verify(
     runtime = None
     with Listener() as listener:
         if reference == "onnxruntime":
-            drawn = _core.verify(source, settings, listener, "", given, [])["inputs"]
-            runtime = Reference(source, dict(drawn))
-            expect = runtime.outputs()
+            feed = dict(_core.verify(source, settings, listener, "", given, [])["inputs"])
+            runtime = Reference(source, feed)
+            given, expect = _as_pairs(feed, "inputs"), runtime.outputs()
         found = _core.verify(source, settings, listener, chosen, given, _as_pairs(expect, "expect"))
 
     results = [_as_level(fields, runtime is not None) for fields in found["levels"]]

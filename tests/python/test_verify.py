@@ -296,8 +296,12 @@ def test_bad_keywords(keywords, message):
         eaves.verify(MODEL, **keywords)
 
 
-def test_onnxruntime_agrees_on_drawn_inputs():
-    result = eaves.verify("model.onnx", reference="onnxruntime", levels=["O2"])
+def test_onnxruntime_is_fed_the_same_drawn_inputs():
+    # The output's shape shows one free dimension, and not the other.
+    nodes = [node("Exp", "x", "e"), node("ReduceMean", "e", "y", axes=[1])]
+    model = make_model(nodes, {"x": (np.float32, ["rows", "columns"])}, ["y"])
+    Path("mean.onnx").write_bytes(model)
+    result = eaves.verify("mean.onnx", reference="onnxruntime", levels=["O2"])
     assert result.agreement in ("bit-exact", "under-1e-5")
     assert result.levels[0].outputs[0].reference == "onnxruntime"
 
@@ -330,3 +334,30 @@ def test_onnxruntime_is_needed_only_as_a_reference():
     """
     process = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "pip install onnxruntime onnx" in process.stderr.splitlines()[-1]
+
+
+PROGRAM = """
+func.func @main(%x: tensor<2x3xf32>) -> tensor<2x3xf32> {
+  %unused = "dlc.relu"(%x) {schedule = "vector()"} : (tensor<2x3xf32>) -> tensor<2x3xf32>
+  %sum = "dlc.add"(%x, %x) : (tensor<2x3xf32>, tensor<2x3xf32>) -> tensor<2x3xf32> loc("twice")
+  return %sum : tensor<2x3xf32>
+}
+"""
+
+
+def test_a_text_program_runs_and_its_warnings_reach_python():
+    Path("program.mlir").write_text(PROGRAM)
+    x = np.ascontiguousarray(X[:2, :3])
+    for source in [Path("program.mlir"), "program.mlir", PROGRAM.encode()]:
+        with pytest.warns(eaves.CompileWarning, match="the schedule has no effect") as caught:
+            session = eaves.InferenceSession(source, optimize="none")
+        assert [warning.filename for warning in caught] == [__file__]
+        assert_same_bits(session.run(None, {session.get_inputs()[0].name: x})[0], x + x)
+
+    expect = {session.get_outputs()[0].name: x}
+    with pytest.warns(eaves.CompileWarning) as caught:
+        result = eaves.verify("program.mlir", expect=expect, levels=["naive", "O2"])
+    assert len(caught) == 1
+    assert (result.agreement, result.mismatch.node) == ("failed", "twice")
+    with pytest.raises(eaves.Error, match="ONNX Runtime cannot run the model"):
+        eaves.verify("program.mlir", reference="onnxruntime")
