@@ -1,0 +1,214 @@
+"""`-emit=mlir-memref`, lowered and run by upstream MLIR, has the interpreter's bits."""
+
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx.helper import np_dtype_to_tensor_dtype
+
+import eaves
+import mlir_runner
+from helpers import assert_same_bits, make_model, node
+from operator_cases import FAMILIES, OPSET, Fed, case, model_of
+
+pytestmark = pytest.mark.skipif(
+    not (mlir_runner.TOOLS / "mlir-opt").exists() and "CI" not in os.environ,
+    reason="MLIR's tools are not installed",
+)
+
+LEVELS = pytest.mark.parametrize("flags", [[], ["-O2"]], ids=["naive", "O2"])
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+@pytest.fixture
+def emit(cli, tmp_path):
+    def run(model, *flags):
+        path = tmp_path / "model.onnx"
+        path.write_bytes(model)
+        return cli("-emit=mlir-memref", *flags, path).stdout
+
+    return run
+
+
+@pytest.fixture
+def check(emit, tmp_path):
+    """Compares the bits for each feed, and gives the module."""
+
+    def run(model, feeds, flags, math="repro", level=0):
+        module = emit(model, f"--math={math}", *flags)
+        oracle = eaves.InferenceSession(model, engine="interpreter", math=math)
+        for feed in feeds:
+            expected = oracle.run(None, feed)
+            actual = mlir_runner.run(module, list(feed.values()), expected, tmp_path, level)
+            for output, got, wanted in zip(oracle.get_outputs(), actual, expected, strict=True):
+                try:
+                    assert_same_bits(got, wanted)
+                except AssertionError as error:
+                    raise AssertionError(f"output {output.name}") from error
+        return module
+
+    return run
+
+
+def matmul():
+    feed = {"a": normal(37, 301), "b": normal(301, 19)}
+    nodes = [node("MatMul", "a b", "fed"), node("MatMul", "a w", "packed")]
+    return make_model(nodes, feed, ["fed", "packed"], {"w": normal(301, 35)}), [feed]
+
+
+def cnn():
+    nodes = [
+        node("Conv", "x w bias", "c", pads=[1, 1, 1, 1]),
+        node("Relu", "c", "r"),
+        node("Conv", "r depthwise", "d", group=10, pads=[1, 0, 1, 2], strides=[2, 1]),
+        node("MaxPool", "d", "p", kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1),
+        node("GlobalAveragePool", "p", "y"),
+    ]
+    constants = {"w": normal(10, 3, 3, 3), "bias": normal(10), "depthwise": normal(10, 1, 3, 3)}
+    feed = {"x": normal(1, 3, 9, 11)}
+    return make_model(nodes, feed, ["p", "y"], constants), [feed]
+
+
+def rows():
+    nodes = [
+        node("Softmax", "x", "s"),
+        node("LayerNormalization", "s scale", "n"),
+        node("Gelu", "n", "y"),
+    ]
+    inputs = {"x": (np.float32, [3, "length"])}
+    model = make_model(nodes, inputs, ["y"], {"scale": normal(1)}, opset=20)
+    return model, [{"x": normal(3, length)} for length in (21, 20001)]  # five blocks of a sum
+
+
+def gather():
+    inputs = {"ids": (np.int64, ["count"])}
+    nodes = [node("Gather", "table ids", "y", name='look "up"\n\\ é')]
+    model = make_model(nodes, inputs, ["y"], {"table": normal(7, 11)})
+    return model, [{"ids": np.array(ids, np.int64)} for ids in ([0, 6, -7, -1, 3], [])]
+
+
+@LEVELS
+@pytest.mark.parametrize("math", ["strict", "repro"])
+@pytest.mark.parametrize("build", [matmul, cnn, rows, gather])
+def test_model(check, build, math, flags):
+    module = check(*build(), flags, math)
+    assert module.count("memref.alloc(") == module.count("memref.dealloc") + len(
+        re.findall(r"%result\d+ =", module)
+    )
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [["-transpose"], ["-tiling", "-parallel"], ["-O2", "--isa=generic"], ["-O2", "--isa=avx512"]],
+    ids=" ".join,
+)
+def test_other_steps_and_widths(check, flags):
+    check(*matmul(), flags)
+
+
+def test_tiles_that_prefetch_packed_weights(check):
+    feed = {"a": normal(100, 300)}
+    nodes = [node("MatMul", "a w", "y", name="matmul")]
+    model = make_model(nodes, feed, ["y"], {"w": normal(300, 70)})
+    schedule = "k0_matmul=tile(m=48, n=32, k=128) order(n, k, m) stage(rhs) register(m=6, n=16)"
+    module = check(model, [feed], ["-O2", "--isa=avx2", "--schedule", schedule])
+    assert "memref.prefetch" in module
+    assert "= scf.if" in module  # sums are resumed in all but the first tile of k
+
+
+@pytest.mark.parametrize("family", ["sources", "movement", "reductions"])
+def test_operators_with_symbolic_extents(check, family):
+    cases = [one for one in FAMILIES[family] if one.opset == OPSET]
+    model, feed = model_of(cases[::2], symbolic=True)
+    check(model, [feed], ["-O2"])
+
+
+def test_llvms_optimizer_keeps_the_bits(check):
+    check(*matmul(), ["-O2"], "strict", level=3)
+
+
+def hard_values(dtype):
+    if dtype is np.bool_:
+        return np.array([False, True, True])
+    if np.issubdtype(dtype, np.integer):
+        info = np.iinfo(dtype)
+        values = [0, 1, -1, 3, -7, info.bits - 1, info.bits, info.min, info.max, 2**62 + 2**38 + 1]
+        return np.array([value % 2**64 for value in values], np.uint64).astype(dtype)
+    info = np.finfo(dtype)
+    values = [0, 0.1, 0.5, 2.5, 128, 256, 2**31, 2**63, 2**64, info.smallest_subnormal, info.max]
+    return np.array([*values, *(-float(value) for value in values), np.inf, -np.inf, np.nan], dtype)
+
+
+def scalar_cases(dtype):
+    values = hard_values(dtype)
+    x, y = Fed(np.repeat(values, len(values))), Fed(np.tile(values, len(values)))
+    kind = values.dtype.kind
+    unary, binary = [], ["Equal"]
+    if kind == "b":
+        unary, binary = ["Not"], [*binary, "And", "Or", "Xor"]
+    else:
+        unary += ["Abs"] if kind == "u" else ["Abs", "Neg"]
+        binary += ["Add", "Sub", "Mul", "Div", "Min", "Max", "Less", "LessOrEqual"]
+        yield case("Mod", x, y, fmod=1)
+    if kind == "f":
+        unary += [
+            "Sqrt",
+            "Floor",
+            "Ceil",
+            "Round",
+            "Relu",
+            "Exp",
+            "Log",
+            "Tanh",
+            "Erf",
+            "Sin",
+            "Cos",
+        ]
+        binary += ["Pow"]
+        yield case("Clip", x, dtype(-1), dtype(2))
+    if kind in "iu":
+        unary += ["BitwiseNot"]
+        binary += ["BitwiseAnd", "BitwiseOr", "BitwiseXor"]
+    if kind == "u":
+        yield from (case("BitShift", x, y, direction=way) for way in ("LEFT", "RIGHT"))
+    yield from (case(op, x) for op in unary)
+    yield from (case(op, x, y) for op in binary)
+    yield case("Where", Fed(np.arange(len(values)) % 2 == 0), Fed(values), values[::-1])
+    for to in (np.bool_, np.int8, np.uint8, np.int32, np.int64, np.uint64, np.float32, np.float64):
+        yield case("Cast", x, to=np_dtype_to_tensor_dtype(np.dtype(to)))
+
+
+@LEVELS
+@pytest.mark.parametrize(
+    "dtype", [np.float32, np.float64, np.int8, np.int64, np.uint16, np.uint64, np.bool_]
+)
+def test_scalar_operations_on_hard_values(check, dtype, flags):
+    model, feed = model_of(list(scalar_cases(dtype)), symbolic=False)
+    check(model, [feed], flags)
+
+
+@pytest.mark.parametrize("index", [7, -8, -(2**63)])
+def test_a_gather_out_of_range_stops_the_run(emit, tmp_path, index):
+    module = emit(gather()[0])
+    process = mlir_runner.execute(module, [np.array([index], np.int64)], [normal(1, 11)], tmp_path)
+    assert process.returncode != 0
+    assert 'look "up"\n\\ é' in process.stdout.decode()
+    assert "an index is out of range" in process.stdout.decode()
+
+
+def test_inputs_that_disagree_on_a_dimension_stop_the_run(emit, tmp_path):
+    inputs = {name: (np.float32, ["n"]) for name in "ab"}
+    module = emit(make_model([node("Add", "a b", "y")], inputs, ["y"]))
+    process = mlir_runner.execute(module, [normal(3), normal(4)], [normal(3)], tmp_path)
+    assert process.returncode != 0
+    assert b"axis 0 of input b is not n" in process.stdout
+
+
+def test_the_manual_gives_the_passes_that_are_tested():
+    manual = (Path(__file__).resolve().parents[2] / "docs/mlir.md").read_text()
+    assert re.findall(r"--(?:convert|reconcile)[\w-]+", manual) == mlir_runner.PASSES
