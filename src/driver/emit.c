@@ -9,7 +9,6 @@
 #include "import/text/text.h"
 #include "render/mlir/render.h"
 
-#pragma weak text_print_graph
 typedef struct Emission {
     Compilation compilation;
     Text text;
