@@ -23,8 +23,10 @@ static void print_problem(Text *text, const eaves_problem *problem) {
 static bool report_as_text(const Invocation *invocation, const eaves_inspection *model) {
     Arena *arena = invocation->arena;
     Text text = {.arena = arena};
-    text_printf(&text, "%s: ONNX opset %" PRId64 ", %d node%s, %" PRId64 " bytes of weights%s%s\n",
-                printable(arena, invocation->model), model->opset, model->node_count,
+    const char *format =
+        model->opset ? arena_format(arena, "ONNX opset %" PRId64, model->opset) : "text";
+    text_printf(&text, "%s: %s, %d node%s, %" PRId64 " bytes of weights%s%s\n",
+                printable(arena, invocation->model), format, model->node_count,
                 model->node_count == 1 ? "" : "s", model->weight_bytes,
                 *model->producer ? ", from " : "", printable(arena, model->producer));
     print_ports(&text, "inputs", model->inputs, model->input_count);
