@@ -13,13 +13,14 @@ os.environ.pop("OPENBLAS_L2_SIZE", None)
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import eaves
-from bench import deployed, speed, startup
+from bench import deployed, ladder, speed, startup
 from bench.inputs import WrongResult
 from bench.models import HEADLINE, fetch
 from bench.report import HEADING, Row
 
-WORK = ("matmul768", "matmul2048", *HEADLINE, "compile", "start", "deploy")
+WORK = ("matmul768", "matmul2048", *HEADLINE, "compile", "start", "deploy", "ladder")
 MATMUL = re.compile(r"matmul([1-9]\d*)")
+LADDER = re.compile(r"ladder([1-9]\d*)?")
 
 
 def count(text: str) -> int:
@@ -33,7 +34,7 @@ def counts(text: str) -> list[int]:
 
 
 def work_name(text: str) -> str:
-    if text in WORK or MATMUL.fullmatch(text) or Path(text).is_file():
+    if text in WORK or MATMUL.fullmatch(text) or LADDER.fullmatch(text) or Path(text).is_file():
         return text
     raise argparse.ArgumentTypeError(f"{text!r} is no file, and none of: {', '.join(WORK)}")
 
@@ -50,19 +51,21 @@ def parse_arguments() -> argparse.Namespace:
         nargs="*",
         type=work_name,
         default=WORK,
-        help=f"by default {', '.join(WORK)}; also any matmulN, and the path of any ONNX file",
+        help=f"by default {', '.join(WORK)}; also matmulN, ladderN, and the path of any ONNX file",
     )
     parser.add_argument("--threads", type=counts, default=[1, 2], help="default: 1,2")
     parser.add_argument("--rounds", type=count, default=9, help="turns for each side; default: 9")
     return parser.parse_args()
 
 
-def measure(work: str, thread_counts: list[int], rounds: int) -> Iterator[Row]:
+def measure(work: str, thread_counts: list[int], rounds: int) -> Iterator[Row | str]:
     executable = Path(os.environ.get("EAVES_BUILD_DIR", "build")).resolve() / "eaves"
     if work == "compile":
         yield from startup.first_compile(executable, fetch("resnet50"), rounds)
     elif work == "deploy":
         yield from deployed.measure(executable, fetch("resnet50"), thread_counts)
+    elif match := LADDER.fullmatch(work):
+        yield from ladder.measure(int(match[1] or ladder.SIZE), thread_counts, rounds)
     else:
         for threads in thread_counts:
             if work == "start":

@@ -43,16 +43,22 @@ def matmul(size: int, threads: int, rounds: int) -> Row:
     graph = helper.make_graph([helper.make_node("MatMul", ["a", "b"], ["c"])], "", [a, b], [c])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     session = eaves.InferenceSession(model.SerializeToString(), threads=threads)
+    return against_blas(f"matmul {size}", session, threads, rounds, bar=0.9)
+
+
+def against_blas(
+    work: str, session: eaves.InferenceSession, threads: int, rounds: int, bar: float
+) -> Row:
+    """The session multiplies its two inputs, which are square."""
     feed = example_feed(session.get_inputs())
-    error = check_results(session.run(None, feed), [feed["a"].astype(np.float64) @ feed["b"]])
+    a, b = feed.values()
+    error = check_results(session.run(None, feed), [a.astype(np.float64) @ b])
 
     with threadpoolctl.threadpool_limits(threads, user_api="blas"):
-        comparison = compare(
-            partial(session.run, None, feed), partial(np.matmul, feed["a"], feed["b"]), rounds
-        )
-    rate = 2 * size**3 / statistics.median(comparison.ours) / 1e9
+        comparison = compare(partial(session.run, None, feed), partial(np.matmul, a, b), rounds)
+    rate = 2 * len(a) ** 3 / statistics.median(comparison.ours) / 1e9
     detail = f"{medians(comparison, 'NumPy')}; {rate:.0f} GFLOP/s; error {error:.0e}"
-    return Row(f"matmul {size}", threads, comparison.speed_ratios, "x", detail, at_least=0.9)
+    return Row(work, threads, comparison.speed_ratios, "x", detail, at_least=bar)
 
 
 def model(path: Path, threads: int, rounds: int) -> Row:

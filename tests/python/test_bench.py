@@ -1,4 +1,4 @@
-"""The benchmark's own logic, and its measuring tools on the example model. Nothing is timed."""
+"""The benchmark's own logic, and its measuring tools on the example model. No time is judged."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bench import deployed
+from bench import deployed, ladder
 from bench.inputs import WrongResult, check_results
 from bench.memory import peak_bytes
 from bench.report import Row
@@ -53,3 +53,20 @@ def test_a_deployed_model_is_small_and_allocates_nothing_in_a_repeated_run(eaves
         "allocations",
         "code",
     ]
+
+
+def test_every_rung_of_the_ladder_has_the_same_hash():
+    lines = list(ladder.measure(40, [2], rounds=1))
+    cells = [line.strip("| ").split("|") for line in map(str, lines) if line.startswith("|")][2:]
+    assert [row[0].strip() for row in cells] == [name for name, *_ in ladder.RUNGS]
+    assert len({row[-1] for row in cells}) == 1
+    assert [(row.work, row.at_least) for row in lines if isinstance(row, Row)] == [
+        ("ladder 40 repro", 0.9),
+        ("ladder 40 strict", 0.7),
+    ]
+
+
+def test_a_rung_with_other_bits_fails_the_ladder(monkeypatch):
+    monkeypatch.setattr(ladder, "run_rung", lambda _, name, *rest: ladder.Rung(name, 1, [1], name))
+    with pytest.raises(WrongResult, match="transposed"):
+        list(ladder.measure(40, [1], rounds=1))
