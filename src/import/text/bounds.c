@@ -55,11 +55,25 @@ static Extremes combined(Extremes x, Extremes y, Expr (*operation)(Expr, Expr)) 
     return result;
 }
 
+// Proofs take x % n to be below n, which is false if n is 0.
+static void note_moduli(Prover *prover, Expr e) {
+    for (int i = 0; i < e->term_count; i++)
+        note_moduli(prover, e->terms[i].factor);
+    if (!e->b)
+        return;
+    note_moduli(prover, e->a);
+    note_moduli(prover, e->b);
+    if (e->kind == EXPR_MOD && e->b->low == 0)
+        LIST_PUSH(prover->b->graph->arena, prover->divisors, e->b);
+}
+
 static Extremes find_extremes(Prover *prover, Expr e) {
     Expr zero = build_extent(prover->b, 0);
     Extremes x = {e, e, .known = true};
-    if (!e->has_index)
+    if (!e->has_index) {
+        note_moduli(prover, e);
         return x;
+    }
     if (e->kind == EXPR_INDEX)
         return (Extremes){zero, expr_add_int(e->a, -1), .rises = axes_used(e), .known = true};
     if (e->kind == EXPR_SUM) {
@@ -88,7 +102,7 @@ static Extremes find_extremes(Prover *prover, Expr e) {
 // Evaluates a static index at every position, if the budget allows.
 static bool evaluate_extremes(Translator *t, const Shape *shape, Expr index, Extremes *extremes) {
     AxisSet used = axes_used(index);
-    int64_t extents[MAX_RANK], position[MAX_RANK] = {0};
+    int64_t extents[MAX_RANK] = {0}, position[MAX_RANK] = {0};
     double work = index->size;
     for (int d = 0; d < shape->rank; d++) {
         if (used >> d & 1 && !expr_is_const(shape->at[d]))
@@ -100,11 +114,11 @@ static bool evaluate_extremes(Translator *t, const Shape *shape, Expr index, Ext
         return false;
     t->evaluations -= (int64_t)work;
     int64_t least = INT64_MAX, most = INT64_MIN;
-    for (int d = 0; d >= 0;) {
+    for (int d = -1; d < shape->rank;) {
         int64_t value = expr_evaluate(index, NULL, position);
         least = value < least ? value : least;
         most = value > most ? value : most;
-        for (d = shape->rank - 1; d >= 0 && ++position[d] == extents[d]; d--)
+        for (d = 0; d < shape->rank && ++position[d] == extents[d]; d++)
             position[d] = 0;
     }
     *extremes = (Extremes){build_extent(&t->b, least), build_extent(&t->b, most), .known = true};

@@ -46,13 +46,15 @@ static Function *find_callee(Parser *p, const Operation *call) {
     return lex_ok(&p->lexer) ? callee : NULL;
 }
 
-// A formula is read again wherever its function is inlined, so its length counts too.
+// Formulas and names are read again wherever their function is inlined, so they count too.
 static int64_t operation_size(const Operation *op) {
-    int64_t size = 1 + op->operands.count + op->results.count;
-    LIST_EACH (attribute, op->attributes)
-        if ((*attribute)->kind == ATTRIBUTE_STRING)
-            size += (int64_t)strlen((*attribute)->string) / 16;
-    return size;
+    size_t bytes = op->origin_alias ? strlen(op->origin_alias) : 0;
+    LIST_EACH (attribute, op->attributes) {
+        bytes += strlen((*attribute)->name);
+        if ((*attribute)->kind == ATTRIBUTE_STRING || (*attribute)->kind == ATTRIBUTE_SYMBOL)
+            bytes += strlen((*attribute)->string);
+    }
+    return 1 + op->operands.count + op->results.count + (int64_t)(bytes / 16);
 }
 
 static void limit_size(Parser *p, int64_t size, const char *at) {

@@ -31,11 +31,13 @@ const char *lex_place(Lexer *lexer, const char *at) {
         lexer->counted = lexer->line_start = lexer->start;
         lexer->line = 1;
     }
-    for (const char *next; (next = memchr(lexer->counted, '\n', (size_t)(at - lexer->counted)));) {
-        lexer->counted = lexer->line_start = next + 1;
-        lexer->line++;
+    while (lexer->counted < at) {
+        char c = *lexer->counted++;
+        if (c == '\n' || (c == '\r' && (lexer->counted == lexer->end || *lexer->counted != '\n'))) {
+            lexer->line_start = lexer->counted;
+            lexer->line++;
+        }
     }
-    lexer->counted = at;
     return arena_format(lexer->arena, "%" PRId64 ":%td", lexer->line, at - lexer->line_start + 1);
 }
 
@@ -190,10 +192,15 @@ bool lex_enter(Lexer *lexer) {
     return lex_ok(lexer);
 }
 
+// NULL if `c` is not among them, or is 0.
+static const char *find_bracket(const char *brackets, char c) {
+    return c ? strchr(brackets, c) : NULL;
+}
+
 void lex_skip_group(Lexer *lexer) {
     static const char opening[] = "([{<", closing[] = ")]}>";
     const char *open = lex_here(lexer);
-    const char *kind = memchr(opening, lex_peek(lexer), 4);
+    const char *kind = find_bracket(opening, lex_peek(lexer));
     if (!kind) {
         lex_expected(lexer, "an opening bracket");
         return;
@@ -203,11 +210,11 @@ void lex_skip_group(Lexer *lexer) {
     lexer->at += lex_ok(lexer);
     while (lex_ok(lexer) && !lex_accept(lexer, close)) {
         char next = lex_peek(lexer);
-        if (lex_ended(lexer) || memchr(closing, next, 4))
+        if (lex_ended(lexer) || find_bracket(closing, next))
             lex_fail(lexer, open, "this '%c' is not closed", *open);
         else if (next == '"')
             lex_raw_string(lexer);
-        else if (memchr(opening, next, 4))
+        else if (find_bracket(opening, next))
             lex_skip_group(lexer);
         else if (next != '-' || !lex_accept(lexer, "->"))
             lexer->at++;
