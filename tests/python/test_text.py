@@ -17,6 +17,12 @@ MLIR_OPT = shutil.which("mlir-opt-19")
 rng = np.random.default_rng(3)
 
 
+@pytest.fixture(autouse=True)
+def same_numbers():
+    """A test draws the same numbers whichever tests ran before it."""
+    rng.bit_generator.state = np.random.default_rng(4).bit_generator.state
+
+
 def normal(*shape):
     return rng.standard_normal(shape).astype(np.float32)
 
