@@ -118,16 +118,16 @@ static const Option *find_option(Invocation *invocation, const char *word, size_
 }
 
 static bool set_in_library(Invocation *invocation, const Option *option, const char *value) {
-    return succeeded(eaves_options_set(invocation->options, option->name + 2, value),
-                     invocation->diag);
+    return error_to_diag(eaves_options_set(invocation->options, option->name + 2, value),
+                         invocation->diag);
 }
 
 static bool add_steps(Invocation *invocation, const char *steps) {
     invocation->steps = invocation->steps
                             ? arena_format(invocation->arena, "%s,%s", invocation->steps, steps)
                             : steps;
-    return succeeded(eaves_options_set(invocation->options, "optimize", invocation->steps),
-                     invocation->diag);
+    return error_to_diag(eaves_options_set(invocation->options, "optimize", invocation->steps),
+                         invocation->diag);
 }
 
 static bool is_assignment(const char *text) {

@@ -64,11 +64,6 @@ MUST_USE eaves_tensor *inputs_gather(Invocation *invocation, const eaves_model *
 MUST_USE bool inputs_for_verify(Invocation *invocation, const eaves_model *model,
                                 eaves_verify_request *request);
 
-// Moves the library's error, if there is one, into `diag`.
-static inline bool succeeded(eaves_error *error, Diag *diag) {
-    return error_to_diag(error, diag);
-}
-
 static inline bool has_ending(const char *path, const char *ending) {
     const char *dot = strrchr(path, '.');
     return dot && strcasecmp(dot, ending) == 0;

@@ -8,7 +8,7 @@ bool command_compile(Invocation *invocation) {
     eaves_error *error = eaves_deploy(invocation->model, invocation->options, invocation->output,
                                       name, invocation->with_main ? EAVES_DEPLOY_MAIN : 0);
     watch_end();
-    if (!succeeded(error, invocation->diag))
+    if (!error_to_diag(error, invocation->diag))
         return false;
     Text text = {.arena = invocation->arena};
     text_printf(&text, "wrote %s.c, %s.h", name, name);

@@ -64,7 +64,7 @@ bool command_emit(Invocation *invocation) {
     eaves_error *error =
         eaves_emit(invocation->model, invocation->options, invocation->stage, &chars);
     watch_end();
-    bool ok = succeeded(error, invocation->diag) &&
+    bool ok = error_to_diag(error, invocation->diag) &&
               report_text(invocation, &(Text){.chars = chars, .length = strlen(chars)});
     free(chars);
     return ok;

@@ -83,7 +83,7 @@ bool command_inspect(Invocation *invocation) {
     watch_begin(invocation->options);
     eaves_error *error = eaves_inspect(invocation->model, invocation->options, &model);
     watch_end();
-    if (!succeeded(error, invocation->diag))
+    if (!error_to_diag(error, invocation->diag))
         return false;
     bool ok =
         (invocation->format == FORMAT_TEXT ? report_as_text : report_as_json)(invocation, model);

@@ -166,9 +166,9 @@ static bool run_loaded(void *state) {
     run->output_count = eaves_model_output_count(run->model);
     run->outputs = ARENA_NEW(invocation->arena, eaves_tensor, run->output_count);
     const eaves_tensor *inputs = inputs_gather(invocation, run->model);
-    if (!inputs || !succeeded(eaves_context_new(run->model, &run->context), diag))
+    if (!inputs || !error_to_diag(eaves_context_new(run->model, &run->context), diag))
         return false;
-    if (!succeeded(eaves_context_bind(run->context, inputs, run->outputs), diag)) {
+    if (!error_to_diag(eaves_context_bind(run->context, inputs, run->outputs), diag)) {
         if (invocation->inputs.count < eaves_model_input_count(run->model))
             diag_context(diag,
                          "with random inputs, whose free dimensions are 1 unless --dim is given");
@@ -180,7 +180,7 @@ static bool run_loaded(void *state) {
     double start = seconds_now();
     eaves_error *error = eaves_context_run(run->context, inputs, run->outputs);
     run->seconds = seconds_now() - start;
-    return succeeded(error, diag) && run->report(run);
+    return error_to_diag(error, diag) && run->report(run);
 }
 
 bool run_once(Invocation *invocation, bool (*report)(const Run *run)) {
@@ -188,7 +188,7 @@ bool run_once(Invocation *invocation, bool (*report)(const Run *run)) {
     watch_begin(invocation->options);
     eaves_error *error = eaves_model_load(invocation->model, invocation->options, &run.model);
     watch_end();
-    bool ok = succeeded(error, invocation->diag) &&
+    bool ok = error_to_diag(error, invocation->diag) &&
               arena_guard(invocation->arena, invocation->diag, run_loaded, &run);
     eaves_context_free(run.context);
     eaves_model_free(run.model);

@@ -174,10 +174,10 @@ static bool read_files(void *state) {
     Invocation *invocation = verify->invocation;
     if (!invocation->inputs.count && !invocation->expected.count)
         return true;
-    return succeeded(eaves_options_set(invocation->options, "engine", "interpreter"),
-                     invocation->diag) &&
-           succeeded(eaves_model_load(invocation->model, invocation->options, &verify->model),
-                     invocation->diag) &&
+    return error_to_diag(eaves_options_set(invocation->options, "engine", "interpreter"),
+                         invocation->diag) &&
+           error_to_diag(eaves_model_load(invocation->model, invocation->options, &verify->model),
+                         invocation->diag) &&
            inputs_for_verify(invocation, verify->model, &verify->request);
 }
 
@@ -212,7 +212,7 @@ bool command_verify(Invocation *invocation) {
     eaves_error *error =
         eaves_verify(invocation->model, invocation->options, &verify.request, &verify.result);
     watch_end();
-    ok = succeeded(error, invocation->diag) &&
+    ok = error_to_diag(error, invocation->diag) &&
          arena_guard(invocation->arena, invocation->diag, report_result, &verify);
     eaves_verification_free(verify.result);
     return ok;

@@ -1,4 +1,5 @@
-// What the files of the builder share. Front ends and passes use graph/builder.h.
+// What the files of the builder share. Others use graph/builder.h, unless they must make a node
+// exactly as it is given, as the text front end does.
 #ifndef EAVES_GRAPH_BUILDER_CORE_H
 #define EAVES_GRAPH_BUILDER_CORE_H
 
