@@ -43,20 +43,24 @@ static const Target targets[] = {
         .vector_types = true,
         .features = "avx2,fma",
         .supported = "__builtin_cpu_supports(\"avx2\") && __builtin_cpu_supports(\"fma\")",
-        .prelude = "#if defined(__clang__) && __clang_major__ >= 18\n"
-                   "#define FMA __builtin_elementwise_fma\n"
-                   "#define SQRT __builtin_elementwise_sqrt\n"
-                   "#else\n"
-                   "#define FMA __builtin_ia32_vfmaddps256\n"
-                   "#define SQRT __builtin_ia32_sqrtps256\n"
-                   "#endif\n"
-                   "#ifdef __clang__\n"
-                   "#define ACCUMULATE(sum, x, y) sum = FMA(x, y, sum)\n"
-                   "#else\n"
-                   "#define ACCUMULATE(sum, x, y) \\\n"
-                   "    __asm__(\"vfmadd231ps %2, %1, %0\" : \"+x\"(sum) : \"x\"(x), \"xm\"(y))\n"
-                   "#endif\n"
-                   "#define FIRST_LANES(n) ((i32v){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)(n))\n",
+        .prelude =
+            "#if defined(__clang__) && __clang_major__ >= 18\n"
+            "#define FMA __builtin_elementwise_fma\n"
+            "#define SQRT __builtin_elementwise_sqrt\n"
+            "#else\n"
+            "#define FMA __builtin_ia32_vfmaddps256\n"
+            "#define SQRT __builtin_ia32_sqrtps256\n"
+            "#endif\n"
+            "#if defined(__clang__) && __clang_major__ < 15\n"
+            "#define ACCUMULATE(sum, x, y) sum = FMA(x, y, sum)\n"
+            "#elif defined(__clang__)\n"
+            "#define ACCUMULATE(sum, x, y) \\\n"
+            "    __asm__ volatile(\"vfmadd231ps %2, %1, %0\" : \"+x\"(sum) : \"x\"(x), \"x\"(y))\n"
+            "#else\n"
+            "#define ACCUMULATE(sum, x, y) \\\n"
+            "    __asm__(\"vfmadd231ps %2, %1, %0\" : \"+x\"(sum) : \"x\"(x), \"xm\"(y))\n"
+            "#endif\n"
+            "#define FIRST_LANES(n) ((i32v){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)(n))\n",
         .f32 = {[OP_FMA] = "FMA($0, $1, $2)",
                 [OP_MIN] = X86_MIN("__builtin_ia32_minps256"),
                 [OP_MAX] = X86_MAX("__builtin_ia32_maxps256"),
@@ -67,6 +71,7 @@ static const Target targets[] = {
                 [OP_FLOOR] = "__builtin_ia32_roundps256($0, 9)",
                 [OP_CEIL] = "__builtin_ia32_roundps256($0, 10)"},
         // Left to choose among the FMA forms, gcc moves accumulators about and spills some.
+        // Newer clang does so by reordering a tile that needs all 16 registers.
         .accumulate = "ACCUMULATE($2, $0, $1)",
         .load_first = "__builtin_ia32_maskloadps256((const f32v *)($0), FIRST_LANES($1))",
         .store_first = "__builtin_ia32_maskstoreps256((f32v *)($0), FIRST_LANES($1), $2)",
