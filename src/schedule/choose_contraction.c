@@ -7,6 +7,7 @@ enum {
     FMA_UNITS = 2,
     FMA_LATENCY = 4,
     LOAD_UNITS = 2,
+    L2_CYCLES = 2,         // for each vector of the second operand, which may not be in L1
     MAX_ROWS = 8,          // each takes an address register
     TASK_WORK = 1 << 19,   // multiply-adds that make a task worth handing to a thread
     WINDOW_WORK = 1 << 16, // the same for windows, which reuse little and so run slower
@@ -28,8 +29,8 @@ typedef struct Problem {
 // and the small share of the loads breaks ties in favour of more reuse.
 static double tile_cycles(int rows, int vectors) {
     double loads = (double)(rows + vectors) / LOAD_UNITS;
-    return fmax(fmax((double)rows * vectors / FMA_UNITS, loads), FMA_LATENCY + 0.5) + loads / 16 +
-           0.1;
+    double busy = fmax(fmax((double)rows * vectors / FMA_UNITS, loads), L2_CYCLES * vectors);
+    return fmax(busy, FMA_LATENCY + 0.5) + loads / 16 + 0.1;
 }
 
 // Cycles for one term of a column of tiles. Along a symbolic axis, there is no telling what is
