@@ -85,12 +85,6 @@ static void carry_schedule(void *state, const Kernel *kernel, Schedule *schedule
     }
 }
 
-static Node *under_views(Node *node) {
-    while (node->kind == NODE_VIEW)
-        node = node->operands[0];
-    return node;
-}
-
 // The result of one of the user's nodes is whatever another one reads.
 static bool add_probes(void *state) {
     Search *s = state;
@@ -100,7 +94,7 @@ static bool add_probes(void *state) {
         shown[output->node->id] = true;
     LIST_EACH (user, graph->nodes) {
         for (int i = 0; i < (*user)->operand_count; i++) {
-            Node *node = under_views((*user)->operands[i]);
+            Node *node = node_under_views((*user)->operands[i]);
             if (shown[node->id] || !node->operand_count || node->shape.rank > EAVES_MAX_RANK ||
                 strcmp(node->origin, (*user)->origin) == 0 ||
                 !table_get_string(&s->probed, node->origin))

@@ -5,15 +5,6 @@ typedef struct Division {
     Expr quotient, remainder;
 } Division;
 
-static int64_t gcd(int64_t a, int64_t b) {
-    while (b) {
-        int64_t rest = floor_mod(a, b);
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
 static bool within(Expr e, Expr limit) {
     return expr_proves_le(expr_const(e->pool, 0), e) && expr_proves_lt(e, limit);
 }

@@ -9,28 +9,10 @@ ExprPool expr_pool(Arena *arena) {
     return (ExprPool){.arena = arena, .interned = {.arena = arena}};
 }
 
-int64_t floor_div(int64_t a, int64_t b) {
-    if (b == 0 || b == -1)
-        return b ? (int64_t)(0 - (uint64_t)a) : 0;
-    return a / b - (a % b != 0 && (a < 0) != (b < 0));
-}
-
-int64_t floor_mod(int64_t a, int64_t b) {
-    return b ? (int64_t)((uint64_t)a - (uint64_t)floor_div(a, b) * (uint64_t)b) : 0;
-}
-
 // In a range, INT64_MIN and INT64_MAX stand for no bound.
 typedef struct Range {
     int64_t low, high;
 } Range;
-
-static int64_t lesser(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
-static int64_t greater(int64_t a, int64_t b) {
-    return a > b ? a : b;
-}
 
 static int64_t bound_product(int64_t a, int64_t b) {
     int64_t product;

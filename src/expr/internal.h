@@ -2,6 +2,7 @@
 #ifndef EAVES_EXPR_INTERNAL_H
 #define EAVES_EXPR_INTERNAL_H
 
+#include "base/integer.h"
 #include "expr/expr.h"
 
 enum { MAX_TERMS = 64, MAX_EXPR_SIZE = 4096 };
@@ -23,9 +24,5 @@ Expr expr_binary(ExprKind kind, Expr a, Expr b);
 
 // `product` without the factors of `divisor`, or NULL if it lacks one. Neither is a sum.
 Expr expr_cancel(Expr product, Expr divisor);
-
-// Never trap: a zero divisor gives 0, and overflow wraps.
-int64_t floor_div(int64_t a, int64_t b);
-int64_t floor_mod(int64_t a, int64_t b);
 
 #endif

@@ -3,14 +3,11 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/integer.h"
 #include "graph/recipe.h"
 
 // Elements are read this many at a time.
 enum { BATCH = 256 };
-
-static int64_t smaller(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
 
 static Scalar combine(Op op, DType dtype, Scalar a, Scalar b) {
     return op_evaluate(op, dtype, dtype, (Scalar[]){a, b});
@@ -20,7 +17,7 @@ static Scalar combine(Op op, DType dtype, Scalar a, Scalar b) {
 static void copy_elements(Reader *from, int64_t count, void *result, int64_t first) {
     Scalar elements[BATCH];
     for (int64_t done = 0; done < count; done += BATCH) {
-        int64_t taken = smaller(BATCH, count - done);
+        int64_t taken = lesser(BATCH, count - done);
         reader_take(from, taken, elements);
         for (int64_t i = 0; i < taken; i++)
             scalar_store(from->value->node->dtype, result, first + done + i, elements[i]);
@@ -63,7 +60,7 @@ static void evaluate_map(const Evaluator *e, const Value *value, void *result) {
     open_operands(e, value, 0, readers);
     Scalar batch[MAX_OP_OPERANDS][BATCH] = {0};
     for (int64_t done = 0; done < value->count; done += BATCH) {
-        int64_t taken = smaller(BATCH, value->count - done);
+        int64_t taken = lesser(BATCH, value->count - done);
         for (int k = 0; k < value->operand_count; k++)
             reader_take(&readers[k], taken, batch[k]);
         for (int64_t i = 0; i < taken; i++) {
@@ -139,7 +136,7 @@ static Scalar add_terms(const Terms *terms, Scalar total, int64_t count) {
 static Scalar one_chain(Terms *terms, int64_t count) {
     Scalar total = terms->identity;
     for (int64_t done = 0; done < count; done += BATCH) {
-        int64_t taken = smaller(BATCH, count - done);
+        int64_t taken = lesser(BATCH, count - done);
         take_terms(terms, taken);
         total = add_terms(terms, total, taken);
     }
@@ -149,9 +146,9 @@ static Scalar one_chain(Terms *terms, int64_t count) {
 static Scalar sum_in_chains(Terms *terms, int64_t count) {
     const Node *node = terms->node;
     int64_t cut = node->reduction.cut ? node->reduction.cut : count;
-    Scalar total = one_chain(terms, smaller(cut, count));
+    Scalar total = one_chain(terms, lesser(cut, count));
     for (int64_t done = cut; done < count; done += cut) {
-        Scalar chain = one_chain(terms, smaller(cut, count - done));
+        Scalar chain = one_chain(terms, lesser(cut, count - done));
         total = combine(node->reduction.op, node->dtype, total, chain);
     }
     return total;
@@ -163,7 +160,7 @@ static Scalar one_block(Terms *terms, int64_t count) {
     for (int i = 0; i < SUM_LANES; i++)
         lanes[i] = terms->identity;
     for (int64_t done = 0; done < count; done += SUM_LANES) {
-        int64_t taken = smaller(SUM_LANES, count - done);
+        int64_t taken = lesser(SUM_LANES, count - done);
         take_terms(terms, taken);
         for (int64_t i = 0; i < taken; i++)
             lanes[i] = add_term(terms, lanes[i], i);

@@ -118,9 +118,14 @@ AxisSet node_varying_axes(const Node *node) {
     return axes;
 }
 
-bool node_is_splat(const Node *node, Scalar *value) {
+Node *node_under_views(const Node *node) {
     while (node->kind == NODE_VIEW)
         node = node->operands[0];
+    return (Node *)node;
+}
+
+bool node_is_splat(const Node *node, Scalar *value) {
+    node = node_under_views(node);
     if (node->kind != NODE_CONSTANT || node_static_count(node) != 1)
         return false;
     *value = scalar_load(node->dtype, node->data, 0);
@@ -158,8 +163,7 @@ bool node_has_symbol(const Node *node) {
 }
 
 void graph_write_schedule(Graph *graph, Node *result, const char *text, const char *origin) {
-    while (result->kind == NODE_VIEW)
-        result = result->operands[0];
+    result = node_under_views(result);
     result->schedule =
         arena_copy(graph->arena, &(WrittenSchedule){text, origin}, sizeof(WrittenSchedule));
     LIST_PUSH(graph->arena, graph->schedules, result->schedule);

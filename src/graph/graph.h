@@ -146,7 +146,9 @@ void graph_write_schedule(Graph *graph, Node *result, const char *text, const ch
 // keeping their order where operands allow. Uses no recursion.
 void graph_sort(Graph *graph);
 
-// The node under any views. `position` starts as a position in `node`, and ends as one in the
+// The node under any views. As with strchr, the result is writable only if `node` is.
+Node *node_under_views(const Node *node);
+// Likewise, and `position` starts as a position in `node`, and ends as one in the
 // result.
 const Node *node_source(const Node *node, Index *position);
 

@@ -6,12 +6,6 @@ typedef struct Cone {
     int open_edges;  // for the top: edges from members to nodes that are not yet members
 } Cone;
 
-const Node *node_under_views(const Node *node) {
-    while (node->kind == NODE_VIEW)
-        node = node->operands[0];
-    return node;
-}
-
 bool node_is_contraction(const Node *node) {
     return node->kind == NODE_CONTRACT || (node->kind == NODE_REDUCE && node->reduction.window);
 }

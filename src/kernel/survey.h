@@ -16,7 +16,6 @@ typedef struct Survey {
 // By node id.
 Survey *survey_graph(const Graph *graph);
 
-const Node *node_under_views(const Node *node);
 // A contraction, or a reduction over windows.
 bool node_is_contraction(const Node *node);
 

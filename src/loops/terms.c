@@ -2,6 +2,8 @@
 // linear only within a run. So the terms are walked by two loops: over runs, and within one.
 #include "loops/contraction.h"
 
+#include "base/integer.h"
+
 // A shorter stretch than this would spend too long on its addresses.
 enum { SHORTEST_STRETCH = 16 };
 
@@ -36,10 +38,6 @@ static void walk_stretch(const Walk *w, Expr start, Expr length, bool whole_grou
     }
     visit_from(w, expr_add(start, emit_for_range(w->e, "k", done, length, length)), 1);
     emit_end(w->e);
-}
-
-static int64_t gcd(int64_t a, int64_t b) {
-    return b ? gcd(b, a % b) : a;
 }
 
 // The range starts and ends anywhere within runs.

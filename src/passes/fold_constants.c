@@ -85,16 +85,10 @@ static void become_constant(Folder *f, Node *node) {
         slot_of(f, node)->block = (void *)node->data;
 }
 
-static const Node *under_views(const Node *node) {
-    while (node->kind == NODE_VIEW)
-        node = node->operands[0];
-    return node;
-}
-
 // Whether every operand can be read without the run: a constant, an iota, or a view of one.
 static bool operands_are_ready(const Node *node) {
     for (int i = 0; i < node->operand_count; i++) {
-        const Node *source = under_views(node->operands[i]);
+        const Node *source = node_under_views(node->operands[i]);
         if (source->kind != NODE_CONSTANT && source->kind != NODE_IOTA)
             return false;
     }
@@ -105,7 +99,7 @@ static bool operands_are_ready(const Node *node) {
 static bool afford(Folder *f, const Node *node) {
     double stored = 0;
     for (int i = 0; i < node->operand_count; i++) {
-        const Node *source = under_views(node->operands[i]);
+        const Node *source = node_under_views(node->operands[i]);
         stored += source->kind == NODE_CONSTANT ? size_in_bytes(source) : 0;
     }
     Budget own = node_budget(stored);
@@ -164,7 +158,7 @@ static void become_iotas(Folder *f, Node *node) {
 
 static void fold_node(Folder *f, Node *node) {
     f->builder.origin = node->origin;
-    if (node->kind == NODE_INPUT || under_views(node)->kind == NODE_CONSTANT)
+    if (node->kind == NODE_INPUT || node_under_views(node)->kind == NODE_CONSTANT)
         return;
     if (node_has_constant_contents(node)) {
         become_constant(f, node);

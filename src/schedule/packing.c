@@ -2,9 +2,7 @@
 
 #include <string.h>
 
-static int64_t lesser(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
+#include "base/integer.h"
 
 bool packing_plan(const Kernel *kernel, const Schedule *schedule, Packing *packing) {
     if (kernel->kind != KERNEL_CONTRACT || !(schedule->stage & STAGE_RHS))
