@@ -12,6 +12,8 @@ const eaves_options *options_or_defaults(const eaves_options *options) {
 }
 
 const Target *options_target(const eaves_options *options) {
+    if (options->on_gpu)
+        return target_cuda();
     return options->target ? options->target : target_find("native");
 }
 
@@ -89,11 +91,15 @@ static bool set_isa(Setting *setting) {
 }
 
 static bool set_device(Setting *setting) {
-    if (strcmp(setting->value, "cuda") == 0 || strncmp(setting->value, "cuda:", 5) == 0)
-        return diag_fail(&setting->diag, EAVES_ERROR_UNSUPPORTED,
-                         "the device '%s' is not supported: Eaves runs on the CPU only",
-                         setting->value);
-    return strcmp(setting->value, "cpu") == 0 || refuse(setting, "cpu");
+    const char *name = setting->value;
+    int64_t number = 0;
+    bool on_gpu = strcmp(name, "cuda") == 0 ||
+                  (strncmp(name, "cuda:", 5) == 0 && parse_count(name + 5, INT32_MAX, &number));
+    if (!on_gpu && strcmp(name, "cpu") != 0)
+        return refuse(setting, "cpu, cuda or cuda:N");
+    setting->options->on_gpu = on_gpu;
+    setting->options->gpu_number = (int)number;
+    return true;
 }
 
 static bool set_threads(Setting *setting) {

@@ -30,6 +30,8 @@ struct eaves_options {
     MathMode math;
     const Target *target; // NULL for the native one
     unsigned skipped;     // a set of Step
+    bool on_gpu;          // `target` then means nothing
+    int gpu_number;
     int threads;
     bool interpret;
     bool unshared; // as in PipelineOptions. Only for deployed code: it is not in the cache's key

@@ -3,6 +3,9 @@
 // Every file starts with runtime/module.h and a definition of RT_LINKAGE: `static` for one file,
 // and empty for several. Then a file of kernels is `open`, any of `kernels`, and `close`.
 // `module` follows in the same file, or stands in its own.
+//
+// For a GPU, `open`, `kernels` and `close` are CUDA, and need nothing before them. `module` is C.
+// It follows runtime/gpu_module.h too, and defines `eaves_gpu_module`, whose kernels are `kernels`.
 #ifndef EAVES_RENDER_SOURCE_H
 #define EAVES_RENDER_SOURCE_H
 

@@ -5,7 +5,7 @@
 //
 // Each axis is cut into tiles. The tiles of the `threads` axes are the tasks, numbered in the order
 // that `threads` lists them. Within a task, `order` nests the loops over the other tiles, and then
-// the loops within a tile.
+// the loops within a tile. schedule/gpu.h says what the words mean on a GPU.
 #ifndef EAVES_SCHEDULE_SCHEDULE_H
 #define EAVES_SCHEDULE_SCHEDULE_H
 
@@ -42,6 +42,11 @@ typedef struct Schedule {
     int unroll;        // of a contraction's k
     AxisList threads;
     int stream_kib; // a run that moves this much counts as far beyond the caches; 0 for none
+
+    // For a GPU, and otherwise 0.
+    int block;  // threads in a block, where each is a task
+    int split;  // threads, or groups of them, that share one sum
+    int matrix; // the tensor cores do the work, with this many stages in flight
 } Schedule;
 
 // Plain nested loops: no tiles, vectors or threads.

@@ -152,6 +152,12 @@ static const Target targets[] = {
     },
 };
 
+const Target *target_cuda(void) {
+    static const Target cuda = {
+        .name = "cuda", .lanes = 4, .registers = 255, .gpu = true, .supported = "1"};
+    return &cuda;
+}
+
 const Target *target_at(int index) {
     return index < (int)(sizeof targets / sizeof targets[0]) ? &targets[index] : NULL;
 }

@@ -1,4 +1,4 @@
-// A CPU as the compiler sees it: a row of numbers, and how its instructions are spelt in C.
+// A processor as the compiler sees it: a row of numbers, and how its instructions are spelt in C.
 #ifndef EAVES_SCHEDULE_TARGET_H
 #define EAVES_SCHEDULE_TARGET_H
 
@@ -12,6 +12,7 @@ typedef struct Target {
     int lanes;     // f32 elements in a vector
     int registers; // vector registers
     int l2_bytes;
+    bool gpu; // and then `lanes` and `registers` are a thread's
 
     // Whether vectors are the C compiler's vector types. Otherwise they are plain arrays.
     bool vector_types;
@@ -39,7 +40,9 @@ typedef struct Target {
 
 // "native" is the best that this machine runs. NULL if there is no such name.
 const Target *target_find(const char *name);
-// All the targets in turn, and NULL after the last.
+// NVIDIA's GPUs from compute capability 8.0 on. One source serves them all.
+const Target *target_cuda(void);
+// All the CPUs in turn, and NULL after the last.
 const Target *target_at(int index);
 bool target_runs_here(const Target *target);
 
