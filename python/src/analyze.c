@@ -12,7 +12,7 @@ static eaves_error *analyze_on(const Request *request, const eaves_device *devic
     eaves_analysis *analysis;
     eaves_error *error =
         request->path
-            ? eaves_analyze(PyBytes_AS_STRING(request->path), request->options, device, &analysis)
+            ? eaves_analyze(PyBytes_AsString(request->path), request->options, device, &analysis)
             : eaves_analyze_bytes(request->contents.buf, (size_t)request->contents.len,
                                   request->options, device, &analysis);
     if (!error)

@@ -53,9 +53,14 @@ static bool has_type(PyArrayObject *array, eaves_dtype dtype) {
     if (!types[dtype].name)
         return given == wanted ||
                (PyTypeNum_ISINTEGER(given) && PyArray_EquivTypenums(given, wanted));
-    const char *name = strrchr(PyArray_DESCR(array)->typeobj->tp_name, '.');
-    return PyTypeNum_ISUSERDEF(given) && name && strcmp(name + 1, types[dtype].name) == 0 &&
-           (size_t)PyArray_ITEMSIZE(array) == eaves_dtype_size(dtype);
+    if (!PyTypeNum_ISUSERDEF(given) || (size_t)PyArray_ITEMSIZE(array) != eaves_dtype_size(dtype))
+        return false;
+    PyObject *name = PyObject_GetAttrString((PyObject *)PyArray_DESCR(array)->typeobj, "__name__");
+    if (!name)
+        PyErr_Clear();
+    bool same = name && PyUnicode_CompareWithASCIIString(name, types[dtype].name) == 0;
+    Py_XDECREF(name);
+    return same;
 }
 
 static void *raise_wrong_type(const char *role, const eaves_port *port, PyArrayObject *array) {
@@ -63,7 +68,7 @@ static void *raise_wrong_type(const char *role, const eaves_port *port, PyArrayO
     if (wanted)
         raise_argument_error("%s '%s' has type %S, but the model needs %S", role, port->name,
                              PyArray_DESCR(array), wanted);
-    Py_XDECREF(wanted);
+    Py_XDECREF((PyObject *)wanted);
     return NULL;
 }
 
@@ -111,7 +116,7 @@ static PyArrayObject *readable(PyArrayObject *array, const eaves_port *port) {
         return raise_argument_error("input '%s' has rank %d, but the model needs rank %d",
                                     port->name, PyArray_NDIM(array), port->rank);
     if (PyArray_ISCARRAY_RO(array)) // contiguous, aligned and in native byte order
-        return (PyArrayObject *)Py_NewRef(array);
+        return (PyArrayObject *)Py_NewRef((PyObject *)array);
     PyArray_Descr *descr = numpy_dtype(port->dtype);
     return descr ? (PyArrayObject *)PyArray_FromArray(array, descr, NPY_ARRAY_IN_ARRAY) : NULL;
 }
@@ -119,7 +124,7 @@ static PyArrayObject *readable(PyArrayObject *array, const eaves_port *port) {
 PyArrayObject *array_for_input(PyObject *value, const eaves_port *port, eaves_tensor *tensor) {
     PyArrayObject *given = as_array(value, port);
     PyArrayObject *array = given ? readable(given, port) : NULL;
-    Py_XDECREF(given);
+    Py_XDECREF((PyObject *)given);
     if (!array)
         return NULL;
     tensor->dtype = port->dtype;

@@ -8,9 +8,9 @@
 static eaves_bench_request *make_request(PyObject *settings) {
     eaves_bench_request *request = eaves_bench_request_new();
     bool ok = request || PyErr_NoMemory();
-    for (Py_ssize_t i = 0; ok && i < PyList_GET_SIZE(settings); i++) {
+    for (Py_ssize_t i = 0; ok && i < PyList_Size(settings); i++) {
         const char *key, *value;
-        ok = PyArg_Parse(PyList_GET_ITEM(settings, i), "(sy)", &key, &value);
+        ok = PyArg_Parse(PyList_GetItem(settings, i), "(sy)", &key, &value);
         eaves_error *error = ok ? eaves_bench_request_set(request, key, value) : NULL;
         if (error)
             ok = raise_library_error(error);
@@ -30,7 +30,7 @@ static PyObject *binding_bench(PyObject *Py_UNUSED(module), PyObject *args) {
     eaves_bench_request *wanted = make_request(settings);
     Request request;
     if (wanted && request_begin(&request, path, options, listener)) {
-        const char *model = PyBytes_AS_STRING(request.path);
+        const char *model = PyBytes_AsString(request.path);
         eaves_bench_result *result;
         char *text = NULL;
         eaves_error *error = eaves_bench(*model ? model : NULL, request.options, wanted, &result);

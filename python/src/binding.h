@@ -18,6 +18,8 @@
 #include <numpy/arrayobject.h>
 
 #include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "eaves.h"
 

@@ -15,7 +15,7 @@ static eaves_model *load(PyObject *source, PyObject *settings, PyObject *listene
         return NULL;
     eaves_model *model = NULL;
     eaves_error *error =
-        request.path ? eaves_model_load(PyBytes_AS_STRING(request.path), request.options, &model)
+        request.path ? eaves_model_load(PyBytes_AsString(request.path), request.options, &model)
                      : eaves_model_load_bytes(request.contents.buf, (size_t)request.contents.len,
                                               request.options, &model);
     if (request_end(&request, error))
@@ -36,7 +36,7 @@ PyObject *describe_port(const eaves_port_description *port) {
     for (int axis = 0; shape && axis < port->rank; axis++) {
         PyObject *extent = port->dim_names[axis] ? decode_name(port->dim_names[axis])
                                                  : PyLong_FromLongLong(port->shape[axis]);
-        PyList_SET_ITEM(shape, axis, extent);
+        PyList_SetItem(shape, axis, extent);
         if (!extent)
             Py_CLEAR(shape);
     }
@@ -53,7 +53,7 @@ static PyObject *map_ports(const eaves_model *model, PortAt *port_at, int count,
     PyObject *tuple = PyTuple_New(count);
     for (int i = 0; tuple && i < count; i++) {
         PyObject *item = convert(port_at(model, i));
-        PyTuple_SET_ITEM(tuple, i, item);
+        PyTuple_SetItem(tuple, i, item);
         if (!item)
             Py_CLEAR(tuple);
     }
@@ -100,7 +100,7 @@ static void model_dealloc(PyObject *object) {
     Py_XDECREF(self->input_names);
     Py_XDECREF(self->output_names);
     PyTypeObject *type = Py_TYPE(object);
-    type->tp_free(object);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(object);
     Py_DECREF(type);
 }
 

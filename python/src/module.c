@@ -55,7 +55,7 @@ PyObject *map_items(const void *items, size_t size, int count,
     PyObject *tuple = PyTuple_New(count);
     for (int i = 0; tuple && i < count; i++) {
         PyObject *item = convert((const char *)items + size * (size_t)i);
-        PyTuple_SET_ITEM(tuple, i, item);
+        PyTuple_SetItem(tuple, i, item);
         if (!item)
             Py_CLEAR(tuple);
     }

@@ -9,12 +9,12 @@ static bool meet_need(eaves_options *options, PyObject *pair) {
     if (PyArg_Parse(pair, "((iO&iO)O)", &need.kind, encode_name, &input, &need.axis, &dim_name,
                     &value) &&
         (dim_name == Py_None || encode_name(dim_name, (void *)&dim))) {
-        need.input = PyBytes_AS_STRING(input);
-        need.dim = dim ? PyBytes_AS_STRING(dim) : NULL;
+        need.input = PyBytes_AsString(input);
+        need.dim = dim ? PyBytes_AsString(dim) : NULL;
         array = array_for_tensor(value, "input", need.input, &tensor);
     }
     bool ok = array && library_succeeded(eaves_options_meet(options, &need, &tensor));
-    Py_XDECREF(array);
+    Py_XDECREF((PyObject *)array);
     Py_XDECREF(dim);
     Py_XDECREF(input);
     return ok;
@@ -32,8 +32,8 @@ static bool set_option(eaves_options *options, PyObject *pair) {
 }
 
 static bool set_options(eaves_options *options, PyObject *settings) {
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(settings); i++)
-        if (!set_option(options, PyList_GET_ITEM(settings, i)))
+    for (Py_ssize_t i = 0; i < PyList_Size(settings); i++)
+        if (!set_option(options, PyList_GetItem(settings, i)))
             return false;
     return true;
 }

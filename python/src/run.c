@@ -55,8 +55,8 @@ static void runner_give_back(Model *self, Runner *runner) {
 
 // The position of `name` among the model's `names`, or -1 with an error that lists them.
 static Py_ssize_t find_name(PyObject *names, PyObject *name, const char *role) {
-    for (Py_ssize_t i = 0; PyUnicode_Check(name) && i < PyTuple_GET_SIZE(names); i++)
-        if (PyUnicode_Compare(PyTuple_GET_ITEM(names, i), name) == 0)
+    for (Py_ssize_t i = 0; PyUnicode_Check(name) && i < PyTuple_Size(names); i++)
+        if (PyUnicode_Compare(PyTuple_GetItem(names, i), name) == 0)
             return i;
     PyObject *list = PySequence_List(names);
     if (list)
@@ -74,7 +74,7 @@ static void raise_wrong_names(const Model *self, PyObject *feed) {
             return;
     PyObject *missing = PyList_New(0);
     for (int i = 0; missing && i < self->input_count; i++) {
-        name = PyTuple_GET_ITEM(self->input_names, i);
+        name = PyTuple_GetItem(self->input_names, i);
         if (!PyDict_GetItem(feed, name) && PyList_Append(missing, name) < 0)
             Py_CLEAR(missing);
     }
@@ -83,20 +83,27 @@ static void raise_wrong_names(const Model *self, PyObject *feed) {
     Py_XDECREF(missing);
 }
 
+static void *raise_wrong_class(const char *rule, PyObject *value) {
+    PyObject *name = PyObject_GetAttrString((PyObject *)Py_TYPE(value), "__name__");
+    if (name)
+        raise_argument_error("%s, but is of type %S", rule, name);
+    Py_XDECREF(name);
+    return NULL;
+}
+
 // Any mapping will do: tokenizers, for one, return a type of their own.
 static PyObject *as_dict(PyObject *feed) {
     if (PyDict_Check(feed))
         return Py_NewRef(feed);
     if (!PyObject_HasAttrString(feed, "keys"))
-        return raise_argument_error("input_feed must map input names to arrays, but is of type %s",
-                                    Py_TYPE(feed)->tp_name);
-    return PyObject_CallOneArg((PyObject *)&PyDict_Type, feed);
+        return raise_wrong_class("input_feed must map input names to arrays", feed);
+    return PyObject_CallFunctionObjArgs((PyObject *)&PyDict_Type, feed, NULL);
 }
 
 static bool gather_inputs(const Model *self, Runner *runner, PyObject *feed) {
     int found = 0;
-    for (; found < self->input_count && PyDict_GET_SIZE(feed) == self->input_count; found++) {
-        PyObject *value = PyDict_GetItem(feed, PyTuple_GET_ITEM(self->input_names, found));
+    for (; found < self->input_count && PyDict_Size(feed) == self->input_count; found++) {
+        PyObject *value = PyDict_GetItem(feed, PyTuple_GetItem(self->input_names, found));
         if (!value)
             break;
         Py_INCREF(value); // converting it may run code that changes the dict
@@ -106,7 +113,7 @@ static bool gather_inputs(const Model *self, Runner *runner, PyObject *feed) {
         if (!runner->arrays[found])
             return false;
     }
-    if (found == self->input_count && found == PyDict_GET_SIZE(feed))
+    if (found == self->input_count && found == PyDict_Size(feed))
         return true;
     raise_wrong_names(self, feed);
     return false;
@@ -140,7 +147,7 @@ static bool check_no_overlap(const Model *self, const Runner *runner, int output
 static bool place_output(const Model *self, Runner *runner, PyObject *buffers, int output) {
     int slot = self->input_count + output;
     PyObject *buffer =
-        buffers ? PyDict_GetItem(buffers, PyTuple_GET_ITEM(self->output_names, output)) : NULL;
+        buffers ? PyDict_GetItem(buffers, PyTuple_GetItem(self->output_names, output)) : NULL;
     runner->arrays[slot] = array_for_output(
         buffer ? buffer : Py_None, eaves_model_output(self->model, output), &runner->tensors[slot]);
     return runner->arrays[slot] && (!buffer || check_no_overlap(self, runner, output));
@@ -179,23 +186,24 @@ static bool execute(const Model *self, Runner *runner, PyObject *buffers) {
 
 // `names` is a tuple, and NULL for all outputs.
 static PyObject *select_outputs(const Model *self, const Runner *runner, PyObject *names) {
-    Py_ssize_t count = names ? PyTuple_GET_SIZE(names) : self->output_count;
+    Py_ssize_t count = names ? PyTuple_Size(names) : self->output_count;
     PyObject *list = PyList_New(count);
     for (Py_ssize_t i = 0; list && i < count; i++) {
         Py_ssize_t output =
-            names ? find_name(self->output_names, PyTuple_GET_ITEM(names, i), "output") : i;
+            names ? find_name(self->output_names, PyTuple_GetItem(names, i), "output") : i;
         if (output < 0)
             Py_CLEAR(list);
         else
-            PyList_SET_ITEM(list, i, Py_NewRef(runner->arrays[self->input_count + output]));
+            PyList_SetItem(list, i,
+                           Py_NewRef((PyObject *)runner->arrays[self->input_count + output]));
     }
     return list;
 }
 
 // A new reference to the model that serves the feed: usually this one, and otherwise a variant.
 static Model *choose_model(Model *self, PyObject *feed) {
-    if (self->model && PyDict_GET_SIZE(feed) <= self->input_count)
-        return (Model *)Py_NewRef(self);
+    if (self->model && PyDict_Size(feed) <= self->input_count)
+        return (Model *)Py_NewRef((PyObject *)self);
     PyObject *chosen = PyObject_CallMethod((PyObject *)self, "_model_for", "(O)", feed);
     if (chosen && !model_check_loaded((Model *)chosen))
         Py_CLEAR(chosen);
@@ -231,7 +239,7 @@ static PyObject *call_model(Model *model, PyObject *names, PyObject *feed, PyObj
             outputs = select_outputs(model, runner, names);
         runner_give_back(model, runner);
     }
-    Py_XDECREF(model);
+    Py_XDECREF((PyObject *)model);
     return outputs;
 }
 
@@ -250,12 +258,9 @@ static PyObject *run_named(Model *self, PyObject *output_names, PyObject *feed) 
     if (output_names == Py_None)
         return call(self, NULL, feed, NULL);
     if (PyUnicode_Check(output_names) || !PySequence_Check(output_names))
-        return raise_argument_error("output_names must be None or a list of names, but is of type "
-                                    "%s",
-                                    Py_TYPE(output_names)->tp_name);
+        return raise_wrong_class("output_names must be None or a list of names", output_names);
     PyObject *names = PySequence_Tuple(output_names);
-    PyObject *outputs =
-        names ? call(self, PyTuple_GET_SIZE(names) ? names : NULL, feed, NULL) : NULL;
+    PyObject *outputs = names ? call(self, PyTuple_Size(names) ? names : NULL, feed, NULL) : NULL;
     Py_XDECREF(names);
     return outputs;
 }
@@ -267,9 +272,9 @@ static PyObject *run_with_keywords(Model *self, PyObject *const *args, Py_ssize_
     PyObject *by_position = PyTuple_New(count);
     PyObject *by_name = by_position ? PyDict_New() : NULL;
     for (Py_ssize_t i = 0; by_name && i < count; i++)
-        PyTuple_SET_ITEM(by_position, i, Py_NewRef(args[i]));
-    for (Py_ssize_t i = 0; by_name && keywords && i < PyTuple_GET_SIZE(keywords); i++)
-        if (PyDict_SetItem(by_name, PyTuple_GET_ITEM(keywords, i), args[count + i]) < 0)
+        PyTuple_SetItem(by_position, i, Py_NewRef(args[i]));
+    for (Py_ssize_t i = 0; by_name && keywords && i < PyTuple_Size(keywords); i++)
+        if (PyDict_SetItem(by_name, PyTuple_GetItem(keywords, i), args[count + i]) < 0)
             Py_CLEAR(by_name);
     PyObject *output_names, *feed, *run_options, *outputs = NULL;
     if (by_name && PyArg_ParseTupleAndKeywords(by_position, by_name, "OO|O:run", parameters,

@@ -12,9 +12,9 @@ static int as_trace(PyObject *capsule, void *trace) {
 }
 
 static bool configure(eaves_trace *trace, PyObject *settings) {
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(settings); i++) {
+    for (Py_ssize_t i = 0; i < PyList_Size(settings); i++) {
         const char *key, *value;
-        if (!PyArg_Parse(PyList_GET_ITEM(settings, i), "(sy)", &key, &value))
+        if (!PyArg_Parse(PyList_GetItem(settings, i), "(sy)", &key, &value))
             return false;
         eaves_error *error = eaves_trace_set(trace, key, value);
         if (error)

@@ -28,7 +28,7 @@ static PyObject *survey(PyObject *Py_UNUSED(module), PyObject *args) {
         return NULL;
     eaves_inspection *found = NULL;
     eaves_error *error =
-        request.path ? eaves_survey(PyBytes_AS_STRING(request.path), request.options, &found)
+        request.path ? eaves_survey(PyBytes_AsString(request.path), request.options, &found)
                      : eaves_survey_bytes(request.contents.buf, (size_t)request.contents.len,
                                           request.options, &found);
     PyObject *result = request_end(&request, error) ? describe(found) : NULL;
@@ -42,7 +42,7 @@ static PyObject *as_input(PyObject *Py_UNUSED(module), PyObject *args) {
     const char *type;
     if (!PyArg_ParseTuple(args, "OO&s", &value, encode_name, &name, &type))
         return NULL;
-    eaves_port port = {.name = PyBytes_AS_STRING(name), .dtype = variant_dtype_named(type)};
+    eaves_port port = {.name = PyBytes_AsString(name), .dtype = variant_dtype_named(type)};
     PyArrayObject *array =
         port.dtype
             ? array_for_input(value, &port, &(eaves_tensor){0})

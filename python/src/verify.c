@@ -60,7 +60,7 @@ static PyObject *from_verification(const eaves_verification *result) {
     PyObject *levels = PyTuple_New(result->level_count);
     for (int i = 0; levels && i < result->level_count; i++) {
         PyObject *level = from_level(&result->levels[i], result->output_count);
-        PyTuple_SET_ITEM(levels, i, level);
+        PyTuple_SetItem(levels, i, level);
         if (!level)
             Py_CLEAR(levels);
     }
@@ -76,13 +76,13 @@ static PyObject *from_verification(const eaves_verification *result) {
 // Describes a list of (name, array) pairs. `owners` gains the arrays that own the data.
 static bool describe(PyObject *pairs, const char *role, eaves_named_tensor *named,
                      PyObject *owners) {
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(pairs); i++) {
+    for (Py_ssize_t i = 0; i < PyList_Size(pairs); i++) {
         PyObject *value;
-        if (!PyArg_Parse(PyList_GET_ITEM(pairs, i), "(yO)", &named[i].name, &value))
+        if (!PyArg_Parse(PyList_GetItem(pairs, i), "(yO)", &named[i].name, &value))
             return false;
         PyArrayObject *array = array_for_tensor(value, role, named[i].name, &named[i].tensor);
         bool kept = array && PyList_Append(owners, (PyObject *)array) == 0;
-        Py_XDECREF(array);
+        Py_XDECREF((PyObject *)array);
         if (!kept)
             return false;
     }
@@ -97,7 +97,7 @@ static PyObject *verify(PyObject *source, PyObject *settings, PyObject *listener
     eaves_verification *result = NULL;
     eaves_error *error =
         request.path
-            ? eaves_verify(PyBytes_AS_STRING(request.path), request.options, wanted, &result)
+            ? eaves_verify(PyBytes_AsString(request.path), request.options, wanted, &result)
             : eaves_verify_bytes(request.contents.buf, (size_t)request.contents.len,
                                  request.options, wanted, &result);
     PyObject *fields = request_end(&request, error) ? from_verification(result) : NULL;
@@ -111,8 +111,8 @@ PyObject *binding_verify(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "OO!OzO!O!", &source, &PyList_Type, &settings, &listener,
                           &wanted.levels, &PyList_Type, &inputs, &PyList_Type, &expected))
         return NULL;
-    wanted.input_count = (int)PyList_GET_SIZE(inputs);
-    wanted.expected_count = (int)PyList_GET_SIZE(expected);
+    wanted.input_count = (int)PyList_Size(inputs);
+    wanted.expected_count = (int)PyList_Size(expected);
     eaves_named_tensor *named =
         PyMem_Calloc((size_t)wanted.input_count + (size_t)wanted.expected_count, sizeof *named);
     PyObject *owners = named ? PyList_New(0) : PyErr_NoMemory();
@@ -139,7 +139,7 @@ PyObject *binding_compare(PyObject *Py_UNUSED(module), PyObject *args) {
         eaves_error *error = eaves_compare(&actual, &expected, &difference);
         fields = error ? raise_library_error(error) : from_difference(&difference);
     }
-    Py_XDECREF(left);
-    Py_XDECREF(right);
+    Py_XDECREF((PyObject *)left);
+    Py_XDECREF((PyObject *)right);
     return fields;
 }
