@@ -26,4 +26,13 @@ typedef struct RtGpuModule {
     const int *of_launch; // which of them each launch runs
 } RtGpuModule;
 
+// The kernels' machine code. The build adds one, as `eaves_gpu_code`.
+typedef struct RtGpuCode {
+    const char *architecture; // such as "sm_90a"
+    int capability;           // 90 for 9.0
+    int cubin_count;
+    const char *const *cubins;
+    const int *of_kernel; // which of them holds each kernel
+} RtGpuCode;
+
 #endif
