@@ -17,6 +17,7 @@ import eaves
 from bench import (
     balance,
     bandwidth,
+    crowding,
     deployed,
     estimates,
     ladder,
@@ -37,6 +38,7 @@ WORK = (
         "bandwidth",
         "modes",
         "balance",
+        "crowding",
         "compile",
         "growth",
         "start",
@@ -102,6 +104,9 @@ def measure(work: str, thread_counts: list[int], rounds: int) -> Iterator[Row | 
     elif work == "balance":
         for name in (*HEADLINE, "convnext_tiny", "vit_base"):
             yield from balance.measure(name, fetch(name))
+    elif work == "crowding":
+        for name in "mobilenet_v2", "minilm":
+            yield from crowding.measure(name, fetch(name), rounds)
     elif work == "compile":
         yield from startup.first_compile(executable, fetch("resnet50"), rounds)
         yield from (startup.compile_time(fetch(name)) for name in BROAD)

@@ -162,20 +162,23 @@ static void short_task(const RtCall *call, void *scratch, int64_t task) {
 }
 
 static double measure_launch(int threads) {
-    RtPool pool = {.threads = threads};
-    if (!rt_pool_acquire(&pool))
+    RtPool *pool = rt_pool_join();
+    RtCrew *crew = rt_crew_acquire(pool, threads);
+    if (!crew) {
+        rt_pool_leave(pool);
         return 0;
+    }
     char scratch;
     RtJob job = {.kernel = short_task, .scratch = &scratch, .tasks = threads};
     double speeds[TRIALS];
     for (int trial = 0; trial < TRIALS; trial++) {
         double start = clock_seconds();
         for (int i = 0; i < LAUNCHES; i++)
-            rt_pool_run(&pool, &job);
+            rt_crew_run(crew, &job);
         speeds[trial] = LAUNCHES / ((clock_seconds() - start) * 1e9);
     }
-    rt_pool_release(&pool);
-    rt_pool_destroy(&pool);
+    rt_crew_release(crew);
+    rt_pool_leave(pool);
     return 1 / summarise(speeds).best - TASK_NS;
 }
 

@@ -98,7 +98,7 @@ static json_t *launch_json(Arena *arena, const Launch *launch, const int64_t *di
                         "workgroup_count", (json_int_t)launch->tasks,
                         "workgroup_size", 1,
                         "subgroup_size", options_target(call->routine->options)->lanes,
-                        "threads", launch->tasks > 1 ? model->pool.threads : 1,
+                        "threads", launch->tasks > 1 ? model->threads : 1,
                         "scratch_bytes", (json_int_t)launch->scratch_bytes,
                         "isa", model->module->isa));
     return entry;

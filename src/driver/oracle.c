@@ -3,6 +3,8 @@
 #include "driver/guard.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
+#include <unistd.h>
 
 #include "graph/interpret.h"
 
@@ -11,7 +13,9 @@ struct Oracle {
     Graph *graph;
     RtModule module;
     LIST(Expr) values;
-    pthread_mutex_t lock; // for the arena, and for the fields below
+    atomic_int callers;    // that hold the lock, or wait for it
+    _Atomic pid_t process; // theirs
+    pthread_mutex_t lock;  // for the arena, and for the fields below
     RtContext *context;
     const void **inputs;
     const RtTensor *outputs;
@@ -155,6 +159,12 @@ static bool interpret(void *state) {
 
 bool oracle_run(Oracle *oracle, RtContext *context, const RtTensor *inputs, const RtTensor *outputs,
                 Diag *diag) {
+    if (oracle->callers && oracle->process != getpid())
+        return diag_fail(diag, EAVES_ERROR_UNSUPPORTED,
+                         "this process was forked while another thread was interpreting the model; "
+                         "load it again");
+    oracle->process = getpid();
+    oracle->callers++;
     pthread_mutex_lock(&oracle->lock);
     oracle->context = context;
     oracle->outputs = outputs;
@@ -163,6 +173,7 @@ bool oracle_run(Oracle *oracle, RtContext *context, const RtTensor *inputs, cons
         oracle->inputs[i] = inputs[i].data;
     context->finished = arena_guard(oracle->graph->arena, diag, interpret, oracle);
     pthread_mutex_unlock(&oracle->lock);
+    oracle->callers--;
     oracle_plan(oracle, context->dims, context->values);
     return context->finished;
 }

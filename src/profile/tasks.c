@@ -1,5 +1,6 @@
 // A run with a look at every task: which thread took it, when, and what the counters said.
 #include <math.h>
+#include <pthread.h>
 
 #include "base/clock.h"
 #include "driver/model.h"
@@ -13,8 +14,9 @@ enum { MAX_SPANS = 500000 };
 typedef struct Watcher {
     const RtJob *job;
     char *scratch;
-    const EventCode *events; // until the thread has opened its counters
+    const EventCode *events; // NULL if there are no counters
     CounterGroup group;
+    pthread_t counted; // the thread that opened the group, or 0
     TaskSpan span;
     double busy, counts[COUNTER_COUNT];
     char gap[128]; // keeps the next thread's out of these cache lines
@@ -22,9 +24,11 @@ typedef struct Watcher {
 
 static void watch_task(const RtCall *call, void *scratch, int64_t task) {
     Watcher *w = scratch;
-    if (w->events)
+    if (w->events && !pthread_equal(w->counted, pthread_self())) {
+        counters_close(&w->group);
         counters_open(&w->group, w->events);
-    w->events = NULL;
+        w->counted = pthread_self();
+    }
     double before[COUNTER_COUNT], after[COUNTER_COUNT];
     counters_read(&w->group, before);
     double start = clock_seconds();
@@ -50,6 +54,7 @@ static void watch_launch(void *state, RtContext *context, int launch, const RtJo
                        .scratch = job->scratch + (size_t)thread * job->scratch_stride,
                        .events = w->events,
                        .group = w->group,
+                       .counted = w->counted,
                        .span = {launch, thread}};
     }
     RtJob wrapped = *job;
@@ -79,8 +84,8 @@ bool profiler_watch_tasks(Profiler *profiler) {
     CounterGroup trial = {0};
     analysis->profile->no_counters = counters_open(&trial, profiler->events);
     counters_close(&trial);
-    profiler->watchers = ARENA_NEW(analysis->arena, Watcher, context->model->pool.threads);
-    profiler->watcher_count = context->model->pool.threads;
+    profiler->watchers = ARENA_NEW(analysis->arena, Watcher, context->model->threads);
+    profiler->watcher_count = context->model->threads;
     for (int thread = 0; thread < profiler->watcher_count; thread++)
         profiler->watchers[thread].events =
             analysis->profile->no_counters ? NULL : profiler->events;

@@ -44,7 +44,10 @@ bool rt_model_init(RtModel *model, const RtModule *module, int threads, RtError 
         return rt_fail(error, RT_ERROR_COMPILER,
                        "the C compiler changed the model's arithmetic; build it without "
                        "-ffast-math, -Ofast and -ffp-contract=fast");
-    return rt_choose_threads(threads, &model->pool.threads, error);
+    if (!rt_choose_threads(threads, &model->threads, error))
+        return false;
+    model->pool = model->threads > 1 ? rt_pool_join() : NULL;
+    return true;
 }
 
 static bool rt_check_weights(const RtModule *module, const void *bytes, size_t size,
@@ -113,6 +116,7 @@ bool rt_model_use_weights(RtModel *model, const void *bytes, size_t size, RtErro
 }
 
 void rt_model_destroy(RtModel *model) {
-    rt_pool_destroy(&model->pool);
+    rt_pool_leave(model->pool);
+    model->pool = NULL;
     rt_region_release(&model->storage);
 }

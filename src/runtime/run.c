@@ -51,7 +51,7 @@ static bool rt_reserve_scratch(RtRun *run, int64_t bytes) {
     size_t stride = ((size_t)(bytes > 0 ? bytes : 1) + RT_PAGE - 1) / RT_PAGE * RT_PAGE, total;
     if (stride <= run->job.scratch_stride)
         return true;
-    if (__builtin_mul_overflow(stride, (size_t)context->model->pool.threads, &total))
+    if (__builtin_mul_overflow(stride, (size_t)context->model->threads, &total))
         total = SIZE_MAX;
     if (!rt_region_reserve(&context->scratch, total, run->error))
         return false;
@@ -76,11 +76,10 @@ static void *rt_address(const RtRun *run, int number) {
 }
 
 void rt_context_launch(RtContext *context, const RtJob *job) {
-    RtPool *pool = &context->model->pool;
-    if (job->tasks > 1 && !context->holds_pool)
-        context->holds_pool = rt_pool_acquire(pool);
-    if (job->tasks > 1 && context->holds_pool) {
-        rt_pool_run(pool, job);
+    if (job->tasks > 1 && !context->crew)
+        context->crew = rt_crew_acquire(context->model->pool, context->model->threads);
+    if (job->tasks > 1 && context->crew) {
+        rt_crew_run(context->crew, job);
         return;
     }
     for (int64_t task = 0; task < job->tasks; task++)
@@ -164,12 +163,11 @@ static bool rt_take_step(RtRun *run, int *at) {
 static bool rt_take_steps(void *state) {
     RtRun *run = state;
     RtContext *context = run->context;
+    context->crew = NULL; // even if a fork cut the last run short
     bool ok = true;
     for (int at = 0; ok && at < context->model->module->step_count;)
         ok = rt_take_step(run, &at);
-    if (context->holds_pool)
-        rt_pool_release(&context->model->pool);
-    context->holds_pool = false;
+    rt_crew_release(context->crew);
     return ok;
 }
 

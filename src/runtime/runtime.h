@@ -43,6 +43,8 @@ RT_API bool rt_fail(RtError *error, RtStatus status, const char *format, ...)
 
 // The least of the affinity mask and the cgroup's quota.
 RT_API int rt_available_cpus(void);
+// The cgroup's quota alone. RT_MAX_THREADS if there is none.
+RT_API int rt_quota_cpus(void);
 // The tightest quota, rounded up, on the groups that the file `membership` lists, in the hierarchy
 // mounted at `root`. RT_MAX_THREADS if there is none.
 RT_API int rt_cgroup_cpus(const char *membership, const char *root);
@@ -64,7 +66,6 @@ RT_API bool rt_with_default_floats(bool (*work)(void *state), void *state);
 
 // The thread pool.
 
-// One launch. Thread t, where the caller is 0, has its scratch at `scratch + t * scratch_stride`.
 // A kernel's streaming stores are outside the order that atomics keep, until this.
 #ifdef __x86_64__
 #define RT_FINISH_STORES() __asm__ volatile("sfence" ::: "memory")
@@ -72,6 +73,8 @@ RT_API bool rt_with_default_floats(bool (*work)(void *state), void *state);
 #define RT_FINISH_STORES() (void)0
 #endif
 
+// One launch. Thread t, where the caller is 0, has its scratch at `scratch + t * scratch_stride`.
+// Between launches, a number may pass to another worker.
 typedef struct RtJob {
     RtKernel *kernel;
     RtCall call;
@@ -80,19 +83,23 @@ typedef struct RtJob {
     int64_t tasks;
 } RtJob;
 
-// Starts as {threads}. The threads start when they are first needed, and again after a fork.
-typedef struct RtPool {
-    int threads;       // the caller included
-    _Atomic int owner; // the process in which a caller holds the pool, or 0
-    struct RtCrew *crew;
-} RtPool;
+// The process has one pool, for as long as it has users. Its workers start when they are first
+// needed, and again after a fork. They are always fewer than the CPUs that the callers may use, or
+// than the threads of the largest crew if that is more.
+typedef struct RtPool RtPool;
+// The threads of one run: its caller, and as many of the workers as are free.
+typedef struct RtCrew RtCrew;
 
-// Never waits. False if another caller holds the pool, or if it has no threads to offer.
-RT_CHECKED bool rt_pool_acquire(RtPool *pool);
-// Returns when every task is done. The pool is held.
-RT_API void rt_pool_run(RtPool *pool, const RtJob *job);
-RT_API void rt_pool_release(RtPool *pool);
-RT_API void rt_pool_destroy(RtPool *pool);
+// NULL if memory has run out. The functions below take that for a pool with no workers.
+RT_API RtPool *rt_pool_join(void);
+// The last user to leave ends the workers.
+RT_API void rt_pool_leave(RtPool *pool);
+// `threads` includes the caller. Never waits for another run. NULL if the caller is to work alone.
+RT_CHECKED RtCrew *rt_crew_acquire(RtPool *pool, int threads);
+// Returns when every task is done.
+RT_API void rt_crew_run(RtCrew *crew, const RtJob *job);
+// Accepts NULL.
+RT_API void rt_crew_release(RtCrew *crew);
 
 // The weight file: a header, zeros, and from RT_WEIGHTS_OFFSET the weights. Little-endian.
 
@@ -112,7 +119,8 @@ typedef struct RtModel {
     const RtModule *module;
     const char *weights;
     RtRegion storage; // the weight file, where the model has mapped or copied it
-    RtPool pool;
+    int threads;      // of each run, the caller included
+    RtPool *pool;     // NULL for one thread
     // If set, stands in for stage 0 of the module's `plan`.
     int (*plan)(void *state, const int64_t *dims, int64_t *values);
     void *plan_state;
@@ -153,8 +161,8 @@ typedef struct RtContext {
     void **buffers;
     RtRegion workspace, scratch;
     RtRegion *stores;
-    bool finished; // the last run succeeded, and `values` are still its own
-    bool holds_pool;
+    bool finished;        // the last run succeeded, and `values` are still its own
+    RtCrew *crew;         // during a run, from its first launch of several tasks
     RtObserver *observer; // usually NULL
     void *observer_state;
 } RtContext;

@@ -64,11 +64,15 @@ int rt_cgroup_cpus(const char *membership, const char *root) {
     return (int)least;
 }
 
+int rt_quota_cpus(void) {
+    return rt_cgroup_cpus("/proc/self/cgroup", "/sys/fs/cgroup");
+}
+
 int rt_available_cpus(void) {
     cpu_set_t mask;
     long cpus = sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask)
                                                               : sysconf(_SC_NPROCESSORS_ONLN);
-    int quota = rt_cgroup_cpus("/proc/self/cgroup", "/sys/fs/cgroup");
+    int quota = rt_quota_cpus();
     return cpus < 1 ? 1 : cpus < quota ? (int)cpus : quota;
 }
 

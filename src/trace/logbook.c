@@ -147,7 +147,7 @@ static int find_placing(Logbook *book, const RtContext *context, int launch, con
             now[i] = (MapBuffer){kernel->tensors[i], (uintptr_t)job->call.buffers[i],
                                  span_of(kernel->memories.items[i], context->dims)};
         now[count - 1] = (MapBuffer){0, (uintptr_t)job->scratch,
-                                     job->scratch_stride * (size_t)context->model->pool.threads};
+                                     job->scratch_stride * (size_t)context->model->threads};
     } else {
         count = 0;
     }

@@ -1,13 +1,23 @@
+// tests/python/test_threads.py also builds this with ThreadSanitizer, from the runtime alone.
 #include <pthread.h>
-#include <sched.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <stdarg.h>
 #include <stdatomic.h>
+#include <stdint.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <time.h>
+#include <unistd.h>
+
+#include <cmocka.h>
 
 #include "runtime/runtime.h"
-#include "support/scratch.h"
+#include "support/process.h"
 
 enum { MOST_THREADS = 8, MOST_TASKS = 5000 };
+
+static int own_threads; // the test's, and any of a sanitizer
 
 // Plain counters: a task that ran twice at once, or after its launch, is also a data race.
 static void count_task(const RtCall *call, void *scratch, int64_t task) {
@@ -15,12 +25,12 @@ static void count_task(const RtCall *call, void *scratch, int64_t task) {
     ++*(int64_t *)scratch;
 }
 
-static bool runs_each_task_once(RtPool *pool, int tasks) {
+static bool runs_each_task_once(RtCrew *crew, int threads, int tasks) {
     int counts[MOST_TASKS + 1] = {0};
     int64_t by_thread[MOST_THREADS] = {0}, total = 0;
     void *buffers[] = {counts};
-    rt_pool_run(pool, &(RtJob){count_task, {.buffers = buffers}, (char *)by_thread, 8, tasks});
-    for (int thread = 0; thread < pool->threads; thread++)
+    rt_crew_run(crew, &(RtJob){count_task, {.buffers = buffers}, (char *)by_thread, 8, tasks});
+    for (int thread = 0; thread < threads; thread++)
         total += by_thread[thread];
     for (int task = 0; task < tasks; task++) {
         if (counts[task] != 1)
@@ -30,44 +40,52 @@ static bool runs_each_task_once(RtPool *pool, int tasks) {
 }
 
 static void every_task_runs_once(void **state) {
-    (void)state;
     for (int threads = 2; threads <= MOST_THREADS; threads += 3) {
-        RtPool pool = {.threads = threads};
-        assert_true(rt_pool_acquire(&pool));
+        RtCrew *crew = rt_crew_acquire(*state, threads);
         for (int launch = 0; launch < 600; launch++)
-            assert_true(runs_each_task_once(&pool, launch % 2 ? launch % 23 : launch * 8));
-        rt_pool_release(&pool);
-        rt_pool_destroy(&pool);
+            assert_true(runs_each_task_once(crew, threads, launch % 2 ? launch % 23 : launch * 8));
+        rt_crew_release(crew);
     }
 }
+
+typedef struct Attendee {
+    int64_t first_task;
+    cpu_set_t cpus;
+    sigset_t blocked;
+} Attendee;
 
 typedef struct Meeting {
     int threads;
     atomic_int arrived;
-    int64_t first_task[MOST_THREADS];
+    Attendee attendees[MOST_THREADS];
 } Meeting;
 
 // Each thread's first task waits for all the others', so a launch ends only if all take part.
 static void meet(const RtCall *call, void *scratch, int64_t task) {
     Meeting *meeting = call->buffers[0];
-    int64_t *first_task = scratch;
-    if (*first_task >= 0)
+    Attendee *self = scratch;
+    if (self->first_task >= 0)
         return;
-    *first_task = task;
+    self->first_task = task;
+    sched_getaffinity(0, sizeof self->cpus, &self->cpus);
+    pthread_sigmask(SIG_BLOCK, NULL, &self->blocked);
     atomic_fetch_add(&meeting->arrived, 1);
     while (atomic_load(&meeting->arrived) < meeting->threads)
         sched_yield();
 }
 
-static bool each_starts_on_its_share(RtPool *pool) {
-    Meeting meeting = {.threads = pool->threads};
-    memset(meeting.first_task, -1, sizeof meeting.first_task);
+// Whether each thread comes, starts on its own share, and has the caller's affinity mask; and
+// whether the workers keep out of the way of signals.
+static bool all_come(RtPool *pool, int threads) {
+    Meeting meeting = {.threads = threads};
+    Attendee *all = memset(meeting.attendees, -1, sizeof meeting.attendees);
     void *buffers[] = {&meeting};
-    rt_pool_run(
-        pool,
-        &(RtJob){meet, {.buffers = buffers}, (char *)meeting.first_task, 8, 10 * pool->threads});
-    for (int thread = 0; thread < pool->threads; thread++) {
-        if (meeting.first_task[thread] != 10 * thread)
+    RtCrew *crew = rt_crew_acquire(pool, threads);
+    rt_crew_run(crew, &(RtJob){meet, {.buffers = buffers}, (char *)all, sizeof *all, 10 * threads});
+    rt_crew_release(crew);
+    for (int i = 0; i < threads; i++) {
+        if (all[i].first_task != 10 * i || !CPU_EQUAL(&all[i].cpus, &all[0].cpus) ||
+            sigismember(&all[i].blocked, SIGINT) != (i > 0))
             return false;
     }
     return true;
@@ -77,16 +95,12 @@ static void pause_for_ms(long ms) {
     nanosleep(&(struct timespec){.tv_nsec = ms * 1000000}, NULL);
 }
 
-static void workers_wake_and_keep_their_shares(void **state) {
-    (void)state;
-    RtPool pool = {.threads = 4};
-    for (int launch = 0; launch < 30; launch++) {
-        assert_true(rt_pool_acquire(&pool));
-        assert_true(each_starts_on_its_share(&pool));
-        rt_pool_release(&pool);
-        pause_for_ms(launch % 3); // before, around and after the time at which they go to sleep
+static void workers_wake_and_move_between_crews(void **state) {
+    for (int run = 0; run < 60; run++) {
+        assert_true(all_come(*state, 2 + run / 2 % 3));
+        pause_for_ms(run % 5 / 2); // before, around and after the time at which they go to sleep
     }
-    rt_pool_destroy(&pool);
+    assert_int_equal(count_threads(), own_threads + 3);
 }
 
 // Task 0 ends last, so the rest of its share has to be taken by another thread.
@@ -99,77 +113,210 @@ static void wait_for_the_rest(const RtCall *call, void *scratch, int64_t task) {
 }
 
 static void a_slow_thread_loses_its_share(void **state) {
-    (void)state;
-    RtPool pool = {.threads = 2};
     atomic_int left = 40;
     char scratch[2];
     void *buffers[] = {&left};
-    assert_true(rt_pool_acquire(&pool));
-    rt_pool_run(&pool, &(RtJob){wait_for_the_rest, {.buffers = buffers}, scratch, 1, 40});
+    RtCrew *crew = rt_crew_acquire(*state, 2);
+    rt_crew_run(crew, &(RtJob){wait_for_the_rest, {.buffers = buffers}, scratch, 1, 40});
     assert_int_equal(left, 0);
-    rt_pool_destroy(&pool);
+    rt_crew_release(crew);
 }
 
-static long long cpu_time_ns(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
-    return time.tv_sec * 1000000000LL + time.tv_nsec;
+// Waits for a spell in which the process uses next to no CPU, which spinning threads never give.
+static bool becomes_idle(void) {
+    for (int spell = 0; spell < 40; spell++) {
+        struct timespec before, after;
+        clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &before);
+        pause_for_ms(50);
+        clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &after);
+        if (after.tv_sec == before.tv_sec && after.tv_nsec - before.tv_nsec < 500000)
+            return true;
+    }
+    return false;
 }
 
-// Waits for a spell in which the process uses next to no CPU, which spinning workers never give.
 static void idle_workers_sleep(void **state) {
-    (void)state;
-    RtPool pool = {.threads = 3};
-    assert_true(rt_pool_acquire(&pool) && each_starts_on_its_share(&pool));
-    long long used = INT64_MAX;
-    for (int spell = 0; spell < 20 && used > 1000000; spell++) {
-        long long before = cpu_time_ns();
-        pause_for_ms(100);
-        used = cpu_time_ns() - before;
-    }
-    assert_true(used <= 1000000);
-    rt_pool_destroy(&pool);
+    assert_true(all_come(*state, 3) && all_come(*state, 2));
+    assert_true(becomes_idle());
 }
 
-static void one_caller_holds_the_pool(void **state) {
-    (void)state;
-    RtPool pool = {.threads = 2}, alone = {.threads = 1};
-    assert_false(rt_pool_acquire(&alone));
-    assert_null(pool.crew);
-    assert_true(rt_pool_acquire(&pool));
-    assert_false(rt_pool_acquire(&pool));
-    rt_pool_release(&pool);
-    assert_true(rt_pool_acquire(&pool));
-    rt_pool_destroy(&pool);
+// The caller's task ends once the worker's has begun.
+static void watch_the_caller(const RtCall *call, void *scratch, int64_t task) {
+    atomic_bool *begun = call->buffers[0];
+    if (task == 1) {
+        *begun = true;
+        *(bool *)scratch = becomes_idle();
+    }
+    while (!*begun)
+        sched_yield();
 }
 
-static void a_forked_child_gets_new_threads(void **state) {
-    (void)state;
-    RtPool pool = {.threads = 3};
-    assert_true(rt_pool_acquire(&pool) && each_starts_on_its_share(&pool));
-    pid_t child = fork(); // with the pool held
-    if (child == 0) {
-        alarm(60);
-        bool ok = rt_pool_acquire(&pool) && each_starts_on_its_share(&pool);
-        rt_pool_destroy(&pool);
-        _exit(!ok);
-    }
-    int status = -1;
-    waitpid(child, &status, 0);
-    assert_int_equal(status, 0);
-    assert_true(each_starts_on_its_share(&pool));
-    rt_pool_destroy(&pool);
+static void a_caller_sleeps_through_a_long_task(void **state) {
+    atomic_bool begun = false;
+    bool saw_idle[2] = {false, false};
+    void *buffers[] = {&begun};
+    RtCrew *crew = rt_crew_acquire(*state, 2);
+    rt_crew_run(crew, &(RtJob){watch_the_caller, {.buffers = buffers}, (char *)saw_idle, 1, 2});
+    rt_crew_release(crew);
+    assert_true(saw_idle[1]);
 }
+
+static void users_share_the_workers_and_the_last_ends_them(void **state) {
+    RtPool *other = rt_pool_join();
+    assert_ptr_equal(other, *state);
+    assert_null(rt_crew_acquire(other, 1));
+    assert_int_equal(count_threads(), own_threads);
+    assert_true(all_come(*state, 3) && all_come(other, 2));
+    rt_pool_leave(other);
+    assert_int_equal(count_threads(), own_threads + 2);
+    rt_pool_leave(*state);
+    assert_true(threads_come_to(own_threads));
+    *state = rt_pool_join();
+    assert_true(all_come(*state, 2));
+}
+
+static void callers_at_once_each_get_workers(void **state) {
+    assert_true(all_come(*state, 5));
+    RtCrew *busy = rt_crew_acquire(*state, 3);
+    assert_true(runs_each_task_once(busy, 3, 100));
+    assert_true(all_come(*state, 3));
+    rt_crew_release(busy);
+    assert_int_equal(count_threads(), own_threads + 4);
+}
+
+static void workers_follow_the_mask_of_their_caller(void **state) {
+    cpu_set_t all, one;
+    assert_int_equal(sched_getaffinity(0, sizeof all, &all), 0);
+    if (CPU_COUNT(&all) < 2)
+        skip();
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    for (int run = 0; run < 6; run++) {
+        assert_int_equal(sched_setaffinity(0, sizeof all, run % 2 ? &all : &one), 0);
+        assert_true(all_come(*state, 3));
+    }
+    assert_int_equal(count_threads(), own_threads + 2);
+}
+
+typedef struct Caller {
+    pthread_t thread;
+    int threads;
+    atomic_int runs;
+    atomic_bool stop;
+    bool wrong;
+} Caller;
+
+static void *keep_calling(void *state) {
+    Caller *caller = state;
+    for (; !caller->stop; caller->runs++) {
+        RtPool *pool = rt_pool_join();
+        RtCrew *crew = rt_crew_acquire(pool, caller->threads);
+        for (int launch = 0; launch < 5; launch++)
+            caller->wrong |= !runs_each_task_once(crew, caller->threads, 2 + launch * 99);
+        rt_crew_release(crew);
+        rt_pool_leave(pool);
+    }
+    return NULL;
+}
+
+static void start_calling(Caller *caller, int threads) {
+    *caller = (Caller){.threads = threads};
+    assert_int_equal(pthread_create(&caller->thread, NULL, keep_calling, caller), 0);
+}
+
+static void await_runs(Caller *caller, int more) {
+    for (int runs = caller->runs + more; caller->runs < runs;)
+        pause_for_ms(1);
+}
+
+static void stop_calling(Caller *caller) {
+    caller->stop = true;
+    pthread_join(caller->thread, NULL);
+    assert_false(caller->wrong);
+}
+
+static void many_callers_do_not_multiply_the_workers(void **state) {
+    (void)state;
+    Caller callers[6];
+    for (int i = 0; i < 6; i++)
+        start_calling(&callers[i], 2 + i % 3);
+    for (int i = 0; i < 6; i++)
+        await_runs(&callers[i], 50);
+    int workers = count_threads() - own_threads - 6, cpus = rt_available_cpus();
+    for (int i = 0; i < 6; i++)
+        stop_calling(&callers[i]);
+    assert_in_range(workers, 3, cpus > 4 ? cpus - 1 : 3);
+}
+
+static void the_pool_ends_and_begins_among_callers(void **state) {
+    rt_pool_leave(*state);
+    *state = NULL;
+    Caller callers[2];
+    for (int i = 0; i < 2; i++)
+        start_calling(&callers[i], 2);
+    for (int i = 0; i < 2; i++) {
+        await_runs(&callers[i], 50);
+        stop_calling(&callers[i]);
+    }
+}
+
+static void a_child_forked_during_a_run_gets_new_workers(void **state) {
+#ifdef __SANITIZE_THREAD__
+    skip(); // ThreadSanitizer does not support threads in such a child
+#endif
+    Caller caller;
+    start_calling(&caller, 3);
+    for (int round = 0; round < 20; round++) {
+        await_runs(&caller, 2);
+        pid_t child = fork();
+        if (child == 0) {
+            alarm(60);
+            _exit(!(all_come(*state, 3) && count_threads() == 3));
+        }
+        int status = -1;
+        waitpid(child, &status, 0);
+        assert_int_equal(status, 0);
+    }
+    stop_calling(&caller);
+    assert_true(all_come(*state, 3));
+}
+
+static int join(void **state) {
+    *state = rt_pool_join();
+    return !*state;
+}
+
+static int leave(void **state) {
+    rt_pool_leave(*state);
+    return !threads_come_to(own_threads);
+}
+
+static void *count_the_others(void *unused) {
+    own_threads = count_threads() - 1;
+    return unused;
+}
+
+#define POOL_TEST(test) cmocka_unit_test_setup_teardown(test, join, leave)
 
 int main(void) {
     alarm(120); // a lost wake-up would hang
+    // ThreadSanitizer starts a thread of its own with the program's first.
+    pthread_t first;
+    if (pthread_create(&first, NULL, count_the_others, NULL) != 0 ||
+        pthread_join(first, NULL) != 0 || !threads_come_to(own_threads))
+        return 1;
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_task_runs_once),
-        cmocka_unit_test(workers_wake_and_keep_their_shares),
-        cmocka_unit_test(a_slow_thread_loses_its_share),
-        cmocka_unit_test(idle_workers_sleep),
-        cmocka_unit_test(one_caller_holds_the_pool),
-        cmocka_unit_test(a_forked_child_gets_new_threads),
+        POOL_TEST(every_task_runs_once),
+        POOL_TEST(workers_wake_and_move_between_crews),
+        POOL_TEST(a_slow_thread_loses_its_share),
+        POOL_TEST(idle_workers_sleep),
+        POOL_TEST(a_caller_sleeps_through_a_long_task),
+        POOL_TEST(users_share_the_workers_and_the_last_ends_them),
+        POOL_TEST(callers_at_once_each_get_workers),
+        POOL_TEST(workers_follow_the_mask_of_their_caller),
+        POOL_TEST(many_callers_do_not_multiply_the_workers),
+        POOL_TEST(the_pool_ends_and_begins_among_callers),
+        POOL_TEST(a_child_forked_during_a_run_gets_new_workers),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

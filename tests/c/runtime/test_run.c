@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 
 #include "runtime/runtime.h"
+#include "support/process.h"
 #include "support/scratch.h"
 
 enum { TABLE = 4, MOST = 1000, F32 = 1, I64 = 7 };
@@ -166,7 +167,7 @@ static void plans_and_allocates_only_for_new_shapes(void **state) {
     Fixture *f = *state;
     Caller *c = f->callers;
     assert_true(computes(c, 0) && computes(c, 1));
-    assert_null(f->model.pool.crew);
+    assert_int_equal(count_threads(), 1);
     assert_true(computes(c, MOST));
     int before = plans;
     c->context.scratch.bytes[c->context.scratch.size - 1] = 77;
