@@ -1,5 +1,4 @@
-// The command line. The parser and --help read the same tables: the common one here, and each
-// command's own.
+// The command line. The parser reads two tables: the common one here, and each command's own.
 #include <assert.h>
 #include <string.h>
 
@@ -26,10 +25,11 @@ typedef enum OptionId {
     OPTION_HELP,
 } OptionId;
 
-#define EVERY_TRAIT (~0U)
+#define EVERY_COMMAND (~0U)
 
 static const Option common_options[] = {
-    {"-emit", NULL, "STAGE", OPTION_STAGE, EMIT, "the stage to show"},
+    {"-emit", NULL, "mlir|kernels|mlir-memref|c|llvm|asm|jit", OPTION_STAGE, EMIT,
+     "the stage to show"},
     {"-transpose", NULL, NULL, OPTION_STEP, EMIT,
      "copy a product's second operand into the order of use"},
     {"-tiling", NULL, NULL, OPTION_STEP, EMIT, "tile loops for the caches and the registers"},
@@ -56,9 +56,10 @@ static const Option common_options[] = {
     {"--shape", NULL, "NAME=A,B", OPTION_LIBRARY, COMPILES, "give or narrow an input's shape"},
     {"--feed", NULL, "NAME", OPTION_LIBRARY, COMPILES, "make an overridable initializer an input"},
     {"--entry", NULL, "@NAME", OPTION_LIBRARY, COMPILES, "the function to use, in a text program"},
-    {"--math", NULL, "MODE", OPTION_LIBRARY, COMPILES, "strict, repro (the default) or fast"},
-    {"--isa", NULL, "ISA", OPTION_LIBRARY, COMPILES,
-     "native (the default), generic, avx2, avx512 or neon"},
+    {"--math", NULL, "strict|repro|fast", OPTION_LIBRARY, COMPILES,
+     "how floats are rounded (default: repro)"},
+    {"--isa", NULL, "native|generic|avx2|avx512|neon", OPTION_LIBRARY, COMPILES,
+     "the instruction set (default: native)"},
     {"--threads", NULL, "N", OPTION_LIBRARY, THREADED,
      "default: EAVES_THREADS, or all the available CPUs"},
     {"--device", NULL, "DEVICE", OPTION_LIBRARY, COMPILES, "cpu"},
@@ -66,15 +67,15 @@ static const Option common_options[] = {
     {"--tuning", NULL, "FILE", OPTION_LIBRARY, COMPILES, "use the schedules that `tune` found"},
     {"--optimize", NULL, "STEPS", OPTION_LIBRARY, OPTIMIZES,
      "O2, none, or some of transpose,tiling,vectorize,parallel,fuse"},
-    {"--engine", NULL, "ENGINE", OPTION_LIBRARY, RUN,
-     "compiler (the default), or interpreter: slow, same bits"},
-    {"--format", "--output-format", "FORMAT", OPTION_FORMAT, DRAWS,
-     "text, json, jsonl or html (default: by FILE's ending, or text)"},
-    {"--format", "--output-format", "FORMAT", OPTION_FORMAT, REPORTS,
-     "text, json or jsonl (default: by FILE's ending, or text)"},
+    {"--engine", NULL, "compiler|interpreter", OPTION_LIBRARY, RUN,
+     "the interpreter is slow, and gives the same bits"},
+    {"--format", "--output-format", "text|json|jsonl|html", OPTION_FORMAT, DRAWS,
+     "of the report (default: by FILE's ending, or text)"},
+    {"--format", "--output-format", "text|json|jsonl", OPTION_FORMAT, REPORTS,
+     "of the report (default: by FILE's ending, or text)"},
     {"--output", NULL, "FILE", OPTION_OUTPUT, REPORTS, "write the report to FILE, not to stdout"},
     {"--output", "-o", "FILE", OPTION_OUTPUT, EMIT, "write to FILE, not to stdout"},
-    {"--help", "-h", NULL, OPTION_HELP, EVERY_TRAIT, "show this help"},
+    {"--help", "-h", NULL, OPTION_HELP, EVERY_COMMAND, "show this help"},
     {0},
 };
 
@@ -103,24 +104,17 @@ static Offers list_offers(Arena *arena, const Command *command) {
         for (const Option *option = command->groups[i]->options; option->name; option++)
             offer(arena, &offers, option, command->groups[i]);
     for (const Option *option = common_options; option->name; option++)
-        if (option->traits & command->traits)
+        if (option->traits == EVERY_COMMAND || (option->traits & command->traits))
             offer(arena, &offers, option, NULL);
     return offers;
 }
 
-void arguments_describe(Text *text, const Command *command) {
-    Offers offers = list_offers(text->arena, command);
-    LIST_EACH (each, offers) {
-        const Option *option = each->option;
-        bool has_letter = option->alias && option->alias[1] != '-';
-        const char *spelling =
-            arena_format(text->arena, "%s%s%s %s", has_letter ? option->alias : "",
-                         has_letter ? ", " : "", option->name, option->value ? option->value : "");
-        if (strlen(spelling) > 22)
-            text_printf(text, "  %s\n%26s%s\n", spelling, "", option->help);
-        else
-            text_printf(text, "  %-22s  %s\n", spelling, option->help);
-    }
+OptionList arguments_options(Arena *arena, const Command *command) {
+    OptionList options = {0};
+    Offers offers = list_offers(arena, command);
+    LIST_EACH (each, offers)
+        LIST_PUSH(arena, options, *each->option);
+    return options;
 }
 
 void *arguments_state(const Invocation *invocation, const OptionGroup *group) {

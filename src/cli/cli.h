@@ -63,7 +63,7 @@ typedef struct Invocation {
 
 typedef struct Option {
     const char *name, *alias;
-    const char *value; // NULL if it takes none
+    const char *value; // NULL if it takes none; "a|b|c" lists its choices
     int id;
     unsigned traits; // a common option is for the commands that have any of them
     const char *help;
@@ -90,12 +90,16 @@ typedef struct Command {
 
 // Reads the words after the command's name. A malformed line is an EAVES_ERROR_ARGUMENT.
 MUST_USE bool arguments_parse(Invocation *invocation, int count, char **words);
-void arguments_describe(Text *text, const Command *command);
+typedef LIST(Option) OptionList;
+// Those that the command takes, its own first.
+OptionList arguments_options(Arena *arena, const Command *command);
 // What the group's options have set. It starts zeroed.
 void *arguments_state(const Invocation *invocation, const OptionGroup *group);
 
 extern const Command command_run, command_inspect, command_compile, command_verify, command_emit,
-    command_analyze, command_device, command_profile, command_bench, command_trace, command_tune;
+    command_analyze, command_device, command_profile, command_bench, command_trace, command_tune,
+    command_completion, command_manual;
+extern const Command *const commands[]; // ends with NULL
 
 static inline bool has_ending(const char *path, const char *ending) {
     const char *dot = strrchr(path, '.');

@@ -1,13 +1,18 @@
 // The `eaves` command: picks a command, and turns its outcome into a message and an exit status.
 #include <stdio.h>
 
+#include "cli/help.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
 
-static const Command *const commands[] = {
-    &command_run,     &command_inspect, &command_compile, &command_verify,
-    &command_analyze, &command_device,  &command_profile, &command_bench,
-    &command_trace,   &command_tune,    &command_emit,
+const Command *const commands[] = {
+    &command_run,     &command_inspect,
+    &command_compile, &command_verify,
+    &command_analyze, &command_device,
+    &command_profile, &command_bench,
+    &command_trace,   &command_tune,
+    &command_emit,    &command_completion,
+    &command_manual,  NULL,
 };
 
 typedef struct Program {
@@ -19,27 +24,8 @@ static bool is_one_of(const char *word, const char *a, const char *b) {
     return strcmp(word, a) == 0 || strcmp(word, b) == 0;
 }
 
-static bool show_help(const Invocation *invocation) {
-    const Command *command = invocation->command;
-    Text text = {.arena = invocation->arena};
-    if (command) {
-        text_printf(&text, "usage: eaves %s %s [OPTION]...\n\n%s\noptions:\n", command->name,
-                    command->usage, command->details);
-        arguments_describe(&text, command);
-    } else {
-        text_append(&text,
-                    "usage: eaves COMMAND MODEL [OPTION]...\n\n"
-                    "Eaves compiles ONNX models and MLIR text to native code.\n\ncommands:\n");
-        for (int i = 0; i < COUNT_OF(commands); i++)
-            text_printf(&text, "  %-8s  %s\n", commands[i]->name, commands[i]->summary);
-        text_append(&text, "\n`eaves COMMAND --help` lists a command's options, and `eaves "
-                           "--version` shows the version.\n");
-    }
-    return report_to_stdout(&text, invocation->diag);
-}
-
 static bool choose_command(Invocation *invocation, const char *name) {
-    for (int i = 0; i < COUNT_OF(commands); i++) {
+    for (int i = 0; commands[i]; i++) {
         if (strcmp(name, commands[i]->name) == 0) {
             invocation->command = commands[i];
             return true;
@@ -64,7 +50,7 @@ static bool refuse_other_formats(const Invocation *invocation) {
 // The stage driver has no name: it is meant if an option comes first, or -emit follows a model.
 static bool is_stage_driver(const Invocation *invocation) {
     bool named = false, emits = false;
-    for (int i = 0; i < COUNT_OF(commands); i++)
+    for (int i = 0; commands[i]; i++)
         named |= strcmp(invocation->words[1], commands[i]->name) == 0;
     for (char **word = invocation->words + 1; *word; word++)
         emits |= **word == '-' && strncmp(*word + strspn(*word, "-"), "emit", 4) == 0;
@@ -94,7 +80,7 @@ static bool execute(void *state) {
     }
     if (is_one_of(first, "--help", "-h") || strcmp(first, "help") == 0)
         return (invocation->word_count < 3 || choose_command(invocation, invocation->words[2])) &&
-               show_help(invocation);
+               help_show(invocation);
     bool stages = is_stage_driver(invocation);
     int start = stages ? 1 : 2;
     if (!choose_command(invocation, stages ? "-emit" : first) ||
@@ -102,7 +88,7 @@ static bool execute(void *state) {
         return false;
     program->parsed = true;
     if (invocation->help)
-        return show_help(invocation);
+        return help_show(invocation);
     invocation->warnings.arena = invocation->arena;
     eaves_options_set_warning(invocation->options, warn_once, invocation);
     return refuse_other_formats(invocation) && invocation->command->run(invocation);

@@ -89,7 +89,7 @@ static bool execute(Invocation *invocation) {
 const Command command_profile = {
     .traits = COMPILES | THREADED | OPTIMIZES | FEEDS | REPORTS | DRAWS,
     .name = "profile",
-    .usage = "MODEL [--input NAME=FILE]... [--trace FILE] [--cachegrind] [--spe | --cpu-clock]",
+    .usage = "MODEL [--trace FILE] [--cachegrind] [--spe | --cpu-clock]",
     .summary = "time each kernel against its roof",
     .details =
         "Runs a model, and gives each kernel's time, its share of its roof and the time to be "

@@ -3,8 +3,9 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
+
+#include "base/clock.h"
 
 static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
 static volatile sig_atomic_t stop_signal;
@@ -12,7 +13,7 @@ static volatile sig_atomic_t stop_signal;
 static struct {
     struct sigaction before[COUNT_OF(stop_signals)];
     bool on_terminal;
-    struct timespec start;
+    double start;
     char shown[64];
 } watch;
 
@@ -60,9 +61,7 @@ static void note_signal(int number) {
 
 static int show_progress(void *state, const char *phase, int done, int total) {
     (void)state;
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    int seconds = (int)(now.tv_sec - watch.start.tv_sec) - (now.tv_nsec < watch.start.tv_nsec);
+    int seconds = (int)(clock_seconds() - watch.start);
     char line[sizeof watch.shown], share[16] = "";
     if (total > 1)
         snprintf(share, sizeof share, " %d%%", 100 * done / total);
@@ -77,7 +76,7 @@ static int show_progress(void *state, const char *phase, int done, int total) {
 
 void watch_begin(eaves_options *options) {
     watch.on_terminal = isatty(STDERR_FILENO);
-    clock_gettime(CLOCK_MONOTONIC, &watch.start);
+    watch.start = clock_seconds();
     eaves_options_set_progress(options, show_progress, NULL);
     // A second signal ends the process at once.
     struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESETHAND | SA_RESTART};

@@ -1,9 +1,20 @@
-"""Makes small ONNX models, and compares results."""
+"""Makes small ONNX models, compares results, and asks for programs."""
+
+import os
+import shutil
 
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
+
+
+def need(*programs):
+    """Skips the test if one is missing. CI installs them all, so there it fails."""
+    for program in programs:
+        if not shutil.which(program):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
 
 
 def node(op_type, inputs, outputs, **attributes):

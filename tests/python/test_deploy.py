@@ -10,7 +10,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from helpers import assert_same_bits, make_model, node
+from helpers import assert_same_bits, make_model, need, node
 from lookup_model import lookup_model, read_outputs, write_case
 
 ON_X86 = platform.machine() == "x86_64"
@@ -94,12 +94,6 @@ int main(void) {
     return fclose(file);
 }
 """
-
-
-def need(*programs):
-    for program in programs:
-        if not shutil.which(program):
-            pytest.skip(f"{program} is not installed")
 
 
 def call(*command, status=0, **keywords):

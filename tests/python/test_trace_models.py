@@ -14,8 +14,8 @@ from onnx import TensorProto, helper
 
 from bench.traces import Recording, load, store
 from browser import open_page
-from helpers import make_model, node
-from trace_helpers import need_program, need_recording, report_of, warns
+from helpers import make_model, need, node
+from trace_helpers import need_recording, report_of, warns
 
 HERE = Path(__file__).parent
 LAYERS = ["first", "second <b>", "third", "fourth"]
@@ -129,7 +129,7 @@ def test_the_perf_command_line(run):
 
 
 def test_real_perf_understands_the_event(run, arm):
-    need_program("perf")
+    need("perf")
     process = subprocess.run(
         ["perf", "stat", "-vv", run.arguments[1], "true"],
         env={**os.environ, "SYSFS_PATH": arm["SYSFS_PATH"]},

@@ -10,13 +10,13 @@ import pytest
 from bench import trace as benchmark
 from bench import traces
 from bench.traces import Event, Recording, load, operation, packet
+from helpers import need
 from trace_helpers import (
     CODE,
     DATA,
     PID,
     SHARED,
     demo,
-    need_program,
     needs_shared,
     perf,
     report_of,
@@ -162,7 +162,7 @@ def test_an_endless_pipe_of_something_else_is_refused_at_once(cli):
 
 @pytest.mark.parametrize(("kind", "chunk"), [(81, 60000), (81, 7), (83, 100)])
 def test_compressed_entries_may_straddle_chunks(cli, tmp_path, kind, chunk):
-    need_program("zstd")
+    need("zstd")
     recording = random_samples(2**20 - 1)
     recording.entries += recording.entries[-200:] * 10  # more than the reader unpacks at once
     usual = report_of(cli, recording.write(tmp_path / "usual"))

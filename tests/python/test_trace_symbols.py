@@ -8,7 +8,8 @@ from collections import Counter
 import pytest
 
 from bench.traces import Recording, load, store
-from trace_helpers import PID, need_program, need_recording, perf, report_of, tables_of, warns
+from helpers import need
+from trace_helpers import PID, need_recording, perf, report_of, tables_of, warns
 
 SOURCE = """\
 #include <pthread.h>
@@ -80,7 +81,7 @@ def functions(report):
 
 @pytest.mark.parametrize("command", [["cc", "-no-pie"], ["clang", "-fPIE", "-pie"]], ids=" ".join)
 def test_lines_are_those_of_addr2line(cli, tmp_path, command):
-    need_program(command[0])
+    need(command[0])
     program = Program(tmp_path, *command)
     recording = program.recording()
     recording.spe(0, *(load(program.at("hot") + n, 8, tid=PID) for n in range(1, 24)))

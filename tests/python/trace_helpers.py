@@ -4,7 +4,6 @@ import csv
 import functools
 import json
 import os
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from bench.traces import Recording
+from helpers import need
 
 SHARED = Path(__file__).resolve().parents[3] / "shared" / "perf-data"
 needs_shared = pytest.mark.skipif(
@@ -48,13 +48,8 @@ def warns(report, text):
     return any(text in warning for warning in report["warnings"])
 
 
-def need_program(name):
-    if not shutil.which(name):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
-
-
 def perf(*arguments, **keywords):
-    need_program("perf")
+    need("perf")
     with tempfile.TemporaryDirectory() as home:  # it would keep copies of programs in ~/.debug
         process = subprocess.run(
             ["perf", *map(str, arguments)],
@@ -77,6 +72,6 @@ def _recording_refusal():
 
 
 def need_recording():
-    need_program("perf")
+    need("perf")
     if _recording_refusal():
         pytest.skip(f"this kernel does not let perf record: {_recording_refusal()}")
