@@ -20,14 +20,9 @@ Calls = Mapping[str, Callable[[], object]]
 
 def race(ours: Callable[[], object], peers: Calls, rounds: int) -> tuple[Comparison, str]:
     """Times all of them in turns. Gives the comparison with the fastest peer, and its name."""
-    seconds: dict[str, list[float]] = {name: [] for name in peers}
-
-    def theirs() -> float:
-        for name, call in peers.items():
-            seconds[name].append(time_block(call))
-        return 0
-
-    mine = interleave(partial(time_block, ours), theirs, rounds).ours
+    sides = [partial(time_block, call) for call in (ours, *peers.values())]
+    mine, *theirs = interleave(sides, rounds)
+    seconds = dict(zip(peers, theirs, strict=True))
     fastest = min(peers, key=lambda name: median(seconds[name]))
     return Comparison(mine, seconds[fastest]), fastest
 

@@ -19,7 +19,7 @@ from bench.inputs import check_results, example_feed
 from bench.memory import peak_bytes
 from bench.peers import open_session
 from bench.report import MEGABYTE, Row, medians
-from bench.timing import interleave
+from bench.timing import Comparison, interleave
 
 MOST_COMPILES = 3
 
@@ -86,7 +86,7 @@ def cached_start(path: Path, threads: int, rounds: int) -> list[Row]:
             partial(time_start_in_new_process, engine, path, threads, run)
             for engine in ("eaves", "onnxruntime")
         )
-        comparison = interleave(ours, theirs, rounds)
+        comparison = Comparison(*interleave([ours, theirs], rounds))
         detail = medians(comparison, "ONNX Runtime")
         rows.append(
             Row(f"{path.stem} {work}", threads, comparison.speed_ratios, "x", detail, at_least=bar)

@@ -1,8 +1,8 @@
-"""Compares two programs fairly on a machine whose speed drifts.
+"""Compares programs fairly on a machine whose speed drifts.
 
-The two take turns in short blocks, and each pair of blocks gives one ratio. Thread pools spin for
-a while after their work ends, so a block first waits until the process is idle, and then warms up.
-Both sides keep their default spinning within a block. The statistics are those of `eaves bench`.
+They take turns in short blocks, in a balanced order, and each round gives one ratio. Thread pools
+spin for a while after their work ends, so a block first waits until the process is idle, and then
+warms up. All keep their default spinning within a block. The statistics are those of `eaves bench`.
 """
 
 import time
@@ -47,15 +47,14 @@ class Comparison:
         return verdict
 
 
-def interleave(ours: Callable[[], float], theirs: Callable[[], float], rounds: int) -> Comparison:
-    """Each function measures its side once. They take turns to go first."""
-    comparison = Comparison([], [])
-    sides = [(ours, comparison.ours), (theirs, comparison.theirs)]
+def interleave(sides: Sequence[Callable[[], float]], rounds: int) -> list[list[float]]:
+    """Each function measures its side once. Gives each side's seconds, round by round."""
+    seconds: list[list[float]] = [[] for _ in sides]
     for round_number in range(rounds):
         for turn in range(len(sides)):
-            measure, seconds = sides[_core.balanced_turn(len(sides), round_number, turn)]
-            seconds.append(measure())
-    return comparison
+            side = _core.balanced_turn(len(sides), round_number, turn)
+            seconds[side].append(sides[side]())
+    return seconds
 
 
 def wait_until_idle() -> None:

@@ -132,7 +132,7 @@ def main() -> int:
             fields = "tid,cpu,time,ip,addr,weight,data_src"
             return run("perf", "perf", "script", "-i", path, "--itrace=i1i", "-F", fields)
 
-        comparison = timing.interleave(ours, theirs, arguments.rounds)
+        comparison = timing.Comparison(*timing.interleave([ours, theirs], arguments.rounds))
         print(f"{path.stat().st_size / 1e6:.0f} MB, {count:,} records; CPU time, and peak memory")
     ratios = comparison.speed_ratios
     for name, seconds in (("eaves", comparison.ours), ("perf", comparison.theirs)):

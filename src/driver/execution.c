@@ -1,7 +1,8 @@
 #include "driver/execution.h"
 
 #include <string.h>
-#include <time.h>
+
+#include "base/clock.h"
 
 #include "driver/error.h"
 
@@ -44,16 +45,10 @@ bool execution_open(Execution *execution, Arena *arena, eaves_model *model,
     return true;
 }
 
-static double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
 bool execution_run(Execution *execution, Diag *diag) {
-    double start = seconds_now();
+    double start = clock_seconds();
     eaves_error *error = eaves_context_run(execution->context, execution->inputs, execution->bound);
-    execution->seconds = seconds_now() - start;
+    execution->seconds = clock_seconds() - start;
     for (int i = 0; !error && i < execution->output_count; i++) {
         execution->outputs[i] = execution->bound[i];
         if (!execution->bound[i].data)

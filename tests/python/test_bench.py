@@ -11,16 +11,22 @@ from bench import deployed, ladder
 from bench.inputs import WrongResult, check_results
 from bench.memory import peak_bytes
 from bench.report import Row
-from bench.timing import interleave
+from bench.timing import Comparison, interleave
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "shapes" / "shapes.onnx"
 
 
 def test_the_sides_take_turns_to_go_first():
     clock = iter(range(1, 7))
-    comparison = interleave(lambda: next(clock), lambda: next(clock), rounds=3)
+    comparison = Comparison(*interleave([lambda: next(clock)] * 2, rounds=3))
     assert (comparison.ours, comparison.theirs) == ([1, 4, 5], [2, 3, 6])
     assert comparison.speed_ratios == [2, 0.75, 1.2]
+
+
+def test_each_of_three_sides_takes_each_place_equally_often():
+    clock = iter(range(18))
+    for times in interleave([lambda: next(clock)] * 3, rounds=6):
+        assert sorted(time % 3 for time in times) == [0, 0, 1, 1, 2, 2]
 
 
 def test_a_bar_is_judged_by_the_median():
