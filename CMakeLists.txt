@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.18)
-project(eaves VERSION 0.1.0 LANGUAGES C)
+file(STRINGS include/eaves.h version REGEX "#define EAVES_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(eaves VERSION ${version} LANGUAGES NONE)
 
 option(EAVES_WERROR "Treat warnings as errors" OFF)
 option(EAVES_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
@@ -9,6 +11,9 @@ option(EAVES_PYTHON "Build the Python extension" OFF)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
 endif()
+
+include(cmake/Dependencies.cmake)
+
 # No NDEBUG: a compiler that goes on past a broken invariant gives wrong answers.
 set(CMAKE_C_FLAGS_RELEASE "-O2")
 set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O2 -g")
@@ -29,8 +34,6 @@ if(EAVES_SANITIZE)
                       -fno-omit-frame-pointer -O1 -g1)
   add_link_options(-fsanitize=address,undefined)
 endif()
-
-include(cmake/Dependencies.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.c)
@@ -72,16 +75,14 @@ target_link_libraries(eaves_core PUBLIC eaves_objects)
 
 add_library(eaves_shared SHARED)
 target_link_libraries(eaves_shared PRIVATE eaves_objects)
-target_include_directories(eaves_shared INTERFACE include)
-set_target_properties(eaves_shared PROPERTIES OUTPUT_NAME eaves VERSION ${PROJECT_VERSION}
-                                              SOVERSION ${PROJECT_VERSION_MAJOR})
+target_include_directories(eaves_shared INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+set_target_properties(eaves_shared PROPERTIES OUTPUT_NAME eaves EXPORT_NAME eaves
+                      VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
 add_executable(eaves ${command_sources})
 target_link_libraries(eaves PRIVATE eaves_core)
 
-include(GNUInstallDirs)
-install(TARGETS eaves eaves_shared COMPONENT native)
-install(DIRECTORY include/ TYPE INCLUDE COMPONENT native)
+include(cmake/Install.cmake)
 
 if(EAVES_TESTS)
   enable_testing()

@@ -9,7 +9,7 @@ CLANG_TIDY ?= clang-tidy
 BUILD_PACKAGES := gcc libc6-dev cmake libjansson-dev libxxhash-dev libprotobuf-c-dev \
                   protobuf-c-compiler libzstd-dev libelf-dev libdw-dev
 TEST_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev clang python3-dev python3-venv \
-                 valgrind jq zstd binutils
+                 valgrind jq zstd binutils g++ pkg-config groff-base zsh fish
 ifeq ($(shell uname -m),x86_64)
 TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 endif
@@ -18,30 +18,43 @@ LLVM_PACKAGES := llvm-19-tools mlir-19-tools
 TOOL_PACKAGES := chromium linux-perf
 
 PYTHON := $(VENV)/bin/python
+WHEEL_VENV := $(BUILD)/wheel-venv
 C_FILES = $(shell find include src python bench examples tests -name '*.[ch]')
 CONFIGURE := cmake --log-level=WARNING -S . $(CMAKE_FLAGS)
 PYTEST := $(PYTHON) -m pytest --numprocesses $(JOBS)
 CTEST := ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 
 export EAVES_BUILD_DIR := $(BUILD)
+export CMAKE_ARGS := $(CMAKE_FLAGS)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+# Python packages are installed with no bytecode, which the first import then has to keep.
+unexport PYTHONDONTWRITEBYTECODE
 MAKEFLAGS += --no-print-directory
 
 .NOTPARALLEL:
-.PHONY: all demo test test-lit test-models test-install sanitize lint format bench clean \
+.PHONY: all demo wheel test test-lit test-models test-install sanitize lint format bench clean \
         test-packages test-build
 
 all:
 	@scripts/install-packages.sh $(BUILD_PACKAGES)
 	$(CONFIGURE) -B $(BUILD)
-	cmake --build $(BUILD) --target eaves eaves_shared
+	cmake --build $(BUILD) --target eaves eaves_shared eaves_manual
 
 demo: all
 	@examples/shapes/demo.sh $(BUILD)
 
+# It has an environment of its own, so that it can run beside the other targets.
+wheel:
+	@scripts/install-packages.sh $(BUILD_PACKAGES) python3-dev python3-venv
+	@scripts/install-python.sh $(WHEEL_VENV) wheel
+	rm -rf dist $(BUILD)-wheel
+	PATH="$$(realpath $(WHEEL_VENV))/bin:$$PATH" SKBUILD_BUILD_DIR=$(BUILD)-wheel \
+	    python scripts/build_wheel.py dist
+	rm -rf $(BUILD)-wheel
+
 test: test-lit
 	@scripts/install-packages.sh $(TOOL_PACKAGES) || test -z "$$CI"
-	$(CTEST) --test-dir $(BUILD)
+	$(CTEST) --test-dir $(BUILD) $(CTEST_ARGS)
 	$(PYTEST) --dist loadfile $(ARGS)
 
 test-lit: test-build
@@ -53,9 +66,9 @@ test-models: test-build
 	$(PYTHON) -m bench.models
 	$(PYTEST) -m models $(ARGS)
 
-test-install: test-packages
+test-install: wheel
 	@scripts/install-packages.sh git
-	scripts/test-install.sh
+	scripts/test-install.sh dist
 
 sanitize: test-packages
 	$(CONFIGURE) -B $(BUILD)/sanitize -DEAVES_TESTS=ON -DEAVES_SANITIZE=ON
@@ -83,7 +96,7 @@ bench: test-build
 	PYTHONPATH=$(BUILD)/python $(PYTHON) -m bench $(ARGS)
 
 clean:
-	rm -rf $(BUILD)
+	rm -rf $(BUILD) dist
 
 test-packages:
 	@scripts/install-packages.sh $(TEST_PACKAGES)

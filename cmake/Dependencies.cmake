@@ -1,5 +1,18 @@
 # Finds everything that the build needs, and names all that is missing in one message.
 
+function(stop_for packages)
+  message(FATAL_ERROR "Eaves needs these packages:${packages}\n"
+                      "On Debian or Ubuntu:\n  sudo apt-get install${packages}\n")
+endfunction()
+
+include(CheckLanguage)
+check_language(C)
+if(NOT CMAKE_C_COMPILER)
+  unset(CMAKE_C_COMPILER CACHE) # so that the next run looks again
+  stop_for(" gcc libc6-dev")
+endif()
+enable_language(C)
+
 set(missing_packages "")
 
 # Defines the imported target `name`.
@@ -29,8 +42,15 @@ find_program(PROTOC_C protoc-c)
 if(NOT PROTOC_C)
   string(APPEND missing_packages " protobuf-c-compiler")
 endif()
+if(EAVES_PYTHON)
+  find_package(Python 3.10 COMPONENTS Interpreter Development.Module NumPy)
+  if(NOT Python_Development.Module_FOUND)
+    string(APPEND missing_packages " python3-dev")
+  elseif(NOT Python_NumPy_FOUND)
+    message(FATAL_ERROR "Eaves needs NumPy:\n  ${Python_EXECUTABLE} -m pip install numpy\n")
+  endif()
+endif()
 
 if(missing_packages)
-  message(FATAL_ERROR "Eaves needs these packages:${missing_packages}\n"
-                      "On Debian or Ubuntu:\n  sudo apt-get install${missing_packages}\n")
+  stop_for("${missing_packages}")
 endif()

@@ -1,5 +1,3 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
-
 file(GLOB binding_sources CONFIGURE_DEPENDS src/*.c)
 python_add_library(eaves_python MODULE ${binding_sources})
 target_link_libraries(eaves_python PRIVATE eaves_core Python::NumPy)
@@ -11,8 +9,12 @@ endif()
 set_target_properties(eaves_python PROPERTIES OUTPUT_NAME _core SUFFIX ".${Python_SOABI}.so")
 
 if(SKBUILD)
+  # dlopen then finds the NVRTC that pip puts beside the package.
+  set_target_properties(eaves PROPERTIES INSTALL_RPATH
+                        "$ORIGIN/../../nvidia/cu13/lib;$ORIGIN/../../nvidia/cuda_nvrtc/lib")
   install(TARGETS eaves_python DESTINATION eaves COMPONENT python)
-  install(TARGETS eaves DESTINATION "${SKBUILD_SCRIPTS_DIR}" COMPONENT python)
+  install(TARGETS eaves DESTINATION eaves/bin COMPONENT python)
+  install(FILES _eaves_command.py DESTINATION . COMPONENT python)
 else()
   # <build>/python holds an importable package, whose Python files are links to the sources.
   set(package "${CMAKE_CURRENT_BINARY_DIR}/eaves")

@@ -11,5 +11,5 @@ stamp=$venv/.installed-$group
 echo "Installing with pip into $venv: $(grep "^$group = " pyproject.toml)"
 [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
 "$venv/bin/python" -m pip install --quiet 'pip>=25.1' # the first with --group
-"$venv/bin/python" -m pip install --quiet --group "$group"
+"$venv/bin/python" -m pip install --quiet --no-compile --group "$group" # little of it is imported
 touch "$stamp"

@@ -1,33 +1,55 @@
 #!/usr/bin/env bash
-# Installs the last commit from a git URL into a new virtual environment, as a user would, and runs
-# a model with the package and with the command, away from the checkout.
+# Usage: test-install.sh WHEEL_DIR [PYTHON]
+# Installs the wheel, and then the last commit from a git URL, each into a new virtual environment
+# as a user would. Each must run a model with the package and the command, away from the checkout.
 set -euo pipefail
 
+wheels=$(realpath "$1") python=${2:-python3}
 repository=$(git rev-parse --show-toplevel)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 cd "$scratch"
 unset PYTHONPATH
-export EAVES_CACHE_DIR=$scratch/cache
 cp "$repository"/examples/shapes/{shapes.onnx,pictures.npy} .
 
-python3 -m venv venv
-venv/bin/pip install --quiet "git+file://${repository// /%20}" pyarrow
-venv/bin/eaves-trace-export --help >/dev/null
-venv/bin/eaves run shapes.onnx --input pictures=pictures.npy --output-dir out
-venv/bin/python - <<'PYTHON'
+install_and_run() {
+    local venv=$1
+    shift
+    export EAVES_CACHE_DIR=$scratch/$venv/cache
+    "$python" -m venv "$venv"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile "$@"
+    test -s "$venv/share/man/man1/eaves.1"
+    "$venv/bin/eaves" run shapes.onnx --input pictures=pictures.npy --output-dir "$venv/out"
+    "$venv/bin/python" - <<'PYTHON'
+import sys
 from importlib import metadata, resources
 
 import numpy as np
 
 import eaves
 
+assert eaves.__file__.startswith(sys.prefix)
 assert metadata.version("eaves") == eaves.__version__
-assert (resources.files(eaves) / "py.typed").is_file()
+assert all((resources.files(eaves) / name).is_file() for name in ["py.typed", "_core.pyi"])
 session = eaves.InferenceSession("shapes.onnx")
 (probabilities,) = session.run(None, {"pictures": np.load("pictures.npy")})
 assert probabilities.argmax(axis=1).tolist() == [0, 1, 2, 3], probabilities
-assert np.array_equal(probabilities, np.load("out/output_0.npy"))
-print("The installed package and command agree, and are right.")
+assert np.array_equal(probabilities, np.load(f"{sys.prefix}/out/output_0.npy"))
+print(f"In '{sys.prefix}', the package and the command agree, and are right.")
 PYTHON
+}
+
+install_and_run "from wheel" "$(echo "$wheels"/eaves-*-abi3-manylinux*.whl)[trace]"
+"from wheel/bin/eaves-trace-export" --help >/dev/null
+site=$(echo "from wheel"/lib/*/site-packages)
+test -s "$site"/eaves-*.dist-info/licenses/bundled/LGPL-3
+libraries=$(ldd "$site"/eaves/{bin/eaves,_core.abi3.so})
+if grep '=>' <<<"$libraries" | grep -vE '/eaves\.libs/|^\s*lib(c|m|dl|pthread|rt|z)\.so'; then
+    echo "The wheel needs the libraries above, which not every Linux has." >&2
+    exit 1
+fi
+
+# pip builds under TMPDIR. With paths like those of `make`, ccache can serve the objects of that.
+TMPDIR=$scratch CCACHE_BASEDIR=$scratch SKBUILD_BUILD_DIR=build \
+    install_and_run "from git" "git+file://${repository// /%20}"

@@ -1,0 +1,14 @@
+"""Becomes the native `eaves` command, which a wheel keeps in the package, near its libraries.
+
+It stands outside the package so that starting the command does not import NumPy.
+"""
+
+import os
+import signal
+import sys
+
+
+def main() -> None:
+    for ignored_by_python in signal.SIGPIPE, signal.SIGXFSZ:
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    os.execv(os.path.join(os.path.dirname(__file__), "eaves", "bin", "eaves"), sys.argv)
