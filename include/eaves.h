@@ -141,7 +141,9 @@ EAVES_API void eaves_options_set_dump(eaves_options *options, eaves_listener *li
 
 typedef struct eaves_model eaves_model;
 
-// Compiles a model, in ONNX or the text format, or takes it from the cache.
+// Compiles a model, in ONNX or the text format, or takes it from the cache. Or loads a .eaves file,
+// which needs no C compiler and no cache. That holds machine code: trust it as you would a program.
+// The bytes are not kept.
 EAVES_API EAVES_MUST_USE eaves_error *
 eaves_model_load(const char *path, const eaves_options *options, eaves_model **model);
 EAVES_API EAVES_MUST_USE eaves_error *eaves_model_load_bytes(const void *bytes, size_t size,
@@ -149,6 +151,19 @@ EAVES_API EAVES_MUST_USE eaves_error *eaves_model_load_bytes(const void *bytes, 
                                                              eaves_model **model);
 // Free its contexts first.
 EAVES_API void eaves_model_free(eaves_model *model);
+
+// The instruction set of the code that runs the model, such as "avx2". NULL for the interpreter.
+EAVES_API const char *eaves_model_target(const eaves_model *model);
+
+// Writes the model as a .eaves file, with the code that runs it here.
+EAVES_API EAVES_MUST_USE eaves_error *eaves_model_save(const eaves_model *model, const char *path);
+// Likewise, into memory that the caller passes to free(). `*bytes` is NULL on failure.
+EAVES_API EAVES_MUST_USE eaves_error *eaves_model_save_bytes(const eaves_model *model, void **bytes,
+                                                             size_t *size);
+// Compiles a model into the .eaves file `output`, with code for each of `isas`: a comma list such
+// as "avx512,avx2,generic", or NULL for the option "isa". This machine need not run them.
+EAVES_API EAVES_MUST_USE eaves_error *eaves_compile(const char *path, const eaves_options *options,
+                                                    const char *isas, const char *output);
 
 // An input or an output. It lives as long as its model.
 typedef struct eaves_port {
@@ -227,6 +242,14 @@ typedef struct eaves_need {
 EAVES_API EAVES_MUST_USE eaves_error *
 eaves_options_meet(eaves_options *options, const eaves_need *need, const eaves_tensor *input);
 
+// The code and weights that a .eaves file has for one instruction set.
+typedef struct eaves_build {
+    const char *target, *architecture; // such as "avx2" and "x86_64"
+    int64_t code_bytes, weight_bytes;
+    int runs_here;
+    int chosen; // nonzero for the one that a load with these options takes
+} eaves_build;
+
 // Only the library makes one, so later versions may add fields at the end.
 typedef struct eaves_inspection {
     const char *producer;
@@ -241,6 +264,10 @@ typedef struct eaves_inspection {
     int need_count, overridable_count;
     const eaves_need *needs;                   // each is a problem too. Meeting them may show more
     const eaves_port_description *overridable; // the initializers that are listed as inputs
+    // Only a .eaves file has these. It has no opset or nodes, and a problem if it cannot run here.
+    int build_count, setting_count;
+    const eaves_build *builds;
+    const char *const *settings; // the options that it was compiled with, each as "key=value"
 } eaves_inspection;
 
 // A model that cannot compile is no error here; a file that is not a model is. Needs no C compiler.

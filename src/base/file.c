@@ -11,7 +11,9 @@
 #include <unistd.h>
 
 static bool cannot(Diag *diag, const char *action, const char *path) {
-    return diag_fail(diag, EAVES_ERROR_IO, "cannot %s %s: %s", action, path, strerror(errno));
+    bool memory = errno == ENOMEM;
+    return diag_fail(diag, memory ? EAVES_ERROR_MEMORY : EAVES_ERROR_IO, "cannot %s %s: %s", action,
+                     path, memory ? "out of memory" : strerror(errno));
 }
 
 bool path_format(Path *path, Diag *diag, const char *format, ...) {
@@ -60,6 +62,18 @@ bool file_map_in(Arena *arena, const char *path, FileMap *map, Diag *diag) {
     bool ok = map_descriptor(arena, descriptor, path, map, diag);
     close(descriptor);
     return ok;
+}
+
+bool file_map_copy(FileMap original, FileMap *copy, Diag *diag) {
+    *copy = (FileMap){"", 0};
+    if (!original.size)
+        return true;
+    void *pages =
+        mmap(NULL, original.size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED)
+        return diag_fail(diag, EAVES_ERROR_MEMORY, "out of memory");
+    *copy = (FileMap){memcpy(pages, original.bytes, original.size), original.size};
+    return true;
 }
 
 void file_drop_pages(const FileMap *map) {

@@ -1,5 +1,5 @@
 // Files: mapping one to read it, writing one so that nobody sees it half done, and directories.
-// Failures are EAVES_ERROR_IO, and name the path.
+// Failures name the path, and are EAVES_ERROR_IO unless memory has run out.
 #ifndef EAVES_BASE_FILE_H
 #define EAVES_BASE_FILE_H
 
@@ -27,6 +27,8 @@ typedef struct FileMap {
 MUST_USE bool file_map(const char *path, FileMap *map, Diag *diag);
 // Likewise, but the arena unmaps it.
 MUST_USE bool file_map_in(Arena *arena, const char *path, FileMap *map, Diag *diag);
+// Copies bytes into pages of their own, for file_unmap.
+MUST_USE bool file_map_copy(FileMap original, FileMap *copy, Diag *diag);
 // Takes the pages out of this process's memory. They come back when they are next read.
 void file_drop_pages(const FileMap *map);
 void file_unmap(FileMap *map);

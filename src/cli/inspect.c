@@ -20,21 +20,45 @@ static void print_problem(Text *text, const eaves_problem *problem) {
     text_printf(text, "%s\n", printable(text->arena, problem->reason));
 }
 
+static void print_builds(Text *text, const eaves_inspection *model) {
+    Arena *arena = text->arena;
+    text_append(text, "compiled with:");
+    for (int i = 0; i < model->setting_count; i++)
+        text_printf(text, "%s %s", i ? "," : "", printable(arena, model->settings[i]));
+    text_append(text, "\nbuilds:\n");
+    for (const eaves_build *build = model->builds; build < model->builds + model->build_count;
+         build++)
+        text_printf(text, "  %s on %s: %s of code, %s of weights%s\n",
+                    printable(arena, build->target), printable(arena, build->architecture),
+                    show_bytes(arena, (double)build->code_bytes),
+                    show_bytes(arena, (double)build->weight_bytes),
+                    build->chosen      ? " (chosen)"
+                    : build->runs_here ? ""
+                                       : " (cannot run here)");
+}
+
 static bool report_as_text(const Invocation *invocation, const eaves_inspection *model) {
     Arena *arena = invocation->arena;
     Text text = {.arena = arena};
     const char *format =
         model->opset ? arena_format(arena, "ONNX opset %" PRId64, model->opset) : "text";
-    text_printf(&text, "%s: %s, %d node%s, %" PRId64 " bytes of weights%s%s\n",
-                printable(arena, invocation->model), format, model->node_count,
-                model->node_count == 1 ? "" : "s", model->weight_bytes,
-                *model->producer ? ", from " : "", printable(arena, model->producer));
+    if (model->build_count) {
+        text_printf(&text, "%s: a compiled model, from %s\n", printable(arena, invocation->model),
+                    printable(arena, model->producer));
+        print_builds(&text, model);
+    } else {
+        text_printf(&text, "%s: %s, %d node%s, %" PRId64 " bytes of weights%s%s\n",
+                    printable(arena, invocation->model), format, model->node_count,
+                    model->node_count == 1 ? "" : "s", model->weight_bytes,
+                    *model->producer ? ", from " : "", printable(arena, model->producer));
+    }
     print_ports(&text, "inputs", model->inputs, model->input_count);
     print_ports(&text, "outputs", model->outputs, model->output_count);
     text_append(&text, model->dim_count ? "dimensions:" : "dimensions: none");
     for (int i = 0; i < model->dim_count; i++)
         text_printf(&text, "%s %s", i ? "," : "", printable(arena, model->dim_names[i]));
-    text_printf(&text, "\ncompiles: %s\n", model->problem_count ? "no" : "yes");
+    text_printf(&text, "\n%s: %s\n", model->build_count ? "runs here" : "compiles",
+                model->problem_count ? "no" : "yes");
     for (int i = 0; i < model->problem_count; i++)
         print_problem(&text, &model->problems[i]);
     return report_text(invocation, &text);
@@ -50,6 +74,26 @@ static json_t *ports_json(Arena *arena, const eaves_port_description *ports, int
     return array;
 }
 
+static json_t *compiled_json(Arena *arena, const eaves_inspection *model) {
+    if (!model->build_count)
+        return json_null();
+    json_t *settings = json_array(), *builds = json_array();
+    for (int i = 0; i < model->setting_count; i++)
+        json_array_append_new(settings, report_string(arena, model->settings[i]));
+    // clang-format off
+    for (const eaves_build *build = model->builds; build < model->builds + model->build_count;
+         build++)
+        json_array_append_new(builds, json_pack("{so so sI sI sb sb}",
+            "target", report_string(arena, build->target),
+            "architecture", report_string(arena, build->architecture),
+            "code_bytes", (json_int_t)build->code_bytes,
+            "weight_bytes", (json_int_t)build->weight_bytes,
+            "runs_here", build->runs_here,
+            "chosen", build->chosen));
+    // clang-format on
+    return json_pack("{so so}", "settings", settings, "builds", builds);
+}
+
 static bool report_as_json(const Invocation *invocation, const eaves_inspection *model) {
     Arena *arena = invocation->arena;
     json_t *dims = json_array(), *problems = json_array();
@@ -63,7 +107,7 @@ static bool report_as_json(const Invocation *invocation, const eaves_inspection 
                                         report_string(arena, problem->reason)));
     }
     // clang-format off
-    return report_json(invocation, json_pack("{si so so sI si sI so so so sb so}",
+    return report_json(invocation, json_pack("{si so so sI si sI so so so sb so so}",
         "schema_version", SCHEMA_VERSION,
         "model", report_string(arena, invocation->model),
         "producer", report_string(arena, model->producer),
@@ -74,7 +118,8 @@ static bool report_as_json(const Invocation *invocation, const eaves_inspection 
         "outputs", ports_json(arena, model->outputs, model->output_count),
         "dimensions", dims,
         "compiles", model->problem_count == 0,
-        "problems", problems));
+        "problems", problems,
+        "compiled", compiled_json(arena, model)));
     // clang-format on
 }
 
@@ -89,8 +134,9 @@ static bool execute(Invocation *invocation) {
         (invocation->format == FORMAT_TEXT ? report_as_text : report_as_json)(invocation, model);
     if (model->problem_count)
         ok = diag_fail(invocation->diag, EAVES_ERROR_UNSUPPORTED,
-                       "%s cannot compile: the report lists %d problem%s", invocation->model,
-                       model->problem_count, model->problem_count == 1 ? "" : "s");
+                       "%s cannot %s: the report lists %d problem%s", invocation->model,
+                       model->build_count ? "run here" : "compile", model->problem_count,
+                       model->problem_count == 1 ? "" : "s");
     eaves_inspection_free(model);
     return ok;
 }
@@ -100,8 +146,10 @@ const Command command_inspect = {
     .name = "inspect",
     .usage = "MODEL",
     .summary = "show a model's inputs and outputs, and whether it compiles",
-    .details = "Shows a model's inputs, outputs and dimensions, and every reason that it cannot\n"
-               "compile. The exit status is 1 if there is one.\n",
+    .details =
+        "Shows a model's inputs, outputs and dimensions, and every reason that it cannot\n"
+        "compile. The exit status is 1 if there is one. For a .eaves file, shows its builds\n"
+        "and checks it for damage, without running its code.\n",
     .run = execute,
     .operand = "model",
 };

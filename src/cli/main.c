@@ -1,9 +1,12 @@
 // The `eaves` command: picks a command, and turns its outcome into a message and an exit status.
+#include <signal.h>
 #include <stdio.h>
 
 #include "cli/help.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
+#include "driver/archive.h"
+#include "driver/archive_use.h"
 
 const Command *const commands[] = {
     &command_run,     &command_inspect,
@@ -34,17 +37,11 @@ static bool choose_command(Invocation *invocation, const char *name) {
     return diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT, "'%s' is not a command", name);
 }
 
-static bool refuse_other_formats(const Invocation *invocation) {
-    if ((invocation->command->traits & COMPILES) && invocation->model &&
-        has_ending(invocation->model, ".eaves"))
-        return diag_fail(invocation->diag, EAVES_ERROR_UNSUPPORTED,
-                         "%s: .eaves files are not supported; the model must be .onnx or .mlir",
-                         invocation->model);
-    if (invocation->command == &command_compile && has_ending(invocation->output, ".eaves"))
-        return diag_fail(invocation->diag, EAVES_ERROR_UNSUPPORTED,
-                         "%s: .eaves files are not supported; -o must name a directory",
-                         invocation->output);
-    return true;
+// Asked first, since a command that loads a model before it reads the graph has other complaints.
+static bool lacks_graph(const Invocation *invocation) {
+    unsigned traits = invocation->command->traits;
+    return (traits & COMPILES) && !(traits & (RUN | INSPECT)) && invocation->model &&
+           archive_is_source(&(Compilation){.path = invocation->model});
 }
 
 // The stage driver has no name: it is meant if an option comes first, or -emit follows a model.
@@ -91,11 +88,13 @@ static bool execute(void *state) {
         return help_show(invocation);
     invocation->warnings.arena = invocation->arena;
     eaves_options_set_warning(invocation->options, warn_once, invocation);
-    return refuse_other_formats(invocation) && invocation->command->run(invocation);
+    return lacks_graph(invocation) ? archive_refuse(invocation->model, invocation->diag)
+                                   : invocation->command->run(invocation);
 }
 
 int main(int argc, char **argv) {
     setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
+    signal(SIGXFSZ, SIG_IGN); // so that a limit on the size of files is an error like a full disk
     Arena arena = {0};
     Diag diag = {0};
     Program program = {

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "driver/embedded.h"
+#include "driver/library.h"
 #include "driver/weights.h"
 #include "loops/executable.h"
 #include "runtime/runtime.h"
@@ -86,6 +87,11 @@ static int largest_first(const void *left, const void *right) {
     return a->size != b->size ? (a->size < b->size ? 1 : -1) : strcmp(a->text, b->text);
 }
 
+static void append_module(Text *text, const Source *source) {
+    text_append(text, source->module);
+    library_append_cpu_check(text);
+}
+
 // Deals the kernels, largest first, each to the file that is shortest so far.
 static bool write_sources(Builder *builder) {
     const Source *source = &builder->build->compiled->source;
@@ -117,14 +123,14 @@ static bool write_sources(Builder *builder) {
     for (int i = 0; i < count; i++) {
         text_append(&files[i], source->close);
         if (count == 1)
-            text_append(&files[i], source->module);
+            append_module(&files[i], source);
         if (!add_file(builder, &files[i]))
             return false;
     }
     if (count == 1)
         return true;
     Text module = start_file(arena);
-    text_append(&module, source->module);
+    append_module(&module, source);
     return add_file(builder, &module);
 }
 

@@ -101,7 +101,7 @@ static bool matches_manifest(const Contents *contents, Diag *diag) {
     return same;
 }
 
-eaves_model *cache_load(const CacheSlot *slot, int threads) {
+eaves_model *cache_load(const CacheSlot *slot, const eaves_options *options) {
     // An entry is code that this process will run, so another user's is not to be trusted.
     struct stat about;
     if (lstat(slot->entry.text, &about) != 0 || (about.st_uid != geteuid() && about.st_uid != 0))
@@ -111,7 +111,7 @@ eaves_model *cache_load(const CacheSlot *slot, int threads) {
     eaves_model *model = NULL;
     if (read_contents(slot, slot->entry.text, &contents, &ignored) &&
         matches_manifest(&contents, &ignored)) {
-        model = model_from_code(contents.code.text, contents.weights, threads, &ignored);
+        model = model_from_code(contents.code.text, contents.weights, options, &ignored);
     } else {
         file_unmap(&contents.weights);
         file_remove_tree(slot->entry.text);
@@ -148,7 +148,7 @@ bool cache_start_draft(CacheSlot *slot, Diag *diag) {
     return true;
 }
 
-eaves_model *cache_publish(CacheSlot *slot, int threads, Diag *diag) {
+eaves_model *cache_publish(CacheSlot *slot, const eaves_options *options, Diag *diag) {
     Contents contents;
     if (!read_contents(slot, slot->draft.text, &contents, diag) ||
         !file_write(contents.manifest_path.text, contents.manifest, strlen(contents.manifest),
@@ -156,7 +156,7 @@ eaves_model *cache_publish(CacheSlot *slot, int threads, Diag *diag) {
         file_unmap(&contents.weights);
         return NULL;
     }
-    eaves_model *model = model_from_code(contents.code.text, contents.weights, threads, diag);
+    eaves_model *model = model_from_code(contents.code.text, contents.weights, options, diag);
     // The rename fails if another process got there first, and its entry is as good. Nothing is
     // synced to the disk: what a power cut spoils, the checksums catch.
     if (model && !slot->transient && rename(slot->draft.text, slot->entry.text) == 0)

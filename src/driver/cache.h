@@ -19,12 +19,12 @@ typedef struct CacheSlot {
 MUST_USE bool cache_locate(CacheSlot *slot, Hash id, const CCompiler *cc, Diag *diag);
 
 // NULL if the entry is absent or damaged, or does not load. A damaged one is removed.
-eaves_model *cache_load(const CacheSlot *slot, int threads);
+eaves_model *cache_load(const CacheSlot *slot, const eaves_options *options);
 
 // Makes `draft`, an empty directory.
 MUST_USE bool cache_start_draft(CacheSlot *slot, Diag *diag);
 // Loads the build in `draft`, and if that works, makes it the entry. NULL on failure.
-MUST_USE eaves_model *cache_publish(CacheSlot *slot, int threads, Diag *diag);
+MUST_USE eaves_model *cache_publish(CacheSlot *slot, const eaves_options *options, Diag *diag);
 // Removes `draft`, unless it has been published.
 void cache_drop_draft(CacheSlot *slot);
 

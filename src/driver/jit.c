@@ -27,7 +27,9 @@ eaves_model *jit_load(Build build, int threads, Diag *diag) {
                  path_format(&code, diag, "%s/" BUILD_CODE, directory.text) &&
                  path_format(&weights_path, diag, "%s/" BUILD_WEIGHTS, directory.text) &&
                  file_map(weights_path.text, &weights, diag);
-    eaves_model *model = built ? model_from_code(code.text, weights, threads, diag) : NULL;
+    eaves_model *model =
+        built ? model_from_code(code.text, weights, &(eaves_options){.threads = threads}, diag)
+              : NULL;
     file_remove_tree(directory.text);
     return model;
 }

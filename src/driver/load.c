@@ -1,4 +1,6 @@
-// eaves_model_load: from the cache, through the compiler, or into the interpreter.
+// eaves_model_load: from a .eaves file, from the cache, through the compiler, or into the
+// interpreter.
+#include "driver/archive_use.h"
 #include "driver/build.h"
 #include "driver/cache.h"
 #include "driver/error.h"
@@ -42,7 +44,8 @@ static eaves_model *load_compiled(Compilation *compilation) {
     CacheSlot slot;
     if (!cache_locate(&slot, compilation->id, &cc, diag))
         return NULL;
-    eaves_model *model = compilation->options->dump.hear ? NULL : cache_load(&slot, threads);
+    eaves_model *model =
+        compilation->options->dump.hear ? NULL : cache_load(&slot, compilation->options);
     if (model)
         return model;
 
@@ -50,19 +53,27 @@ static eaves_model *load_compiled(Compilation *compilation) {
     // A start from the cache could not repeat the warnings.
     slot.transient = compilation->compiled.warnings.count > 0;
     compilation_close(compilation); // before the packed weights come into memory
-    model = built ? cache_publish(&slot, threads, diag) : NULL;
+    model = built ? cache_publish(&slot, compilation->options, diag) : NULL;
     cache_drop_draft(&slot);
     return model;
+}
+
+static eaves_model *load_source(Compilation *compilation) {
+    if (!compilation_open(compilation))
+        return NULL;
+    return compilation->options->interpret ? load_interpreted(compilation)
+                                           : load_compiled(compilation);
 }
 
 static eaves_error *load(Compilation compilation, eaves_model **model) {
     Diag diag = {0};
     compilation.diag = &diag;
-    *model = NULL;
-    if (compilation_open(&compilation))
-        *model = compilation.options->interpret ? load_interpreted(&compilation)
-                                                : load_compiled(&compilation);
-    compilation_close(&compilation);
+    if (archive_is_source(&compilation)) {
+        *model = archive_load(&compilation);
+    } else {
+        *model = load_source(&compilation);
+        compilation_close(&compilation);
+    }
     return error_from_diag(&diag);
 }
 

@@ -2,9 +2,11 @@
 
 #include <assert.h>
 #include <dlfcn.h>
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "driver/error.h"
+#include "driver/library.h"
 
 _Static_assert(sizeof(eaves_tensor) == sizeof(RtTensor) &&
                    offsetof(eaves_tensor, rank) == offsetof(RtTensor, rank) &&
@@ -15,7 +17,8 @@ struct eaves_model {
     RtModel runtime;
     eaves_port *ports; // the inputs, then the outputs
     void *library;
-    FileMap weights;
+    Binary binary;
+    bool narrowed;  // some of `ports` have extents that the code leaves free
     Oracle *oracle; // if set, it runs the model, and there is no library
 };
 
@@ -37,6 +40,17 @@ static eaves_port public_port(const RtPort *port) {
     return result;
 }
 
+bool model_bind_dims(const Settings *settings, int rank, int64_t *shape, const char **dim_names) {
+    bool any = false;
+    for (int axis = 0; axis < rank; axis++) {
+        if (dim_names[axis] && settings_dim(settings, dim_names[axis], &shape[axis])) {
+            dim_names[axis] = NULL;
+            any = true;
+        }
+    }
+    return any;
+}
+
 static bool adopt_module(eaves_model *model, const RtModule *module, int threads, Diag *diag) {
     RtError error;
     if (!rt_model_init(&model->runtime, module, threads, &error))
@@ -49,50 +63,78 @@ static bool adopt_module(eaves_model *model, const RtModule *module, int threads
         model->ports[i] = public_port(&module->inputs[i]);
     for (int i = 0; i < module->output_count; i++)
         model->ports[module->input_count + i] = public_port(&module->outputs[i]);
+    for (int i = 0; i < module->input_count + module->output_count; i++) {
+        eaves_port *port = &model->ports[i];
+        model->narrowed |=
+            model_bind_dims(&model->binary.settings, port->rank, port->shape, port->dim_names);
+    }
     return true;
 }
 
-typedef struct Opening {
-    const char *path;
-    void *handle;
-} Opening;
-
-static bool open_library(void *state) {
-    Opening *opening = state;
-    opening->handle = dlopen(opening->path, RTLD_NOW | RTLD_LOCAL);
-    return opening->handle;
+void binary_free(Binary *binary) {
+    for (int i = 0; i < COUNT_OF(binary->owned); i++)
+        file_unmap(&binary->owned[i]);
+    arena_free(&binary->arena);
+    *binary = (Binary){0};
 }
 
-static bool load_code(eaves_model *model, const char *library, int threads, Diag *diag) {
-    // A library that was linked with -ffast-math turns on flush-to-zero as it loads.
-    Opening opening = {library, NULL};
-    rt_with_default_floats(open_library, &opening);
-    model->library = opening.handle;
-    const RtModule *module = model->library ? dlsym(model->library, "eaves_module") : NULL;
-    if (!module)
-        return diag_fail(diag, EAVES_ERROR_COMPILER,
-                         "cannot load the compiled model: %s. Check that CC builds for this "
-                         "machine, and that the directory allows execution",
-                         dlerror());
+static bool load_code(eaves_model *model, const char *library, const eaves_options *options,
+                      Diag *diag) {
+    const Binary *binary = &model->binary;
+    model->library = library ? library_open(library, diag) : library_open_bytes(binary->code, diag);
+    const RtModule *module = model->library ? library_module(model->library, diag) : NULL;
     RtError error;
-    return adopt_module(model, module, threads, diag) &&
-           (rt_model_use_weights(&model->runtime, model->weights.bytes, model->weights.size,
+    return module && adopt_module(model, module, options->threads, diag) &&
+           (rt_model_use_weights(&model->runtime, binary->weights.bytes, binary->weights.size,
                                  &error) ||
             fail_as_runtime(diag, &error));
 }
 
-eaves_model *model_from_code(const char *library, FileMap weights, int threads, Diag *diag) {
+eaves_model *model_from_binary(Binary *binary, const char *library, const eaves_options *options,
+                               Diag *diag) {
     eaves_model *model = calloc(1, sizeof *model);
     if (!model) {
-        file_unmap(&weights);
+        binary_free(binary);
         fail_for_memory(diag);
         return NULL;
     }
-    model->weights = weights;
-    if (load_code(model, library, threads, diag))
+    model->binary = *binary;
+    *binary = (Binary){0};
+    if (load_code(model, library, options, diag))
         return model;
     eaves_model_free(model);
     return NULL;
+}
+
+typedef struct Noting {
+    Binary *binary;
+    const eaves_options *options;
+} Noting;
+
+static bool note_options(void *state) {
+    Noting *noting = state;
+    noting->binary->settings = settings_of(&noting->binary->arena, noting->options);
+    return true;
+}
+
+eaves_model *model_from_code(const char *library, FileMap weights, const eaves_options *options,
+                             Diag *diag) {
+    Binary binary = {.weights = weights, .owned = {weights}};
+    if (!file_map(library, &binary.owned[1], diag) ||
+        !arena_guard(&binary.arena, diag, note_options, &(Noting){&binary, options})) {
+        binary_free(&binary);
+        return NULL;
+    }
+    binary.code = binary.owned[1];
+    return model_from_binary(&binary, library, options, diag);
+}
+
+const Binary *model_binary(const eaves_model *model) {
+    return model->oracle ? NULL : &model->binary;
+}
+
+const char *eaves_model_target(const eaves_model *model) {
+    return model->oracle ? NULL : model->runtime.module->isa;
 }
 
 eaves_model *model_from_oracle(Oracle *oracle, Diag *diag) {
@@ -118,7 +160,7 @@ void eaves_model_free(eaves_model *model) {
     rt_model_destroy(&model->runtime);
     if (model->library)
         dlclose(model->library);
-    file_unmap(&model->weights);
+    binary_free(&model->binary);
     oracle_free(model->oracle);
     free(model->ports);
     free(model);
@@ -163,10 +205,28 @@ void eaves_context_free(eaves_context *context) {
     free(context);
 }
 
+// The runtime does not know of the dimensions that were bound after the compile.
+static bool check_narrowed(const eaves_model *model, const eaves_tensor *inputs, RtError *error) {
+    const RtModule *module = model->runtime.module;
+    for (int i = 0; model->narrowed && inputs && i < module->input_count; i++) {
+        const eaves_port *port = &model->ports[i];
+        for (int axis = 0; inputs[i].rank == port->rank && axis < port->rank; axis++)
+            if (module->inputs[i].fixed[axis] < 0 && port->shape[axis] >= 0 &&
+                port->shape[axis] != inputs[i].shape[axis])
+                return rt_fail(error, RT_ERROR_ARGUMENT,
+                               "dimension '%.200s' is bound to %" PRId64 ", but is %" PRId64
+                               " in input '%.200s'",
+                               module->inputs[i].dim_labels[axis], port->shape[axis],
+                               inputs[i].shape[axis], port->name);
+    }
+    return true;
+}
+
 eaves_error *eaves_context_bind(eaves_context *context, const eaves_tensor *inputs,
                                 eaves_tensor *outputs) {
     RtError error;
     bool ok =
+        check_narrowed(context->model, inputs, &error) &&
         rt_context_bind(&context->runtime, (const RtTensor *)inputs, (RtTensor *)outputs, &error);
     return ok ? NULL : error_from_runtime(&error);
 }
@@ -176,6 +236,8 @@ eaves_error *eaves_context_run(eaves_context *context, const eaves_tensor *input
     const RtTensor *in = (const RtTensor *)inputs, *out = (const RtTensor *)outputs;
     Oracle *oracle = context->model->oracle;
     RtError error;
+    if (!check_narrowed(context->model, inputs, &error))
+        return error_from_runtime(&error);
     if (!oracle)
         return rt_context_run(&context->runtime, in, out, &error) ? NULL
                                                                   : error_from_runtime(&error);

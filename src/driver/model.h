@@ -4,11 +4,34 @@
 
 #include "base/file.h"
 #include "driver/oracle.h"
+#include "driver/settings.h"
 
-// Both take over the mapping or the oracle, even when they fail and return NULL.
-MUST_USE eaves_model *model_from_code(const char *library, FileMap weights, int threads,
-                                      Diag *diag);
+// A build's two files in memory. A model keeps them, so that it can be saved whatever becomes of
+// the files. Starts zeroed.
+typedef struct Binary {
+    FileMap code, weights; // views of `owned`
+    FileMap owned[2];
+    Settings settings; // in `arena`
+    Arena arena;
+} Binary;
+
+// Leaves it zeroed.
+void binary_free(Binary *binary);
+
+// Each takes over the binary, the mapping or the oracle, even when it fails and returns NULL.
+// `library` is the path of the code, or NULL if that is only in memory. The options say where
+// the model runs, and for model_from_code also how it was compiled.
+MUST_USE eaves_model *model_from_binary(Binary *binary, const char *library,
+                                        const eaves_options *options, Diag *diag);
+MUST_USE eaves_model *model_from_code(const char *library, FileMap weights,
+                                      const eaves_options *options, Diag *diag);
 MUST_USE eaves_model *model_from_oracle(Oracle *oracle, Diag *diag);
+
+// NULL if the interpreter runs the model.
+const Binary *model_binary(const eaves_model *model);
+
+// Fixes those extents of a port that the settings bind. Returns whether there were any.
+bool model_bind_dims(const Settings *settings, int rank, int64_t *shape, const char **dim_names);
 
 RtContext *context_runtime(eaves_context *context);
 

@@ -5,6 +5,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// A .eaves file holds code that was compiled against these declarations, and must load in every
+// later release. A change to their layout or meaning needs a new version, and a loader for the old.
+#define RT_MODULE_VERSION 1
+
 // Of the weights, the workspace, and each thread's scratch.
 #define RT_ALIGNMENT 64
 

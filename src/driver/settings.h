@@ -1,0 +1,23 @@
+// The options that shaped a model's code, as "key=value" strings that are stored with it.
+#ifndef EAVES_DRIVER_SETTINGS_H
+#define EAVES_DRIVER_SETTINGS_H
+
+#include "driver/options.h"
+
+typedef LIST(const char *) Settings;
+
+// Always has "math" and "optimize". Leaves out the target, and whatever only a run uses.
+Settings settings_of(Arena *arena, const eaves_options *options);
+
+// The value that was last set for a key, or NULL if the key has its default.
+const char *settings_given(const eaves_options *options, const char *key);
+
+// Fails if the options ask for something that code with these settings does not do. A dimension
+// that the code leaves free may still be bound, and is added to the settings.
+MUST_USE bool settings_accept(Arena *arena, Settings *settings, const eaves_options *options,
+                              Diag *diag);
+
+// Whether the settings bind this dimension, and to what.
+bool settings_dim(const Settings *settings, const char *name, int64_t *value);
+
+#endif
