@@ -4,7 +4,6 @@ Builds a wheel that holds the libraries it needs, with their licences. auditwhee
 and reads the platform tag off the symbols that they use. The licences come from Debian's packages.
 """
 
-import json
 import re
 import shutil
 import subprocess
@@ -31,26 +30,25 @@ def only(folder: Path, pattern: str) -> Path:
     return path
 
 
-def bundled_packages(tree: Path) -> dict[str, str]:
-    """The version of each, from the bill of materials that auditwheel writes."""
-    bills = list(tree.glob("*.dist-info/sboms/auditwheel.cdx.json"))
-    components = json.loads(bills[0].read_text())["components"] if bills else []
-    packages = [each for each in components if each["purl"].startswith("pkg:deb/")]
-    if len(packages) != len(list(tree.glob("eaves.libs/*"))):
-        sys.exit("Every bundled library must come from a Debian or Ubuntu package, for its licence")
-    return {each["name"]: each["version"] for each in packages}
+def dpkg_query(*arguments: str) -> str:
+    return subprocess.check_output(["dpkg-query", *arguments], text=True)
+
+
+def package_of(library: Path) -> str:
+    original = re.sub(r"-[0-9a-f]{8}\b", "", library.name)  # auditwheel adds a hash
+    return dpkg_query("--search", f"*/{original}").partition(": ")[0]
 
 
 def add_licences(tree: Path) -> None:
     folder = only(tree, "*.dist-info") / "licenses" / "bundled"
     folder.mkdir(parents=True)
-    packages = bundled_packages(tree)
-    for name in packages:
+    packages = sorted({package_of(library) for library in tree.glob("eaves.libs/*")})
+    for name in (package.partition(":")[0] for package in packages):
         text = Path("/usr/share/doc", name, "copyright").read_text()
         (folder / f"{name}.copyright").write_text(text)
         for cited in re.findall(rf"{COMMON_LICENCES}/([\w.-]*\w)", text):
             shutil.copyfile(COMMON_LICENCES / cited, folder / cited)
-    versions = "".join(f"{name}={version}\n" for name, version in sorted(packages.items()))
+    versions = dpkg_query("--show", "--showformat=${Package}=${source:Version}\n", *packages)
     (folder / "NOTICE").write_text(NOTICE + versions)
 
 

@@ -234,6 +234,10 @@ static bool set_model(Invocation *invocation, const char *word) {
     return true;
 }
 
+bool arguments_is_help(const char *word) {
+    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
+}
+
 // Moves `*at` on if the value is the next word.
 static bool parse_option(Invocation *invocation, char ***at, char **end, const char **format) {
     const char *word = **at, *equals = strchrnul(word, '=');
@@ -243,10 +247,11 @@ static bool parse_option(Invocation *invocation, char ***at, char **end, const c
     const Option *option = found->option;
     if (!option->value && *equals)
         return diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT, "%s takes no value", option->name);
-    const char *value = *equals ? equals + 1 : "";
-    if (option->value && !*equals && *at + 1 < end && strncmp((*at)[1], "--", 2) != 0)
+    const char *value = *equals ? equals + 1 : "", *next = *at + 1 < end ? (*at)[1] : NULL;
+    if (option->value && !*equals && next && strncmp(next, "--", 2) != 0 &&
+        !arguments_is_help(next))
         value = *++*at;
-    if (!*value && *at + 1 < end && strcmp((*at)[1], "--help") == 0)
+    if (option->value && !*value && next && arguments_is_help(next))
         return true;
     if (option->value && !*value)
         return diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT, "%.*s needs a value: %s",

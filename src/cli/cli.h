@@ -90,6 +90,7 @@ typedef struct Command {
 
 // Reads the words after the command's name. A malformed line is an EAVES_ERROR_ARGUMENT.
 MUST_USE bool arguments_parse(Invocation *invocation, int count, char **words);
+bool arguments_is_help(const char *word);
 typedef LIST(Option) OptionList;
 // Those that the command takes, its own first.
 OptionList arguments_options(Arena *arena, const Command *command);

@@ -23,10 +23,6 @@ typedef struct Program {
     bool parsed; // the command line is well formed
 } Program;
 
-static bool is_one_of(const char *word, const char *a, const char *b) {
-    return strcmp(word, a) == 0 || strcmp(word, b) == 0;
-}
-
 static bool choose_command(Invocation *invocation, const char *name) {
     for (int i = 0; commands[i]; i++) {
         if (strcmp(name, commands[i]->name) == 0) {
@@ -70,12 +66,12 @@ static bool execute(void *state) {
     if (invocation->word_count < 2)
         return diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT, "no command is given");
     const char *first = invocation->words[1];
-    if (is_one_of(first, "--version", "-V")) {
+    if (strcmp(first, "--version") == 0 || strcmp(first, "-V") == 0) {
         Text text = {.arena = invocation->arena};
         text_printf(&text, "eaves %s\n", eaves_version());
         return report_to_stdout(&text, invocation->diag);
     }
-    if (is_one_of(first, "--help", "-h") || strcmp(first, "help") == 0)
+    if (arguments_is_help(first) || strcmp(first, "help") == 0)
         return (invocation->word_count < 3 || choose_command(invocation, invocation->words[2])) &&
                help_show(invocation);
     bool stages = is_stage_driver(invocation);
