@@ -2,6 +2,8 @@
 
 set(test_root "${PROJECT_SOURCE_DIR}/tests/c")
 
+include(cmake/Simulator.cmake)
+
 file(GLOB support_sources CONFIGURE_DEPENDS "${test_root}/support/*.c")
 list(FILTER support_sources EXCLUDE REGEX "/test_[^/]*$")
 if(support_sources)
@@ -19,5 +21,11 @@ foreach(test IN LISTS tests)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
   target_include_directories(${name} PRIVATE "${test_root}")
   target_link_libraries(${name} PRIVATE ${support} eaves_core cmocka)
+  if(test MATCHES "^cuda/")
+    target_link_libraries(${name} PRIVATE sim_cuda)
+    target_compile_definitions(${name} PRIVATE "SIM_LIBCUDA=\"$<TARGET_FILE:sim_cuda>\""
+                               "SIM_LIBNVRTC=\"$<TARGET_FILE:sim_nvrtc>\"")
+    add_dependencies(${name} sim_nvrtc)
+  endif()
   add_test(NAME ${name} COMMAND ${name})
 endforeach()

@@ -8,8 +8,11 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from simulator import Simulator
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = (ROOT / os.environ.get("EAVES_BUILD_DIR", "build")).resolve()
+REAL_GPU = bool(os.environ.get("EAVES_TEST_GPU"))
 
 # For `import eaves`, here and in child processes.
 sys.path.insert(0, str(BUILD / "python"))
@@ -39,6 +42,22 @@ def cache_dir(tmp_path, monkeypatch):
     path.mkdir()
     monkeypatch.setenv("EAVES_CACHE_DIR", str(path))
     return path
+
+
+@pytest.fixture
+def simulator(monkeypatch):
+    """The simulated GPU, as device "cuda" of this process and its children."""
+    if REAL_GPU:
+        pytest.skip("it needs the simulated GPU, and this run is on a real one")
+    simulated = Simulator(BUILD, monkeypatch)
+    yield simulated
+    simulated.configure()
+
+
+@pytest.fixture
+def gpu(request):
+    """Makes device "cuda" work: the real GPU, with None for a value, or else the simulator."""
+    return None if REAL_GPU else request.getfixturevalue("simulator")
 
 
 @pytest.fixture(scope="session")
