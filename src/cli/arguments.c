@@ -48,7 +48,6 @@ static const Option common_options[] = {
     {"--random-inputs", NULL, NULL, OPTION_RANDOM_INPUTS, RUN,
      "draw the inputs that are not given, from a fixed seed"},
     {"--output-dir", NULL, "DIR", OPTION_OUTPUT_DIR, RUN, "write DIR/output_0.npy, ..."},
-    {"--output", "-o", "DIR", OPTION_OUTPUT, COMPILE, "where the files go; it may exist"},
     {"--name", NULL, "NAME", OPTION_NAME, COMPILE, "of the files and functions (default: net)"},
     {"--main", NULL, NULL, OPTION_MAIN, COMPILE, "add NAME_main.c, which runs on .npy files"},
     {"--dim", NULL, "NAME=N", OPTION_LIBRARY, COMPILES, "bind a symbolic dimension"},
@@ -285,8 +284,6 @@ bool arguments_parse(Invocation *invocation, int count, char **words) {
         return invocation->stage ? add_steps(invocation, "none")
                                  : diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT,
                                              "no stage is given: add -emit=STAGE");
-    if (invocation->command != &command_compile)
-        return choose_format(invocation, format) && (!command->check || command->check(invocation));
-    return invocation->output ||
-           diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT, "`eaves compile` needs -o DIR");
+    return (!(command->traits & REPORTS) || choose_format(invocation, format)) &&
+           (!command->check || command->check(invocation));
 }
