@@ -99,7 +99,7 @@ void *arguments_state(const Invocation *invocation, const OptionGroup *group);
 
 extern const Command command_run, command_inspect, command_compile, command_verify, command_emit,
     command_analyze, command_device, command_profile, command_bench, command_trace, command_tune,
-    command_completion, command_manual;
+    command_cache, command_completion, command_manual;
 extern const Command *const commands[]; // ends with NULL
 
 static inline bool has_ending(const char *path, const char *ending) {

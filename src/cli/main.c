@@ -9,13 +9,9 @@
 #include "driver/archive_use.h"
 
 const Command *const commands[] = {
-    &command_run,     &command_inspect,
-    &command_compile, &command_verify,
-    &command_analyze, &command_device,
-    &command_profile, &command_bench,
-    &command_trace,   &command_tune,
-    &command_emit,    &command_completion,
-    &command_manual,  NULL,
+    &command_run,    &command_inspect, &command_compile,    &command_verify, &command_analyze,
+    &command_device, &command_profile, &command_bench,      &command_trace,  &command_tune,
+    &command_cache,  &command_emit,    &command_completion, &command_manual, NULL,
 };
 
 typedef struct Program {

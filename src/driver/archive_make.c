@@ -1,12 +1,15 @@
 // Making a .eaves file: from a loaded model, or by compiling for several targets.
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "driver/archive.h"
 #include "driver/build.h"
 #include "driver/compilation.h"
 #include "driver/error.h"
+#include "driver/library.h"
 #include "driver/model.h"
 
 // An archive on its way to the file `path`, or else to `bytes`.
@@ -54,7 +57,7 @@ static bool write_archive(Making *making) {
     archive->producer = "eaves " EAVES_VERSION;
     Text start = archive_lay_out(&making->arena, archive);
     if (making->path)
-        return archive_write(archive, &start, write_to_file, making) &&
+        return create_file(making) && archive_write(archive, &start, write_to_file, making) &&
                file_commit(&making->file, &making->diag);
     making->bytes = malloc(archive->size);
     return making->bytes ? archive_write(archive, &start, write_to_memory, making)
@@ -62,8 +65,7 @@ static bool write_archive(Making *making) {
 }
 
 static eaves_error *make(Making *making, bool (*work)(void *state)) {
-    bool ok = (!making->path || create_file(making)) &&
-              arena_guard(&making->arena, &making->diag, work, making);
+    bool ok = arena_guard(&making->arena, &making->diag, work, making);
     file_abandon(&making->file);
     eaves_inspection_free(making->survey);
     arena_free(&making->arena);
@@ -149,6 +151,8 @@ static bool add_target(Making *making, const Target *target, const CCompiler *cc
         !file_map_in(arena, arena_format(arena, "%s/" BUILD_CODE, directory), &code, diag) ||
         !file_map_in(arena, arena_format(arena, "%s/" BUILD_WEIGHTS, directory), &weights, diag))
         return false;
+    if (!library_check_size(code, diag))
+        return false;
     archive_add_build(arena, &making->archive, target->name, code, weights);
     arena_drop_pages(arena);
     return true;
@@ -176,6 +180,15 @@ static bool list_targets(Making *making, Targets *targets) {
     return true;
 }
 
+// So that a mistaken path does not cost a compile.
+static bool check_folder(Making *making) {
+    const char *path = making->path, *slash = strrchr(path, '/');
+    const char *folder =
+        slash ? arena_format(&making->arena, "%.*s/", (int)(slash - path), path) : ".";
+    return access(path, F_OK) == 0 || access(folder, W_OK) == 0 ||
+           diag_fail(&making->diag, EAVES_ERROR_IO, "cannot write %s: %s", path, strerror(errno));
+}
+
 static bool compile(void *state) {
     Making *making = state;
     Arena *arena = &making->arena;
@@ -184,7 +197,7 @@ static bool compile(void *state) {
     Targets targets = {0};
     CCompiler cc;
     Path scratch;
-    if (!list_targets(making, &targets) || !cc_find(&cc, diag) ||
+    if (!list_targets(making, &targets) || !check_folder(making) || !cc_find(&cc, diag) ||
         !build_make_scratch(&scratch, diag))
         return false;
     making->scratch = scratch;

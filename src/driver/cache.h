@@ -1,31 +1,30 @@
 // Compiled models on disk, which any number of processes may share.
 //
 // An entry is a directory that holds a build's files and their checksums. It is made under a
-// temporary name and renamed, and never changes afterwards, so no lock is needed.
+// temporary name and renamed, and never changes afterwards, so a reader needs no lock.
 #ifndef EAVES_DRIVER_CACHE_H
 #define EAVES_DRIVER_CACHE_H
 
+#include "driver/cache_directory.h"
 #include "driver/cc.h"
 
 // One model's place in the cache.
 typedef struct CacheSlot {
     Path root, entry;
-    Path draft; // where a new entry is built; empty if none is
+    Draft draft;
     Hash key;
     bool transient; // the draft is to be loaded, but not kept
 } CacheSlot;
 
-// `id` is a Compilation's. Touches no file.
+// `id` is a Compilation's. Fails as cache_find_root does, and changes no file.
 MUST_USE bool cache_locate(CacheSlot *slot, Hash id, const CCompiler *cc, Diag *diag);
 
 // NULL if the entry is absent or damaged, or does not load. A damaged one is removed.
 eaves_model *cache_load(const CacheSlot *slot, const eaves_options *options);
 
-// Makes `draft`, an empty directory.
-MUST_USE bool cache_start_draft(CacheSlot *slot, Diag *diag);
-// Loads the build in `draft`, and if that works, makes it the entry. NULL on failure.
-MUST_USE eaves_model *cache_publish(CacheSlot *slot, const eaves_options *options, Diag *diag);
-// Removes `draft`, unless it has been published.
-void cache_drop_draft(CacheSlot *slot);
+// Loads the build in `draft`. If that works and it is within `limit`, makes it the entry, and
+// removes older ones to make room. NULL on failure.
+MUST_USE eaves_model *cache_publish(CacheSlot *slot, int64_t limit, const eaves_options *options,
+                                    Diag *diag);
 
 #endif

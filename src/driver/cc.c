@@ -9,11 +9,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
-enum { LOG_SHOWN = 2000, POLL_NS = 2000000 };
+enum { LOG_SHOWN = 2000, POLL_NS = 2000000, FULL_BELOW_BYTES = 1 << 20 };
 
 static const char *next_word(const char *word) {
     return word + strlen(word) + 1;
@@ -191,6 +192,13 @@ bool cc_start(const CCompiler *cc, CcJob *job, Arena *arena, Diag *diag) {
                      cc->program.text, strerror(cause));
 }
 
+// On a full disk the compiler cannot even write why it failed, and it removes what it had written.
+static bool is_disk_full(const CcJob *job) {
+    struct statvfs disk;
+    return statvfs(job->log, &disk) == 0 && disk.f_blocks &&
+           disk.f_bavail * disk.f_frsize < FULL_BELOW_BYTES;
+}
+
 static bool report_failure(const CCompiler *cc, const CcJob *job, int status, Diag *diag) {
     char log[LOG_SHOWN + 1] = "", outcome[64] = "wrote no output";
     FILE *file = fopen(job->log, "re");
@@ -203,10 +211,15 @@ static bool report_failure(const CCompiler *cc, const CcJob *job, int status, Di
         snprintf(outcome, sizeof outcome, "was ended by signal %d", WTERMSIG(status));
     else if (status)
         snprintf(outcome, sizeof outcome, "failed with exit status %d", WEXITSTATUS(status));
+    const char *said = length ? ". The compiler said:\n" : "";
+    if (is_disk_full(job))
+        return diag_fail(diag, EAVES_ERROR_IO,
+                         "the C compiler '%s' %s, and there is no space left for %s%s%s", cc->words,
+                         outcome, job->output, said, log);
     return diag_fail(diag, EAVES_ERROR_COMPILER,
                      "the C compiler '%s' %s. Check that CC names a working gcc or clang; `eaves "
                      "compile` writes out the same source%s%s",
-                     cc->words, outcome, length ? ". The compiler said:\n" : "", log);
+                     cc->words, outcome, said, log);
 }
 
 bool cc_poll(const CCompiler *cc, CcJob *job, Diag *diag) {

@@ -1,6 +1,7 @@
 #include "driver/library.h"
 
 #include <dlfcn.h>
+#include <elf.h>
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -43,6 +44,17 @@ void library_append_cpu_check(Text *source) {
             "#ifdef __%s__\n    if (!__builtin_cpu_supports(\"%s\")) return \"%s\";\n#endif\n",
             x86[i].macro, x86[i].feature, x86[i].feature);
     text_append(source, "    return 0;\n}\n");
+}
+
+// Linkers put the table of sections last.
+bool library_check_size(FileMap code, Diag *diag) {
+    Elf64_Ehdr elf = {0};
+    memcpy(&elf, code.bytes, code.size < sizeof elf ? code.size : sizeof elf);
+    bool is_elf = memcmp(elf.e_ident, ELFMAG, SELFMAG) == 0 && elf.e_ident[EI_CLASS] == ELFCLASS64;
+    return (is_elf && elf.e_shoff + (uint64_t)elf.e_shnum * elf.e_shentsize <= code.size) ||
+           diag_fail(diag, EAVES_ERROR_COMPILER,
+                     "the C compiler's output is %s. Check that CC names a working gcc or clang",
+                     is_elf ? "cut short" : "not a 64-bit shared library");
 }
 
 typedef struct Opening {

@@ -9,6 +9,8 @@
 // Appends the C function by which a library tells library_module what it needs of the CPU.
 void library_append_cpu_check(Text *source);
 
+// Fails if the code is no library, or is cut short, which dlopen would crash on.
+MUST_USE bool library_check_size(FileMap code, Diag *diag);
 // Both give a handle for dlclose, or NULL.
 MUST_USE void *library_open(const char *path, Diag *diag);
 // Touches no disk, but needs /proc.

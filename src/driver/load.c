@@ -1,5 +1,7 @@
 // eaves_model_load: from a .eaves file, from the cache, through the compiler, or into the
 // interpreter.
+#include <stdio.h>
+
 #include "driver/archive_use.h"
 #include "driver/build.h"
 #include "driver/cache.h"
@@ -15,16 +17,37 @@ static eaves_model *load_interpreted(Compilation *compilation) {
     return NULL;
 }
 
-static bool build_draft(Compilation *compilation, const CCompiler *cc, CacheSlot *slot) {
+// A cache that cannot be used costs a compile at each start, but stops nothing. `trouble` is why,
+// if that is known already.
+static bool start_draft(Compilation *compilation, CacheSlot *slot, Diag *trouble) {
+    if (!diag_failed(trouble) && draft_start(&slot->draft, slot->root.text, trouble))
+        return true;
+    char advice[PATH_MAX + 256];
+    snprintf(advice, sizeof advice,
+             "the compiled model is not cached: %s. EAVES_CACHE_DIR chooses another place",
+             diag_message(trouble));
+    Path scratch;
+    if (!build_make_scratch(&scratch, compilation->diag))
+        return diag_context(compilation->diag, "%s. Nor can TMPDIR be used", advice);
+    slot->draft.path = scratch;
+    slot->transient = true;
+    const Listener *warning = &compilation->options->warning;
+    if (warning->hear)
+        warning->hear(warning->state, advice);
+    return true;
+}
+
+static bool build_draft(Compilation *compilation, const CCompiler *cc, CacheSlot *slot,
+                        Diag *trouble) {
     if (!compilation_import(compilation) || !compilation_generate(compilation))
         return compilation_blame_file(compilation);
     Build build = {.compiled = &compilation->compiled,
                    .arena = compilation->arena,
                    .weights_id = compilation->id,
                    .cc = cc,
-                   .directory = slot->draft.text,
+                   .directory = slot->draft.path.text,
                    .progress = compilation->options->progress};
-    return cache_start_draft(slot, compilation->diag) && build_run(&build, compilation->diag);
+    return start_draft(compilation, slot, trouble) && build_run(&build, compilation->diag);
 }
 
 static eaves_model *load_compiled(Compilation *compilation) {
@@ -37,24 +60,27 @@ static eaves_model *load_compiled(Compilation *compilation) {
         return NULL;
     }
     CCompiler cc;
-    if (!build_check_target(options_target(compilation->options), diag) || !cc_find(&cc, diag) ||
+    int64_t limit;
+    if (!cache_find_limit(&limit, diag) ||
+        !build_check_target(options_target(compilation->options), diag) || !cc_find(&cc, diag) ||
         !sanitizer_add_flags(&cc, compilation->options->sanitizers, diag))
         return NULL;
     compilation_identify(compilation);
     CacheSlot slot;
-    if (!cache_locate(&slot, compilation->id, &cc, diag))
-        return NULL;
-    eaves_model *model =
-        compilation->options->dump.hear ? NULL : cache_load(&slot, compilation->options);
+    Diag trouble = {0};
+    bool look =
+        cache_locate(&slot, compilation->id, &cc, &trouble) && !compilation->options->dump.hear;
+    eaves_model *model = look ? cache_load(&slot, compilation->options) : NULL;
     if (model)
         return model;
 
-    bool built = build_draft(compilation, &cc, &slot);
+    bool built = build_draft(compilation, &cc, &slot, &trouble);
+    diag_clear(&trouble);
     // A start from the cache could not repeat the warnings.
-    slot.transient = compilation->compiled.warnings.count > 0;
+    slot.transient |= compilation->compiled.warnings.count > 0;
     compilation_close(compilation); // before the packed weights come into memory
-    model = built ? cache_publish(&slot, compilation->options, diag) : NULL;
-    cache_drop_draft(&slot);
+    model = built ? cache_publish(&slot, limit, compilation->options, diag) : NULL;
+    draft_drop(&slot.draft);
     return model;
 }
 

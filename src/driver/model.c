@@ -81,6 +81,8 @@ void binary_free(Binary *binary) {
 static bool load_code(eaves_model *model, const char *library, const eaves_options *options,
                       Diag *diag) {
     const Binary *binary = &model->binary;
+    if (!library_check_size(binary->code, diag))
+        return false;
     model->library = library ? library_open(library, diag) : library_open_bytes(binary->code, diag);
     const RtModule *module = model->library ? library_module(model->library, diag) : NULL;
     RtError error;

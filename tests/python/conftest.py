@@ -32,6 +32,7 @@ def shared_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EAVES_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("EAVES_THREADS", raising=False)
+        patch.delenv("EAVES_CACHE_SIZE", raising=False)
         yield
 
 
@@ -39,7 +40,7 @@ def shared_cache(tmp_path_factory):
 def cache_dir(tmp_path, monkeypatch):
     """An empty cache, for one test alone."""
     path = tmp_path / "cache"
-    path.mkdir()
+    path.mkdir(0o700)
     monkeypatch.setenv("EAVES_CACHE_DIR", str(path))
     return path
 

@@ -1,5 +1,6 @@
 """The cache of compiled models, seen through the command."""
 
+import json
 import os
 import shutil
 import signal
@@ -8,7 +9,9 @@ import time
 
 import pytest
 
-from lookup_model import lookup_model, write_case, write_script
+import eaves
+from helpers import assert_same_bits
+from lookup_model import lookup_feed, lookup_model, write_case, write_script
 
 
 @pytest.fixture
@@ -99,10 +102,10 @@ def test_another_models_entry_is_not_used(cli, run, cache_dir, tmp_path):
     assert cli(*run).stdout == expected
 
 
-def test_processes_compile_at_once(eaves_exe, run, compiles, cache_dir):
-    processes = [subprocess.Popen([eaves_exe, *run], stdout=subprocess.PIPE) for _ in range(4)]
+def test_eight_processes_compile_at_once(eaves_exe, run, compiles, cache_dir):
+    processes = [subprocess.Popen([eaves_exe, *run], stdout=subprocess.PIPE) for _ in range(8)]
     assert len({process.communicate()[0] for process in processes}) == 1
-    assert [process.returncode for process in processes] == [0] * 4
+    assert [process.returncode for process in processes] == [0] * 8
     assert len(list(cache_dir.iterdir())) == 1
     assert not compiles()
 
@@ -141,4 +144,115 @@ def test_where_the_cache_is(cli, run, tmp_path):
         assert (tmp_path / place).stat().st_mode & 0o777 == 0o700
 
     for unusable in {"HOME": ""}, {"EAVES_CACHE_DIR": str(tmp_path / "x.npy/cache")}:
-        assert "EAVES_CACHE_DIR" in cli(*run, env={**environment, **unusable}, status=1).stderr
+        stderr = cli(*run, env={**environment, **unusable}).stderr
+        assert "warning: the compiled model is not cached" in stderr
+        assert "EAVES_CACHE_DIR" in stderr
+    nowhere = {**environment, "HOME": "", "TMPDIR": str(tmp_path / "absent")}
+    stderr = cli(*run, env=nowhere, status=1).stderr
+    assert "HOME is not set" in stderr
+    assert "TMPDIR" in stderr
+
+
+def test_only_its_user_can_read_it(cli, run, tmp_path):
+    cache = tmp_path / "new/cache"
+    cli(*run, env={"EAVES_CACHE_DIR": str(cache)}, umask=0)
+    assert [path.stat().st_mode & 0o077 for path in [cache, *cache.rglob("*")]] == [0] * 5
+
+
+def give_away(path):
+    if os.geteuid() != 0:
+        pytest.skip("only root can give a directory to another user")
+    os.chown(path, 12345, -1)
+
+
+def open_up(path):
+    path.chmod(0o770)
+
+
+@pytest.mark.parametrize(("expose", "reason"), [(give_away, "another user"), (open_up, "can write")])
+def test_what_another_user_could_change_is_not_used(cli, run, compiles, cache_dir, expose, reason):
+    expected = cli(*run).stdout
+    (entry,) = cache_dir.iterdir()
+    expose(entry)
+    assert compiles()
+    assert not compiles()
+
+    expose(cache_dir)
+    assert compiles()
+    process = cli(*run, "--math=strict", "--dim=batch=3")
+    assert reason in process.stderr
+    assert json.loads(process.stdout).keys() == json.loads(expected).keys()
+    assert reason in cli("cache", "--clear", status=1).stderr
+    assert list(cache_dir.iterdir()) == [entry]
+
+
+def listing(cli, *arguments):
+    return json.loads(cli("cache", "--format=json", *arguments).stdout)
+
+
+def test_the_least_recently_used_goes_first(cli, compiles, cache_dir, monkeypatch):
+    (cache_dir / "notes").write_bytes(bytes(1 << 20))
+    assert compiles("--dim=batch=3")
+    limit = listing(cli)["bytes"] * 5 // 2
+    monkeypatch.setenv("EAVES_CACHE_SIZE", str(limit))
+    assert compiles("--dim=batch=3", "--math=strict")
+    assert not compiles("--dim=batch=3")
+    assert compiles("--dim=batch=3", "--math=fast")
+    assert len(listing(cli)["entries"]) == 2
+    assert listing(cli)["bytes"] <= limit
+    assert not compiles("--dim=batch=3")
+    assert not compiles("--dim=batch=3", "--math=fast")
+    assert (cache_dir / "notes").exists()
+
+
+def test_a_model_over_the_bound_runs_but_is_not_kept(cli, run, cache_dir):
+    assert "larger than EAVES_CACHE_SIZE" in cli(*run, env={"EAVES_CACHE_SIZE": "1k"}).stderr
+    assert not cli(*run, env={"EAVES_CACHE_SIZE": "0"}).stderr
+    assert not list(cache_dir.iterdir())
+
+
+def test_how_the_bound_is_spelt(cli, run, monkeypatch):
+    for text, size in {"": 10**10, "7": 7, "500M": 5 * 10**8, "2gb": 2 * 10**9, "3GiB": 3 << 30}.items():
+        monkeypatch.setenv("EAVES_CACHE_SIZE", text)
+        assert listing(cli)["limit_bytes"] == size
+    for text in "-1", "1.5G", "G", "5 G", "5X":
+        monkeypatch.setenv("EAVES_CACHE_SIZE", text)
+        assert f"EAVES_CACHE_SIZE is '{text}'" in cli(*run, status=1).stderr
+
+
+def test_the_command_shows_and_clears(cli, run, compiles, cache_dir, tmp_path):
+    assert "models: 0" in cli("cache", env={"EAVES_CACHE_DIR": str(tmp_path / "absent")}).stdout
+    assert not (tmp_path / "absent").exists()
+    cli(*run)
+    (entry,) = cache_dir.iterdir()
+    size = sum(path.stat().st_size for path in entry.iterdir())
+    shown = listing(cli)
+    assert (shown["directory"], shown["bytes"]) == (str(cache_dir), size)
+    assert shown["entries"] == [
+        {"name": entry.name, "kind": "model", "bytes": size, "last_used": int(entry.stat().st_mtime)}
+    ]
+    assert "of 10 GB\nmodels: 1\n" in cli("cache").stdout
+
+    (cache_dir / "notes").mkdir()
+    (cache_dir / "notes/keep").touch()
+    (cache_dir / ("0" * 32)).symlink_to(cache_dir / "notes")
+    (cache_dir / ("1" * 32 + ".device.json")).touch()
+    cleared = listing(cli, "--clear")
+    assert (len(cleared["removed"]), cleared["entries"], cleared["bytes"]) == (3, [], 0)
+    assert [path.name for path in cache_dir.rglob("*")] == ["notes", "keep"]
+    assert compiles()
+
+
+def test_clearing_does_not_disturb_its_users(cli, eaves_exe, run, tmp_path):
+    session = eaves.InferenceSession(tmp_path / "model.onnx")
+    before = session.run(None, lookup_feed(3))
+    expected = cli(*run).stdout
+    cli("cache", "--clear")
+    for _ in range(3):
+        with subprocess.Popen([eaves_exe, *run], stdout=subprocess.PIPE, text=True) as process:
+            while process.poll() is None:
+                cli("cache", "--clear")
+                time.sleep(0.02)
+            assert (process.returncode, process.stdout.read()) == (0, expected)
+    for old, new in zip(before, session.run(None, lookup_feed(3)), strict=True):
+        assert_same_bits(new, old)

@@ -85,7 +85,7 @@ def test_a_malformed_line_has_status_2(cli, line, message):
         ("inspect .", "a directory"),
         ("run x.npy", "x.npy: not an ONNX model"),
         ("-emit=cuda model.onnx", "'cuda' is not supported"),
-        ("compile model.onnx -o net.eaves", ".eaves files are not supported"),
+        ("compile model.onnx -o absent/net.eaves", "cannot write absent/net.eaves"),
         ("inspect model.onnx --output report.html", "HTML reports are not supported"),
         ("inspect model.onnx --output absent/report.txt", "cannot write absent/report.txt"),
         ("run model.onnx --device=cuda:0", "CPU only"),
