@@ -34,18 +34,6 @@ class Comparison:
         """Above 1 where Eaves is faster."""
         return [theirs / ours for ours, theirs in zip(self.ours, self.theirs, strict=True)]
 
-    @property
-    def speed_interval(self) -> tuple[float, float]:
-        """Where the median of the speed ratios lies, with 99% confidence."""
-        _, low, high, _ = _core.judge_ratios(self.speed_ratios)
-        return low, high
-
-    @property
-    def verdict(self) -> str:
-        """On Eaves: "faster", "slower", "same" or "unclear"."""
-        *_, verdict = _core.judge_ratios([1 / ratio for ratio in self.speed_ratios])
-        return verdict
-
 
 def interleave(sides: Sequence[Callable[[], float]], rounds: int) -> list[list[float]]:
     """Each function measures its side once. Gives each side's seconds, round by round."""

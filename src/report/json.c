@@ -50,6 +50,15 @@ json_t *report_shape(Arena *arena, int rank, const int64_t *shape, const char *c
     return extents;
 }
 
+double report_number_at(const json_t *object, const char *key) {
+    const json_t *value = json_object_get(object, key);
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+const char *report_string_at(const json_t *object, const char *key) {
+    return json_string_value(json_object_get(object, key));
+}
+
 static int append_bytes(const char *bytes, size_t size, void *text) {
     text_append_bytes(text, bytes, size);
     return 0;

@@ -18,6 +18,10 @@ json_t *report_count(double count);
 // An array of extents, with a string for each symbolic one; null for a rank of -1.
 json_t *report_shape(Arena *arena, int rank, const int64_t *shape, const char *const *dim_names);
 
+// An object's member: NaN, or NULL, if it has none of that type.
+double report_number_at(const json_t *object, const char *key);
+const char *report_string_at(const json_t *object, const char *key);
+
 // Appends the document in ASCII, on one line if `compact`, and then a newline. A NULL document is
 // taken for exhausted memory, which is how json_pack reports that.
 MUST_USE bool report_dump(Text *text, const json_t *document, bool compact, Diag *diag);

@@ -15,21 +15,12 @@ typedef struct Printer {
     bool has_operations, has_latencies;
 } Printer;
 
-static double number(const json_t *object, const char *key) {
-    const json_t *value = json_object_get(object, key);
-    return json_is_number(value) ? json_number_value(value) : NAN;
-}
-
-static const char *string(const json_t *object, const char *key) {
-    return json_string_value(json_object_get(object, key));
-}
-
 static const char *exact(const Printer *p, const json_t *object, const char *key) {
-    return show_exact(p->arena, number(object, key));
+    return show_exact(p->arena, report_number_at(object, key));
 }
 
 static const char *rounded(const Printer *p, const json_t *object, const char *key) {
-    return show_number(p->arena, number(object, key));
+    return show_number(p->arena, report_number_at(object, key));
 }
 
 // The first few of an array's strings or integers.
@@ -55,12 +46,13 @@ static const char *listed(const Printer *p, const json_t *items, const char *bet
 static const char *one_or_several(const Printer *p, const json_t *row, const char *one,
                                   const char *several) {
     const json_t *choices = json_object_get(row, several);
-    return choices ? listed(p, choices, " or ") : string(row, one);
+    return choices ? listed(p, choices, " or ") : report_string_at(row, one);
 }
 
 static const char *code_of(const Printer *p, const json_t *row) {
     const char *node = one_or_several(p, row, "node", "possible_nodes");
-    const char *function = string(row, "function"), *object = string(row, "object");
+    const char *function = report_string_at(row, "function"),
+               *object = report_string_at(row, "object");
     if (node)
         return function ? arena_format(p->arena, "%s (%s)", node, function) : node;
     function = function ? function : "[unknown]";
@@ -68,8 +60,9 @@ static const char *code_of(const Printer *p, const json_t *row) {
 }
 
 static const char *line_of(const Printer *p, const json_t *row) {
-    const char *file = string(row, "file");
-    return file ? arena_format(p->arena, "%s:%.0f ", basename(file), number(row, "line")) : "";
+    const char *file = report_string_at(row, "file");
+    return file ? arena_format(p->arena, "%s:%.0f ", basename(file), report_number_at(row, "line"))
+                : "";
 }
 
 static const char *name_line(const Printer *p, const json_t *row) {
@@ -77,19 +70,20 @@ static const char *name_line(const Printer *p, const json_t *row) {
 }
 
 static const char *name_instruction(const Printer *p, const json_t *row) {
-    return arena_format(p->arena, "%s %s", string(row, "pc"), name_line(p, row));
+    return arena_format(p->arena, "%s %s", report_string_at(row, "pc"), name_line(p, row));
 }
 
 static const char *name_thread(const Printer *p, const json_t *row) {
-    const char *name = string(row, "thread");
-    return isnan(number(row, "tid"))
+    const char *name = report_string_at(row, "thread");
+    return isnan(report_number_at(row, "tid"))
                ? "[unknown]"
-               : arena_format(p->arena, "%.0f %s", number(row, "tid"), name ? name : "");
+               : arena_format(p->arena, "%.0f %s", report_number_at(row, "tid"), name ? name : "");
 }
 
 static const char *name_data(const Printer *p, const json_t *row) {
     const char *tensor = one_or_several(p, row, "tensor", "possible_tensors");
-    const char *kind = string(row, "tensor_kind"), *variable = string(row, "variable");
+    const char *kind = report_string_at(row, "tensor_kind"),
+               *variable = report_string_at(row, "variable");
     return kind       ? arena_format(p->arena, "%s (%s)", tensor, kind)
            : tensor   ? tensor
            : variable ? variable
@@ -121,7 +115,7 @@ static void print_ranking(const Printer *p, const char *key, const char *noun,
         columns_add(&columns, "cycles");
     columns_add(&columns, noun);
     EACH_ROW(row, rows) {
-        columns_add_all(&columns, show_percent(p->arena, number(row, "share")),
+        columns_add_all(&columns, show_percent(p->arena, report_number_at(row, "share")),
                         exact(p, row, "samples"), NULL);
         for (int i = 0; i < shown; i++)
             columns_add(&columns, exact(p, row, counts[i][0]));
@@ -139,10 +133,10 @@ static void print_latency(const Printer *p) {
                     "issue", "translation", "execution", NULL);
     EACH_ROW(row, rows) {
         const json_t *total = json_object_get(row, "latency");
-        columns_add_all(&columns, string(row, "source"), exact(p, row, "samples"),
-                        show_percent(p->arena, number(row, "share")), exact(p, total, "p50"),
-                        exact(p, total, "p90"), exact(p, total, "p99"), exact(p, total, "max"),
-                        rounded(p, total, "mean"),
+        columns_add_all(&columns, report_string_at(row, "source"), exact(p, row, "samples"),
+                        show_percent(p->arena, report_number_at(row, "share")),
+                        exact(p, total, "p50"), exact(p, total, "p90"), exact(p, total, "p99"),
+                        exact(p, total, "max"), rounded(p, total, "mean"),
                         rounded(p, json_object_get(row, "issue"), "mean"),
                         rounded(p, json_object_get(row, "translation"), "mean"),
                         rounded(p, json_object_get(row, "execution"), "mean"), NULL);
@@ -152,22 +146,22 @@ static void print_latency(const Printer *p) {
 }
 
 static const char *rate(const Printer *p, const json_t *object, const char *key) {
-    double gigabytes = number(object, key);
+    double gigabytes = report_number_at(object, key);
     return isnan(gigabytes) ? "-"
                             : arena_format(p->arena, "%s/s", show_bytes(p->arena, 1e9 * gigabytes));
 }
 
 static void print_bandwidth(const Printer *p) {
     const json_t *bandwidth = json_object_get(p->document, "bandwidth"), *row;
-    if (string(bandwidth, "unavailable")) {
+    if (report_string_at(bandwidth, "unavailable")) {
         text_printf(p->text, "\nBandwidth cannot be estimated: %s.\n",
-                    string(bandwidth, "unavailable"));
+                    report_string_at(bandwidth, "unavailable"));
         return;
     }
     Columns columns = {.arena = p->arena, .align = "lrr"};
     columns_add_all(&columns, "source", "read", "as whole lines", NULL);
     EACH_ROW(row, json_object_get(bandwidth, "sources")) {
-        columns_add_all(&columns, string(row, "source"), rate(p, row, "read_GBps"),
+        columns_add_all(&columns, report_string_at(row, "source"), rate(p, row, "read_GBps"),
                         rate(p, row, "line_GBps"), NULL);
     }
     print_table(p,
@@ -175,7 +169,8 @@ static void print_bandwidth(const Printer *p) {
                              rate(p, bandwidth, "read_GBps"), rate(p, bandwidth, "write_GBps")),
                 &columns);
     enum { WIDTH = 96 };
-    for (const char *rest = string(bandwidth, "assumption"); *rest; rest += *rest == ' ') {
+    for (const char *rest = report_string_at(bandwidth, "assumption"); *rest;
+         rest += *rest == ' ') {
         const char *end = strlen(rest) > WIDTH ? memrchr(rest, ' ', WIDTH) : strchr(rest, '\0');
         text_printf(p->text, "  %.*s\n", (int)(end - rest), rest);
         rest = end;
@@ -185,10 +180,11 @@ static void print_bandwidth(const Printer *p) {
 static void print_shared_line(const Printer *p, const json_t *line) {
     text_printf(p->text,
                 "\n  %s: %s sharing; %s loads, %s from a peer's cache (%s remote); %s stores",
-                string(line, "address"), *string(line, "kind") == 't' ? "true" : "false",
-                exact(p, line, "loads"), exact(p, line, "peer_loads"),
-                exact(p, line, "remote_peer_loads"), exact(p, line, "stores"));
-    if (!isnan(number(line, "memory_node")))
+                report_string_at(line, "address"),
+                *report_string_at(line, "kind") == 't' ? "true" : "false", exact(p, line, "loads"),
+                exact(p, line, "peer_loads"), exact(p, line, "remote_peer_loads"),
+                exact(p, line, "stores"));
+    if (!isnan(report_number_at(line, "memory_node")))
         text_printf(p->text, "; memory on NUMA node %s", exact(p, line, "memory_node"));
     text_append(p->text, "\n");
     Columns columns = {.arena = p->arena, .align = "rlllrrrrll"};
@@ -204,16 +200,16 @@ static void print_shared_line(const Printer *p, const json_t *line) {
                         name_instruction(p, row), NULL);
     }
     columns_print(p->text, &columns, "    ");
-    if (number(line, "unlisted_accesses") > 0)
+    if (report_number_at(line, "unlisted_accesses") > 0)
         text_printf(p->text, "    and %s more\n", exact(p, line, "unlisted_accesses"));
 }
 
 static void print_sharing(const Printer *p) {
     const json_t *sharing = json_object_get(p->document, "sharing"), *line;
     text_printf(p->text, "\nContended cache lines: %s", exact(p, sharing, "contended_lines"));
-    if (number(sharing, "read_only_lines") > 0)
+    if (report_number_at(sharing, "read_only_lines") > 0)
         text_printf(p->text, "; shared but only read: %s", exact(p, sharing, "read_only_lines"));
-    if (number(sharing, "one_sided_lines") > 0)
+    if (report_number_at(sharing, "one_sided_lines") > 0)
         text_printf(p->text, "; with only one thread sampled: %s",
                     exact(p, sharing, "one_sided_lines"));
     text_append(p->text, "\n");
@@ -224,22 +220,25 @@ static void print_sharing(const Printer *p) {
 
 static void print_heading(const Printer *p) {
     const json_t *recording = json_object_get(p->document, "recording"), *event;
-    text_printf(p->text, "%s: %s records", printable(p->arena, string(recording, "path")),
+    text_printf(p->text, "%s: %s records", printable(p->arena, report_string_at(recording, "path")),
                 exact(p, p->document, "records"));
-    if (number(p->document, "selected_records") != number(p->document, "records"))
+    if (report_number_at(p->document, "selected_records") !=
+        report_number_at(p->document, "records"))
         text_printf(p->text, ", %s selected", exact(p, p->document, "selected_records"));
-    if (number(p->document, "duration") > 0)
+    if (report_number_at(p->document, "duration") > 0)
         text_printf(p->text, ", over %s from %.6f",
-                    show_seconds(p->arena, number(p->document, "duration")),
-                    number(p->document, "start_time"));
-    const char *cpu = string(recording, string(recording, "cpu_model") ? "cpu_model" : "cpu");
+                    show_seconds(p->arena, report_number_at(p->document, "duration")),
+                    report_number_at(p->document, "start_time"));
+    const char *cpu =
+        report_string_at(recording, report_string_at(recording, "cpu_model") ? "cpu_model" : "cpu");
     text_printf(p->text, "%s%s\n", cpu ? ", on " : "", cpu ? printable(p->arena, cpu) : "");
     EACH_ROW(event, json_object_get(recording, "events")) {
-        if (number(event, "samples") == 0)
+        if (report_number_at(event, "samples") == 0)
             continue;
-        text_printf(p->text, "  %s: %s samples", printable(p->arena, string(event, "name")),
+        text_printf(p->text, "  %s: %s samples",
+                    printable(p->arena, report_string_at(event, "name")),
                     exact(p, event, "samples"));
-        if (number(event, "period") > 0)
+        if (report_number_at(event, "period") > 0)
             text_printf(p->text, ", period %s", exact(p, event, "period"));
         text_append(p->text, "\n");
     }
@@ -247,13 +246,13 @@ static void print_heading(const Printer *p) {
 
 void trace_print(Text *text, const json_t *document) {
     const json_t *total = json_object_get(document, "total");
-    double accesses = number(total, "loads") + number(total, "stores");
-    const Printer *p =
-        &(Printer){text, text->arena, document,
-                   accesses + number(total, "branches") + number(total, "others") > 0,
-                   !isnan(number(total, "mean_latency"))};
+    double accesses = report_number_at(total, "loads") + report_number_at(total, "stores");
+    const Printer *p = &(Printer){
+        text, text->arena, document,
+        accesses + report_number_at(total, "branches") + report_number_at(total, "others") > 0,
+        !isnan(report_number_at(total, "mean_latency"))};
     print_heading(p);
-    if (number(total, "samples") == 0)
+    if (report_number_at(total, "samples") == 0)
         return;
     print_ranking(p, "nodes", "node", code_of);
     print_ranking(p, "tensors", "tensor", name_data);

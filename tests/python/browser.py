@@ -7,7 +7,6 @@ with open_page(path) as page:
 Leaving the block fails if a script threw, a dialog opened, or the page asked for another file.
 """
 
-import base64
 import contextlib
 import json
 import os
@@ -96,11 +95,6 @@ class Page:
         where = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
         for kind in ("mousePressed", "mouseReleased"):
             self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **where)
-
-    def screenshot(self, path):
-        """Writes a PNG of the top of the page, as large as the window."""
-        self.evaluate("scrollTo(0, 0)")
-        path.write_bytes(base64.b64decode(self.call("Page.captureScreenshot")["data"]))
 
     def load(self, path, width, height):
         target = self.call("Target.createTarget", url="about:blank")["targetId"]

@@ -9,12 +9,22 @@ import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
+import eaves
+
 
 def need(*programs):
     """Skips the test if one is missing. CI installs them all, so there it fails."""
     for program in programs:
         if not shutil.which(program):
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+
+
+def message_of(status, call):
+    """That of the error which the call must raise, with this status."""
+    with pytest.raises(eaves.Error) as caught:
+        call()
+    assert caught.value.status == status, caught.value
+    return str(caught.value)
 
 
 def node(op_type, inputs, outputs, **attributes):

@@ -6,7 +6,7 @@ import pytest
 from onnx import parser
 
 import eaves
-from helpers import assert_close, assert_same_bits, run_onnxruntime
+from helpers import assert_close, assert_same_bits, message_of, run_onnxruntime
 
 X = np.float32([[1, -2, 3], [-4, 5, -6]])
 YES, NO = np.array(True), np.array(False)
@@ -32,10 +32,9 @@ def check(model, *feeds, expect=run_onnxruntime):
 
 
 def refusal(model, status, **feed):
-    with pytest.raises(eaves.Error) as caught:
-        eaves.InferenceSession(model, engine="interpreter").run(None, feed)
-    assert caught.value.status == status, caught.value
-    return str(caught.value)
+    return message_of(
+        status, lambda: eaves.InferenceSession(model, engine="interpreter").run(None, feed)
+    )
 
 
 # If.

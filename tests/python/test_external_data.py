@@ -8,7 +8,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import eaves
-from helpers import assert_close, make_model, node, run_onnxruntime
+from helpers import assert_close, make_model, message_of, node, run_onnxruntime
 
 RNG = np.random.default_rng(0)
 X, W, B = (RNG.standard_normal(shape, np.float32) for shape in [(2, 8), (8, 5), (5,)])
@@ -48,10 +48,7 @@ def run(model, feed=None, engine="interpreter"):
 
 
 def refusal(model, status):
-    with pytest.raises(eaves.Error) as caught:
-        run(model)
-    assert caught.value.status == status, caught.value
-    return str(caught.value)
+    return message_of(status, lambda: run(model))
 
 
 @pytest.mark.parametrize("one_file", [True, False])

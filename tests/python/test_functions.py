@@ -6,7 +6,7 @@ import pytest
 from onnx import AttributeProto, helper
 
 import eaves
-from helpers import assert_close, make_model, node, run_onnxruntime
+from helpers import assert_close, make_model, message_of, node, run_onnxruntime
 
 X = np.float32([[1, -2, 3], [-4, 5, -6]])
 
@@ -41,10 +41,7 @@ def run(model):
 
 
 def refusal(model, status):
-    with pytest.raises(eaves.Error) as caught:
-        run(model)
-    assert caught.value.status == status, caught.value
-    return str(caught.value)
+    return message_of(status, lambda: run(model))
 
 
 def leaky(alpha):

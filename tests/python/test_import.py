@@ -12,7 +12,7 @@ from onnx import TensorProto, helper
 from onnx.numpy_helper import from_array
 
 import eaves
-from helpers import make_model, node
+from helpers import make_model, message_of, node
 from operator_cases import CASES, case, f32, floats, i64, model_of, weights
 
 X = f32([[1, -2, 3], [-4, 5, -6]])
@@ -24,10 +24,7 @@ def load(model, **options):
 
 
 def refusal(model, status, **options):
-    with pytest.raises(eaves.Error) as caught:
-        load(model, **options)
-    assert caught.value.status == status, caught.value
-    return str(caught.value)
+    return message_of(status, lambda: load(model, **options))
 
 
 def graph(*nodes, inputs=None, outputs=("y",), constants=None, opset=17):
