@@ -246,11 +246,11 @@ static bool parse_option(Invocation *invocation, char ***at, char **end, const c
     const Option *option = found->option;
     if (!option->value && *equals)
         return diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT, "%s takes no value", option->name);
-    const char *value = *equals ? equals + 1 : "", *next = *at + 1 < end ? (*at)[1] : NULL;
-    if (option->value && !*equals && next && strncmp(next, "--", 2) != 0 &&
+    const char *value = *equals ? equals + 1 : "", *next = *at + 1 < end ? (*at)[1] : "";
+    if (option->value && !*equals && *next && strncmp(next, "--", 2) != 0 &&
         !arguments_is_help(next))
         value = *++*at;
-    if (option->value && !*value && next && arguments_is_help(next))
+    if (option->value && !*value && arguments_is_help(next))
         return true;
     if (option->value && !*value)
         return diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT, "%.*s needs a value: %s",
