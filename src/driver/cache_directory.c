@@ -9,6 +9,7 @@
 #include <string.h>
 #include <strings.h>
 #include <sys/file.h>
+#include <sys/statvfs.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -99,6 +100,12 @@ static int open_directory(const char *path) {
     return open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
+// Closing would not do, if another thread has forked meanwhile.
+static void release(int lock) {
+    flock(lock, LOCK_UN);
+    close(lock);
+}
+
 // A process that was killed could not remove its own. Returns whether this one was such.
 static bool remove_if_abandoned(const char *path) {
     int lock = open_directory(path);
@@ -111,7 +118,7 @@ static bool remove_if_abandoned(const char *path) {
                       time(NULL) - about.st_mtime > ABANDONED_AFTER_SECONDS);
     if (abandoned)
         file_remove_tree(path);
-    close(lock);
+    release(lock);
     return abandoned;
 }
 
@@ -130,8 +137,15 @@ static void remove_abandoned_drafts(const char *root) {
     closedir(directory);
 }
 
+static bool check_executable(const char *root, Diag *diag) {
+    struct statvfs disk;
+    return statvfs(root, &disk) != 0 || !(disk.f_flag & ST_NOEXEC) ||
+           diag_fail(diag, EAVES_ERROR_IO, "the file system of %s does not allow execution", root);
+}
+
 bool draft_start(Draft *draft, const char *root, Diag *diag) {
-    if (!directory_make(root, 0700, diag) || !check_root(root, diag))
+    if (!directory_make(root, 0700, diag) || !check_root(root, diag) ||
+        !check_executable(root, diag))
         return false;
     remove_abandoned_drafts(root);
     // Until it is locked, another process may take it for abandoned.
@@ -153,7 +167,7 @@ void draft_drop(Draft *draft) {
     if (draft->path.text[0])
         file_remove_tree(draft->path.text);
     if (draft->locked)
-        close(draft->lock);
+        release(draft->lock);
     draft->path.text[0] = '\0';
     draft->locked = false;
 }

@@ -169,7 +169,9 @@ def open_up(path):
     path.chmod(0o770)
 
 
-@pytest.mark.parametrize(("expose", "reason"), [(give_away, "another user"), (open_up, "can write")])
+@pytest.mark.parametrize(
+    ("expose", "reason"), [(give_away, "another user"), (open_up, "can write")]
+)
 def test_what_another_user_could_change_is_not_used(cli, run, compiles, cache_dir, expose, reason):
     expected = cli(*run).stdout
     (entry,) = cache_dir.iterdir()
@@ -212,7 +214,13 @@ def test_a_model_over_the_bound_runs_but_is_not_kept(cli, run, cache_dir):
 
 
 def test_how_the_bound_is_spelt(cli, run, monkeypatch):
-    for text, size in {"": 10**10, "7": 7, "500M": 5 * 10**8, "2gb": 2 * 10**9, "3GiB": 3 << 30}.items():
+    for text, size in {
+        "": 10**10,
+        "7": 7,
+        "500M": 5 * 10**8,
+        "2gb": 2 * 10**9,
+        "3GiB": 3 << 30,
+    }.items():
         monkeypatch.setenv("EAVES_CACHE_SIZE", text)
         assert listing(cli)["limit_bytes"] == size
     for text in "-1", "1.5G", "G", "5 G", "5X":
@@ -229,7 +237,12 @@ def test_the_command_shows_and_clears(cli, run, compiles, cache_dir, tmp_path):
     shown = listing(cli)
     assert (shown["directory"], shown["bytes"]) == (str(cache_dir), size)
     assert shown["entries"] == [
-        {"name": entry.name, "kind": "model", "bytes": size, "last_used": int(entry.stat().st_mtime)}
+        {
+            "name": entry.name,
+            "kind": "model",
+            "bytes": size,
+            "last_used": int(entry.stat().st_mtime),
+        }
     ]
     assert "of 10 GB\nmodels: 1\n" in cli("cache").stdout
 

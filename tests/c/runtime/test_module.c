@@ -1,0 +1,129 @@
+// The tables of module.h are stored in .eaves files, so version 1 of their layout is fixed for
+// good. A change that fails here needs a new RT_MODULE_VERSION, and a loader for the old one.
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "runtime/runtime.h"
+
+#define AT(Type, field, offset, size)                \
+    assert_int_equal(offsetof(Type, field), offset); \
+    assert_int_equal(sizeof(__typeof__(((Type *)0)->field)), size)
+
+static void test_the_version_and_the_numbers(void **state) {
+    (void)state;
+    assert_int_equal(RT_MODULE_VERSION, 1);
+    assert_int_equal(RT_ALIGNMENT, 64);
+    const int spaces[] = {RT_INPUT, RT_OUTPUT, RT_WEIGHTS, RT_WORKSPACE, RT_STORE};
+    for (size_t i = 0; i < sizeof spaces / sizeof spaces[0]; i++)
+        assert_int_equal(spaces[i], i);
+    const int actions[] = {RT_LAUNCH,  RT_PLAN,   RT_CHECK,   RT_READ, RT_SET,
+                           RT_RESERVE, RT_EXTEND, RT_SCRATCH, RT_SWAP, RT_JUMP};
+    for (size_t i = 0; i < sizeof actions / sizeof actions[0]; i++)
+        assert_int_equal(actions[i], i);
+}
+
+static void test_what_a_kernel_sees(void **state) {
+    (void)state;
+    assert_int_equal(sizeof(RtFault), 24);
+    AT(RtFault, raised, 0, 4);
+    AT(RtFault, index, 8, 8);
+    AT(RtFault, extent, 16, 8);
+    assert_int_equal(sizeof(RtCall), 24);
+    AT(RtCall, buffers, 0, 8);
+    AT(RtCall, dims, 8, 8);
+    AT(RtCall, fault, 16, 8);
+}
+
+static void test_the_rows_of_the_tables(void **state) {
+    (void)state;
+    assert_int_equal(sizeof(RtBuffer), 12);
+    AT(RtBuffer, space, 0, 4);
+    AT(RtBuffer, port, 4, 4);
+    AT(RtBuffer, offset, 8, 4);
+    assert_int_equal(sizeof(RtLaunch), 40);
+    AT(RtLaunch, name, 0, 8);
+    AT(RtLaunch, origin, 8, 8);
+    AT(RtLaunch, kernel, 16, 8);
+    AT(RtLaunch, tasks, 24, 4);
+    AT(RtLaunch, first_buffer, 28, 4);
+    AT(RtLaunch, buffer_count, 32, 4);
+    assert_int_equal(sizeof(RtPort), 72);
+    AT(RtPort, name, 0, 8);
+    AT(RtPort, dtype, 8, 4);
+    AT(RtPort, element_size, 12, 4);
+    AT(RtPort, rank, 16, 4);
+    AT(RtPort, extents, 24, 8);
+    AT(RtPort, fixed, 32, 8);
+    AT(RtPort, dims, 40, 8);
+    AT(RtPort, dim_labels, 48, 8);
+    AT(RtPort, value, 56, 8);
+    AT(RtPort, late_axes, 64, 4);
+    AT(RtPort, store, 68, 4);
+    assert_int_equal(sizeof(RtCheck), 32);
+    AT(RtCheck, left, 0, 4);
+    AT(RtCheck, right, 4, 4);
+    AT(RtCheck, equal, 8, 4);
+    AT(RtCheck, origin, 16, 8);
+    AT(RtCheck, message, 24, 8);
+    assert_int_equal(sizeof(RtStep), 24);
+    AT(RtStep, action, 0, 4);
+    AT(RtStep, subject, 4, 4);
+    AT(RtStep, operand, 8, 4);
+    AT(RtStep, origin, 16, 8);
+}
+
+static void test_the_module(void **state) {
+    (void)state;
+    assert_int_equal(sizeof(RtModule), 160);
+    AT(RtModule, isa, 0, 8);
+    AT(RtModule, cpu_supported, 8, 8);
+    AT(RtModule, self_test, 16, 8);
+    AT(RtModule, weights_id, 24, 16);
+    AT(RtModule, weights_size, 40, 8);
+    AT(RtModule, dim_count, 48, 4);
+    AT(RtModule, input_count, 52, 4);
+    AT(RtModule, output_count, 56, 4);
+    AT(RtModule, check_count, 60, 4);
+    AT(RtModule, launch_count, 64, 4);
+    AT(RtModule, buffer_count, 68, 4);
+    AT(RtModule, value_count, 72, 4);
+    AT(RtModule, late_dim_count, 76, 4);
+    AT(RtModule, store_count, 80, 4);
+    AT(RtModule, step_count, 84, 4);
+    AT(RtModule, dim_names, 88, 8);
+    AT(RtModule, inputs, 96, 8);
+    AT(RtModule, outputs, 104, 8);
+    AT(RtModule, checks, 112, 8);
+    AT(RtModule, launches, 120, 8);
+    AT(RtModule, buffers, 128, 8);
+    AT(RtModule, steps, 136, 8);
+    AT(RtModule, plan, 144, 8);
+    AT(RtModule, workspace_size, 152, 4);
+    AT(RtModule, scratch_size, 156, 4);
+}
+
+static void test_the_weight_file(void **state) {
+    (void)state;
+    assert_int_equal(RT_WEIGHTS_VERSION, 1);
+    assert_int_equal(RT_WEIGHTS_OFFSET, 4096);
+    assert_int_equal(sizeof(RtWeightsHeader), 40);
+    AT(RtWeightsHeader, magic, 0, 8);
+    AT(RtWeightsHeader, version, 8, 8);
+    AT(RtWeightsHeader, id, 16, 16);
+    AT(RtWeightsHeader, size, 32, 8);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_the_version_and_the_numbers),
+        cmocka_unit_test(test_what_a_kernel_sees),
+        cmocka_unit_test(test_the_rows_of_the_tables),
+        cmocka_unit_test(test_the_module),
+        cmocka_unit_test(test_the_weight_file),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
