@@ -37,10 +37,11 @@ typedef enum eaves_status {
     EAVES_ERROR_MODEL = 2,       // the model is malformed
     EAVES_ERROR_UNSUPPORTED = 3, // it is valid, but uses something that Eaves lacks
     EAVES_ERROR_IO = 4,
-    EAVES_ERROR_COMPILER = 5, // the C compiler is missing, or failed
+    EAVES_ERROR_COMPILER = 5, // the C compiler or NVRTC is missing, or failed
     EAVES_ERROR_MEMORY = 6,
     EAVES_ERROR_INTERNAL = 7, // a fault in Eaves
     EAVES_ERROR_CANCELLED = 8,
+    EAVES_ERROR_DEVICE = 9, // the GPU or its driver is missing, or failed
 } eaves_status;
 
 typedef struct eaves_error eaves_error;
@@ -106,7 +107,7 @@ EAVES_API void eaves_options_free(eaves_options *options);
 // key         value
 // "math"      "strict", "repro" (the default) or "fast"
 // "isa"       "native" (the default), "generic", "avx2", "avx512" or "neon"
-// "device"    "cpu"
+// "device"    "cpu" (the default), "cuda", or "cuda:N" for the GPU of that number
 // "threads"   a count; "0" is the default
 // "dim"       "NAME=N" binds a symbolic dimension; may be repeated
 // "entry"     the function of a text program to use, if not @main or the only one
@@ -197,9 +198,20 @@ eaves_context_bind(eaves_context *context, const eaves_tensor *inputs, eaves_ten
 
 // Runs the model. The outputs have the types and shapes that eaves_context_bind gives for these
 // inputs, and overlap neither an input nor each other. Allocates only if the shapes have outgrown
-// the workspace.
+// the workspace. If the model is on a GPU, each tensor's data may be in that GPU's memory or in the
+// host's. The run then follows what is queued in the default stream, and is complete on return.
 EAVES_API EAVES_MUST_USE eaves_error *
 eaves_context_run(eaves_context *context, const eaves_tensor *inputs, const eaves_tensor *outputs);
+
+// The same for a model on a GPU, in the order of `stream`: a cudaStream_t or CUstream of the GPU's
+// primary context, or NULL for the default stream. Returns once the work is queued, unless a tensor
+// is in the host's memory, or the model checks indices or has shapes or branches that depend on
+// data. Runs of one context follow each other, whatever their streams. After this function,
+// eaves_context_output gives data in the GPU's memory; after the one above, in the host's.
+EAVES_API EAVES_MUST_USE eaves_error *eaves_context_enqueue(eaves_context *context,
+                                                            const eaves_tensor *inputs,
+                                                            const eaves_tensor *outputs,
+                                                            void *stream);
 
 // An output of the last run, for which eaves_context_bind gave an extent of -1. Its data is the
 // context's, and lasts until that is next bound, run or freed.
@@ -306,15 +318,19 @@ EAVES_API EAVES_MUST_USE eaves_error *eaves_emit(const char *path, const eaves_o
 
 // Verification: each optimisation level against the interpreter, or against given outputs.
 
-// From best to worst. An element's error is |actual - expected| / max(1, |expected|).
+// From best to worst, but for the last. An element's error is |actual - expected| / max(1,
+// |expected|).
 typedef enum eaves_agreement {
     EAVES_BIT_EXACT = 0, // all NaNs count as equal, and the two zeros do not
     EAVES_UNDER_1E_5 = 1,
     EAVES_UNDER_1E_3 = 2,
     EAVES_FAILED = 3, // also any unequal integer, and any NaN or infinity that is not matched
+    // Only on a GPU in the "fast" mode, and just better than EAVES_FAILED: no element is off by
+    // more than 1% (4% for bf16) of the expected tensor's largest magnitude.
+    EAVES_TENSOR_CORES = 4,
 } eaves_agreement;
 
-// "bit-exact", "under-1e-5", "under-1e-3" or "failed". NULL for any other number.
+// "bit-exact", "under-1e-5", "under-1e-3", "failed" or "tensor-cores". NULL for any other number.
 EAVES_API const char *eaves_agreement_name(eaves_agreement agreement);
 
 typedef struct eaves_difference {

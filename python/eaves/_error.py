@@ -3,7 +3,15 @@
 from typing import Literal
 
 Status = Literal[
-    "argument", "model", "unsupported", "io", "compiler", "memory", "internal", "cancelled"
+    "argument",
+    "model",
+    "unsupported",
+    "io",
+    "compiler",
+    "memory",
+    "internal",
+    "cancelled",
+    "device",
 ]
 
 

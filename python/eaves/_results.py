@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
-Agreement = Literal["bit-exact", "under-1e-5", "under-1e-3", "failed"]
+Agreement = Literal["bit-exact", "under-1e-5", "under-1e-3", "tensor-cores", "failed"]
 
 
 @dataclass(frozen=True)

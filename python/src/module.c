@@ -11,6 +11,7 @@ static const char *status_name(eaves_status status) {
     case EAVES_ERROR_COMPILER: return "compiler";
     case EAVES_ERROR_MEMORY: return "memory";
     case EAVES_ERROR_CANCELLED: return "cancelled";
+    case EAVES_ERROR_DEVICE: return "device";
     case EAVES_ERROR_INTERNAL:
     case EAVES_OK: break;
     }

@@ -61,7 +61,7 @@ static const Option common_options[] = {
      "the instruction set (default: native)"},
     {"--threads", NULL, "N", OPTION_LIBRARY, THREADED,
      "default: EAVES_THREADS, or all the available CPUs"},
-    {"--device", NULL, "DEVICE", OPTION_LIBRARY, COMPILES, "cpu"},
+    {"--device", NULL, "DEVICE", OPTION_LIBRARY, COMPILES, "cpu (the default), cuda or cuda:N"},
     {"--schedule", NULL, "KERNEL=TEXT", OPTION_LIBRARY, COMPILES, "schedule a kernel by hand"},
     {"--tuning", NULL, "FILE", OPTION_LIBRARY, COMPILES, "use the schedules that `tune` found"},
     {"--optimize", NULL, "STEPS", OPTION_LIBRARY, OPTIMIZES,

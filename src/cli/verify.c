@@ -14,9 +14,8 @@ typedef struct Verify {
 } Verify;
 
 static const char *const agreement_words[] = {
-    [EAVES_BIT_EXACT] = "bit-exact",
-    [EAVES_UNDER_1E_5] = "under 1e-5",
-    [EAVES_UNDER_1E_3] = "under 1e-3",
+    [EAVES_BIT_EXACT] = "bit-exact",   [EAVES_UNDER_1E_5] = "under 1e-5",
+    [EAVES_UNDER_1E_3] = "under 1e-3", [EAVES_TENSOR_CORES] = "tensor cores",
     [EAVES_FAILED] = "failed",
 };
 

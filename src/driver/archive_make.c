@@ -132,7 +132,8 @@ static bool compile_into(Compilation *compilation, const CCompiler *cc, const ch
                    .weights_id = *id,
                    .cc = cc,
                    .directory = directory,
-                   .progress = compilation->options->progress};
+                   .progress = compilation->options->progress,
+                   .gpu_number = compilation->options->gpu_number};
     return directory_make(directory, 0700, compilation->diag) &&
            build_run(&build, compilation->diag);
 }
@@ -162,6 +163,12 @@ typedef LIST(const Target *) Targets;
 
 static bool list_targets(Making *making, Targets *targets) {
     Arena *arena = &making->arena;
+    if (making->options->on_gpu) {
+        LIST_PUSH(arena, *targets, target_cuda());
+        return !making->targets ||
+               diag_fail(&making->diag, EAVES_ERROR_ARGUMENT,
+                         "instruction sets are a CPU's, and cannot go with the device cuda");
+    }
     const char *word = making->targets ? making->targets : options_target(making->options)->name;
     do {
         int length = (int)strcspn(word, ",");

@@ -29,10 +29,19 @@ bool archive_is_source(const Compilation *source) {
     return is;
 }
 
+static bool is_for_gpu(const ArchiveBuild *build) {
+    return strcmp(build->target, target_cuda()->name) == 0;
+}
+
+static const Target *target_of(const ArchiveBuild *build) {
+    return is_for_gpu(build) ? target_cuda() : target_find(build->target);
+}
+
+// Whether a GPU suits is known only when the code is loaded.
 static bool runs_here(const ArchiveBuild *build) {
-    const Target *target = target_find(build->target);
+    const Target *target = target_of(build);
     return target && strcmp(build->architecture, archive_architecture()) == 0 &&
-           build->module_version == RT_MODULE_VERSION && target_runs_here(target);
+           build->module_version == RT_MODULE_VERSION && (target->gpu || target_runs_here(target));
 }
 
 // The name of the one target that the options allow, or NULL if they leave the choice.
@@ -51,7 +60,7 @@ static bool refuse_all(const Use *use, const char *wanted) {
             continue;
         stored = true;
         native |= strcmp(build->architecture, archive_architecture()) == 0;
-        known |= target_find(build->target) && build->module_version == RT_MODULE_VERSION;
+        known |= target_of(build) && build->module_version == RT_MODULE_VERSION;
     }
     const char *reason =
         !stored   ? arena_format(use->arena, "it has no code for %s", wanted)
@@ -64,8 +73,25 @@ static bool refuse_all(const Use *use, const char *wanted) {
                      text_string(&list), reason, stored ? target_find("native")->name : wanted);
 }
 
+// A file is for a GPU or for CPUs, and goes to its own kind of device unless the options name one.
+static bool check_device(const Use *use, bool for_gpu) {
+    const char *device = settings_given(use->options, "device");
+    return !device || for_gpu == use->options->on_gpu ||
+           diag_fail(use->diag, EAVES_ERROR_ARGUMENT,
+                     "the model was compiled for a %s. Compile it again with --device=%s",
+                     for_gpu ? "GPU" : "CPU", device);
+}
+
 // Targets are listed best first.
 static bool choose_build(Use *use) {
+    const ArchiveBuild *first = use->archive.builds.items;
+    bool for_gpu = use->archive.builds.count && is_for_gpu(first);
+    if (!check_device(use, for_gpu))
+        return false;
+    if (for_gpu && runs_here(first)) {
+        use->build = first;
+        return true;
+    }
     const char *wanted = wanted_target(use->options);
     for (int i = 0; target_at(i); i++) {
         const char *name = target_at(i)->name;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "driver/embedded.h"
+#include "driver/gpu_build.h"
 #include "driver/library.h"
 #include "driver/weights.h"
 #include "loops/executable.h"
@@ -27,10 +28,11 @@ typedef struct Builder {
     LIST(CcJob) jobs;
     int started, finished;
     FileWriter weights;
+    GpuBuild gpu;
 } Builder;
 
 bool build_check_target(const Target *target, Diag *diag) {
-    return target_runs_here(target) ||
+    return target->gpu || target_runs_here(target) ||
            diag_fail(diag, EAVES_ERROR_UNSUPPORTED,
                      "this CPU cannot run %s code. Choose another isa, or use `eaves compile` to "
                      "build for another machine",
@@ -187,18 +189,40 @@ static bool link_objects(Builder *builder, const char *library) {
     return finish_jobs(builder, "linking");
 }
 
+// The C compiler gets one file, of the host's tables and the cubins.
+static bool build_for_gpu(Builder *builder, const char *library) {
+    const Build *build = builder->build;
+    const Source *source = &build->compiled->source;
+    Text file = start_file(builder->arena);
+    if (!gpu_build_start(&builder->gpu, builder->arena, source, build->gpu_number, builder->diag) ||
+        !write_weights(builder) ||
+        !gpu_build_finish(&builder->gpu, &build->progress, &file, builder->diag))
+        return false;
+    append_module(&file, source);
+    if (!add_file(builder, &file))
+        return false;
+    builder->jobs.items[0].output = library;
+    return finish_jobs(builder, "linking");
+}
+
+static bool build_for_cpu(Builder *builder, const char *library) {
+    if (!write_sources(builder))
+        return false;
+    bool one_step = builder->jobs.count == 1;
+    if (one_step)
+        builder->jobs.items[0].output = library;
+    return tend_jobs(builder) && write_weights(builder) && finish_jobs(builder, "compiling") &&
+           (one_step || link_objects(builder, library));
+}
+
 static bool build_all(void *state) {
     Builder *builder = state;
     const char *directory = builder->build->directory;
     const char *library = arena_format(builder->arena, "%s/" BUILD_CODE, directory);
     builder->sources = arena_format(builder->arena, "%s/source", directory);
-    if (!directory_make(builder->sources, 0700, builder->diag) || !write_sources(builder))
-        return false;
-    bool one_step = builder->jobs.count == 1;
-    if (one_step)
-        builder->jobs.items[0].output = library;
-    if (!tend_jobs(builder) || !write_weights(builder) || !finish_jobs(builder, "compiling") ||
-        !(one_step || link_objects(builder, library)))
+    bool on_gpu = builder->build->compiled->executable->target->gpu;
+    if (!directory_make(builder->sources, 0700, builder->diag) ||
+        !(on_gpu ? build_for_gpu(builder, library) : build_for_cpu(builder, library)))
         return false;
     file_remove_tree(builder->jobs.items[0].log);
     file_remove_tree(builder->sources);
@@ -211,6 +235,7 @@ bool build_run(const Build *build, Diag *diag) {
     bool ok = arena_guard(build->arena, diag, build_all, &builder);
     LIST_EACH (job, builder.jobs)
         cc_stop(job);
+    gpu_build_stop(&builder.gpu);
     file_abandon(&builder.weights);
     return ok;
 }

@@ -16,6 +16,7 @@ typedef struct Build {
     const CCompiler *cc;
     const char *directory; // empty; after a failure, the caller removes it
     Progress progress;
+    int gpu_number; // of the GPU that the code is for, if it is for one
 } Build;
 
 // Fails unless this machine can run the target's code.

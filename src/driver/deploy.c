@@ -184,6 +184,10 @@ static bool write_parts(void *state) {
 static bool deploy(Deployment *deployment) {
     Compilation *compilation = &deployment->compilation;
     Diag *diag = compilation->diag;
+    if (options_or_defaults(compilation->options)->on_gpu)
+        return diag_fail(diag, EAVES_ERROR_UNSUPPORTED,
+                         "C source is for CPUs only. For a GPU, compile to a .eaves file, which "
+                         "the Eaves library loads; -emit=cuda prints the kernels");
     if (!deploy_check_name(deployment->name, diag) || !compilation_open(compilation))
         return false;
     compilation_identify(compilation);

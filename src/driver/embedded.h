@@ -3,7 +3,8 @@
 #define EAVES_DRIVER_EMBEDDED_H
 
 // From src/runtime.
-extern const char embedded_module_h[], embedded_runtime_h[], embedded_npy_h[];
+extern const char embedded_module_h[], embedded_gpu_module_h[], embedded_runtime_h[],
+    embedded_npy_h[];
 extern const char embedded_error_c[], embedded_system_c[], embedded_pool_c[], embedded_load_c[],
     embedded_bind_c[], embedded_run_c[], embedded_npy_c[];
 

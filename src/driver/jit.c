@@ -23,24 +23,29 @@ eaves_model *jit_load(Build build, int threads, Diag *diag) {
     build.cc = &cc;
     build.directory = directory.text;
     FileMap weights;
+    const eaves_options options = {.threads = threads, .gpu_number = build.gpu_number};
     bool built = build_run(&build, diag) &&
                  path_format(&code, diag, "%s/" BUILD_CODE, directory.text) &&
                  path_format(&weights_path, diag, "%s/" BUILD_WEIGHTS, directory.text) &&
                  file_map(weights_path.text, &weights, diag);
-    eaves_model *model =
-        built ? model_from_code(code.text, weights, &(eaves_options){.threads = threads}, diag)
-              : NULL;
+    eaves_model *model = built ? model_from_code(code.text, weights, &options, diag) : NULL;
     file_remove_tree(directory.text);
     return model;
 }
 
-eaves_model *jit_compile(Graph *graph, const PipelineOptions *options, int threads, Diag *diag) {
+eaves_model *jit_compile_on(Graph *graph, const PipelineOptions *options, int threads,
+                            int gpu_number, Diag *diag) {
     Generating job = {.graph = graph, .options = options, .diag = diag};
     if (!build_check_target(options->target, diag) ||
         !guard_run(graph->arena, diag, generate, &job))
         return NULL;
     return jit_load((Build){.compiled = &job.compiled,
                             .arena = graph->arena,
-                            .weights_id = {{options->weights_id[0], options->weights_id[1]}}},
+                            .weights_id = {{options->weights_id[0], options->weights_id[1]}},
+                            .gpu_number = gpu_number},
                     threads, diag);
+}
+
+eaves_model *jit_compile(Graph *graph, const PipelineOptions *options, int threads, Diag *diag) {
+    return jit_compile_on(graph, options, threads, 0, diag);
 }

@@ -9,6 +9,9 @@
 // failure.
 MUST_USE eaves_model *jit_compile(Graph *graph, const PipelineOptions *options, int threads,
                                   Diag *diag);
+// The same with the number of the GPU, if the target is one. Above, it is 0.
+MUST_USE eaves_model *jit_compile_on(Graph *graph, const PipelineOptions *options, int threads,
+                                     int gpu_number, Diag *diag);
 // The same for code that has been generated. The build needs no `cc` and no `directory`.
 MUST_USE eaves_model *jit_load(Build build, int threads, Diag *diag);
 

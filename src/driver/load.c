@@ -6,6 +6,7 @@
 #include "driver/build.h"
 #include "driver/cache.h"
 #include "driver/error.h"
+#include "driver/gpu_build.h"
 #include "driver/model.h"
 #include "driver/sanitizer.h"
 
@@ -46,7 +47,8 @@ static bool build_draft(Compilation *compilation, const CCompiler *cc, CacheSlot
                    .weights_id = compilation->id,
                    .cc = cc,
                    .directory = slot->draft.path.text,
-                   .progress = compilation->options->progress};
+                   .progress = compilation->options->progress,
+                   .gpu_number = compilation->options->gpu_number};
     return start_draft(compilation, slot, trouble) && build_run(&build, compilation->diag);
 }
 
@@ -63,6 +65,7 @@ static eaves_model *load_compiled(Compilation *compilation) {
     int64_t limit;
     if (!cache_find_limit(&limit, diag) ||
         !build_check_target(options_target(compilation->options), diag) || !cc_find(&cc, diag) ||
+        !gpu_build_identify(compilation->options, &cc.identity, diag) ||
         !sanitizer_add_flags(&cc, compilation->options->sanitizers, diag))
         return NULL;
     compilation_identify(compilation);

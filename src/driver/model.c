@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "driver/error.h"
 #include "driver/library.h"
@@ -20,11 +21,14 @@ struct eaves_model {
     Binary binary;
     bool narrowed;  // some of `ports` have extents that the code leaves free
     Oracle *oracle; // if set, it runs the model, and there is no library
+    CudaModel *cuda;
 };
 
 struct eaves_context {
     RtContext runtime;
     eaves_model *model;
+    CudaContext *cuda;
+    bool enqueued; // the last run was, and so its late outputs stay on the GPU
 };
 
 static eaves_port public_port(const RtPort *port) {
@@ -78,6 +82,16 @@ void binary_free(Binary *binary) {
     *binary = (Binary){0};
 }
 
+static bool load_on_gpu(eaves_model *model, int number, Diag *diag) {
+    const RtGpuCode *code = dlsym(model->library, "eaves_gpu_code");
+    const RtGpuModule *tables = code ? dlsym(model->library, "eaves_gpu_module") : NULL;
+    if (!tables)
+        return diag_fail(diag, EAVES_ERROR_COMPILER, "cannot load the compiled model: %s",
+                         dlerror());
+    model->cuda = cuda_model_new(number, &model->runtime, tables, code, diag);
+    return model->cuda;
+}
+
 static bool load_code(eaves_model *model, const char *library, const eaves_options *options,
                       Diag *diag) {
     const Binary *binary = &model->binary;
@@ -89,7 +103,9 @@ static bool load_code(eaves_model *model, const char *library, const eaves_optio
     return module && adopt_module(model, module, options->threads, diag) &&
            (rt_model_use_weights(&model->runtime, binary->weights.bytes, binary->weights.size,
                                  &error) ||
-            fail_as_runtime(diag, &error));
+            fail_as_runtime(diag, &error)) &&
+           (strcmp(module->isa, target_cuda()->name) != 0 ||
+            load_on_gpu(model, options->gpu_number, diag));
 }
 
 eaves_model *model_from_binary(Binary *binary, const char *library, const eaves_options *options,
@@ -159,6 +175,7 @@ eaves_model *model_from_oracle(Oracle *oracle, Diag *diag) {
 void eaves_model_free(eaves_model *model) {
     if (!model)
         return;
+    cuda_model_free(model->cuda);
     rt_model_destroy(&model->runtime);
     if (model->library)
         dlclose(model->library);
@@ -188,22 +205,38 @@ const eaves_port *eaves_model_output(const eaves_model *model, int index) {
 eaves_error *eaves_context_new(eaves_model *model, eaves_context **context) {
     RtError error = {RT_ERROR_MEMORY, "out of memory"};
     *context = calloc(1, sizeof **context);
-    if (*context && rt_context_init(&(*context)->runtime, &model->runtime, &error)) {
+    Diag diag = {0};
+    if (!*context || !rt_context_init(&(*context)->runtime, &model->runtime, &error)) {
+        fail_as_runtime(&diag, &error);
+    } else {
         (*context)->model = model;
-        return NULL;
+        if (model->cuda)
+            (*context)->cuda = cuda_context_new(model->cuda, &(*context)->runtime, &diag);
     }
-    eaves_context_free(*context);
-    *context = NULL;
-    return error_from_runtime(&error);
+    if (diag_failed(&diag)) {
+        eaves_context_free(*context);
+        *context = NULL;
+    }
+    return error_from_diag(&diag);
 }
 
 RtContext *context_runtime(eaves_context *context) {
     return &context->runtime;
 }
 
+CudaModel *model_cuda(const eaves_model *model) {
+    return model->cuda;
+}
+
+CudaContext *context_cuda(const eaves_context *context) {
+    return context->cuda;
+}
+
 void eaves_context_free(eaves_context *context) {
-    if (context)
-        rt_context_destroy(&context->runtime);
+    if (!context)
+        return;
+    cuda_context_free(context->cuda);
+    rt_context_destroy(&context->runtime);
     free(context);
 }
 
@@ -233,8 +266,32 @@ eaves_error *eaves_context_bind(eaves_context *context, const eaves_tensor *inpu
     return ok ? NULL : error_from_runtime(&error);
 }
 
+static eaves_error *run_on_gpu(eaves_context *context, const eaves_tensor *inputs,
+                               const eaves_tensor *outputs, CUstream stream, bool wait) {
+    RtError error;
+    if (!check_narrowed(context->model, inputs, &error))
+        return error_from_runtime(&error);
+    Diag diag = {0};
+    context->enqueued = !wait;
+    return cuda_context_run(context->cuda, (const RtTensor *)inputs, (const RtTensor *)outputs,
+                            stream, wait, &diag)
+               ? NULL
+               : error_from_diag(&diag);
+}
+
+eaves_error *eaves_context_enqueue(eaves_context *context, const eaves_tensor *inputs,
+                                   const eaves_tensor *outputs, void *stream) {
+    if (context->cuda)
+        return run_on_gpu(context, inputs, outputs, stream, false);
+    Diag diag = {0};
+    diag_fail(&diag, EAVES_ERROR_ARGUMENT, "only a model on a GPU can be queued in a stream");
+    return error_from_diag(&diag);
+}
+
 eaves_error *eaves_context_run(eaves_context *context, const eaves_tensor *inputs,
                                const eaves_tensor *outputs) {
+    if (context->cuda)
+        return run_on_gpu(context, inputs, outputs, cuda_context_stream(context->cuda), true);
     const RtTensor *in = (const RtTensor *)inputs, *out = (const RtTensor *)outputs;
     Oracle *oracle = context->model->oracle;
     RtError error;
@@ -250,6 +307,12 @@ eaves_error *eaves_context_run(eaves_context *context, const eaves_tensor *input
 }
 
 eaves_error *eaves_context_output(const eaves_context *context, int index, eaves_tensor *output) {
+    if (context->cuda && !context->enqueued) {
+        Diag diag = {0};
+        return cuda_context_output(context->cuda, index, (RtTensor *)output, &diag)
+                   ? NULL
+                   : error_from_diag(&diag);
+    }
     RtError error;
     return rt_context_output(&context->runtime, index, (RtTensor *)output, &error)
                ? NULL

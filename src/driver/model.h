@@ -3,6 +3,7 @@
 #define EAVES_DRIVER_MODEL_H
 
 #include "base/file.h"
+#include "cuda/model.h"
 #include "driver/oracle.h"
 #include "driver/settings.h"
 
@@ -34,5 +35,8 @@ const Binary *model_binary(const eaves_model *model);
 bool model_bind_dims(const Settings *settings, int rank, int64_t *shape, const char **dim_names);
 
 RtContext *context_runtime(eaves_context *context);
+// Both are NULL unless the model is on a GPU.
+CudaModel *model_cuda(const eaves_model *model);
+CudaContext *context_cuda(const eaves_context *context);
 
 #endif

@@ -177,10 +177,9 @@ static bool check_level(Job *job, unsigned skipped, eaves_level_result *level) {
         if (!given && !interpret(job))
             return false;
         eaves_difference difference =
-            verify_compare(&outputs[i], given ? given : &job->interpreted[i]);
+            verify_compare_under(&options, &outputs[i], given ? given : &job->interpreted[i]);
         results[i] = (eaves_output_result){job->names[i], given != NULL, difference};
-        if (difference.agreement > level->agreement)
-            level->agreement = difference.agreement;
+        level->agreement = verify_worse(level->agreement, difference.agreement);
     }
     bool ok = level->agreement == EAVES_BIT_EXACT || explain(job, &options, outputs, level);
     verify_release(v, outputs, v->output_count);
@@ -249,8 +248,7 @@ static bool check_levels(void *state) {
         level->name = levels[i].name;
         if (!check_level(job, skipped, level))
             return diag_context(v->diag, "level %s", level->name);
-        if (level->agreement > result.agreement)
-            result.agreement = level->agreement;
+        result.agreement = verify_worse(result.agreement, level->agreement);
     }
     if (job->interpreted)
         verify_release(v, job->interpreted, v->output_count);

@@ -57,6 +57,10 @@ MUST_USE bool verify_check_alike(const eaves_tensor *actual, const eaves_tensor 
                                  Diag *diag);
 // The two have one type and rank.
 eaves_difference verify_compare(const eaves_tensor *actual, const eaves_tensor *expected);
+// The same for a model that was compiled with these options, which may allow EAVES_TENSOR_CORES.
+eaves_difference verify_compare_under(const eaves_options *options, const eaves_tensor *actual,
+                                      const eaves_tensor *expected);
+eaves_agreement verify_worse(eaves_agreement left, eaves_agreement right);
 
 // verify_search.c
 

@@ -13,6 +13,7 @@ const char *eaves_agreement_name(eaves_agreement agreement) {
     case EAVES_UNDER_1E_5: return "under-1e-5";
     case EAVES_UNDER_1E_3: return "under-1e-3";
     case EAVES_FAILED: return "failed";
+    case EAVES_TENSOR_CORES: return "tensor-cores";
     }
     return NULL;
 }
@@ -111,6 +112,41 @@ eaves_difference verify_compare(const eaves_tensor *actual, const eaves_tensor *
         worst /= actual->shape[axis];
     }
     return result;
+}
+
+// Tensor cores round each f32 operand to 11 bits. What that costs a sum depends on the size of its
+// terms, and not on the size of the result, which may be nearly zero.
+static bool is_within_rounding(const eaves_tensor *actual, const eaves_tensor *expected,
+                               int64_t count) {
+    DType dtype = DTYPE_F32;
+    dtype_from_code((int)actual->dtype, &dtype);
+    if (!dtype_is_float(dtype))
+        return false;
+    double peak = 0, worst = 0;
+    for (int64_t i = 0; i < count; i++) {
+        double found = scalar_to_double(dtype, scalar_load(dtype, actual->data, i));
+        double wanted = scalar_to_double(dtype, scalar_load(dtype, expected->data, i));
+        if (isfinite(wanted)) {
+            peak = fmax(peak, fabs(wanted));
+            worst = fmax(worst, fabs(found - wanted));
+        }
+    }
+    return worst <= peak * (dtype == DTYPE_BF16 ? 0.04 : 0.01);
+}
+
+eaves_difference verify_compare_under(const eaves_options *options, const eaves_tensor *actual,
+                                      const eaves_tensor *expected) {
+    eaves_difference result = verify_compare(actual, expected);
+    if (options->on_gpu && options->math == MATH_FAST && result.agreement == EAVES_FAILED &&
+        isfinite(result.error) && is_within_rounding(actual, expected, result.count))
+        result.agreement = EAVES_TENSOR_CORES;
+    return result;
+}
+
+eaves_agreement verify_worse(eaves_agreement left, eaves_agreement right) {
+    if (left == EAVES_FAILED || right == EAVES_FAILED)
+        return EAVES_FAILED;
+    return left > right ? left : right;
 }
 
 eaves_error *eaves_compare(const eaves_tensor *actual, const eaves_tensor *expected,

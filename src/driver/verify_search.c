@@ -131,7 +131,8 @@ static bool run_round(Search *s, int round, Finding *first) {
     if (!expected || !import_with_probes(s))
         return false;
     PipelineOptions options = pipeline_options(s, carry_schedule);
-    v->trial = jit_compile(s->graph, &options, s->options->threads, v->diag);
+    v->trial =
+        jit_compile_on(s->graph, &options, s->options->threads, s->options->gpu_number, v->diag);
     compilation_close(&v->compilation);
     eaves_tensor *actual = verify_run_trial(v, NULL);
     if (!actual)

@@ -1,4 +1,4 @@
-// Contexts, and the loop that carries out a module's steps.
+// Contexts, the loop that carries out a module's steps, and what those do on a CPU.
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -37,37 +37,14 @@ void rt_context_destroy(RtContext *context) {
     rt_region_release(&context->scratch);
 }
 
-// The state of one run.
-typedef struct RtRun {
-    RtContext *context;
-    const RtTensor *inputs, *outputs;
-    RtError *error;
-    RtJob job;
-    RtFault fault;
-} RtRun;
-
-static bool rt_reserve_scratch(RtRun *run, int64_t bytes) {
-    RtContext *context = run->context;
-    size_t stride = ((size_t)(bytes > 0 ? bytes : 1) + RT_PAGE - 1) / RT_PAGE * RT_PAGE, total;
-    if (stride <= run->job.scratch_stride)
-        return true;
-    if (__builtin_mul_overflow(stride, (size_t)context->model->threads, &total))
-        total = SIZE_MAX;
-    if (!rt_region_reserve(&context->scratch, total, run->error))
-        return false;
-    run->job.scratch = context->scratch.bytes;
-    run->job.scratch_stride = stride;
-    return true;
-}
-
-static void *rt_address(const RtRun *run, int number) {
+void *rt_address(const RtRun *run, int number) {
     const RtContext *context = run->context;
     const RtBuffer *buffer = &context->model->module->buffers[number];
     char *base = NULL;
     switch (buffer->space) {
     case RT_INPUT: base = run->inputs[buffer->port].data; break;
     case RT_OUTPUT: base = run->outputs[buffer->port].data; break;
-    case RT_WEIGHTS: base = (char *)context->model->weights; break;
+    case RT_WEIGHTS: base = (char *)run->weights; break;
     case RT_WORKSPACE: base = context->workspace.bytes; break;
     case RT_STORE: base = context->stores[buffer->port].bytes; break;
     }
@@ -75,46 +52,14 @@ static void *rt_address(const RtRun *run, int number) {
     return base ? base + context->values[buffer->offset] : context->scratch.bytes;
 }
 
-void rt_context_launch(RtContext *context, const RtJob *job) {
-    if (job->tasks > 1 && !context->crew)
-        context->crew = rt_crew_acquire(context->model->pool, context->model->threads);
-    if (job->tasks > 1 && context->crew) {
-        rt_crew_run(context->crew, job);
-        return;
-    }
-    for (int64_t task = 0; task < job->tasks; task++)
-        job->kernel(&job->call, job->scratch, task);
-    RT_FINISH_STORES();
-}
-
-static bool rt_report_fault(const RtRun *run, const char *origin) {
-    if (run->fault.extent == 0)
-        return rt_fail(run->error, RT_ERROR_ARGUMENT,
+bool rt_report_fault(const RtFault *fault, const char *origin, RtError *error) {
+    if (fault->extent == 0)
+        return rt_fail(error, RT_ERROR_ARGUMENT,
                        "%.500s: index %" PRId64 " is out of range: the axis is empty", origin,
-                       run->fault.index);
-    return rt_fail(run->error, RT_ERROR_ARGUMENT,
+                       fault->index);
+    return rt_fail(error, RT_ERROR_ARGUMENT,
                    "%.500s: index %" PRId64 " is out of range [%" PRId64 ", %" PRId64 "]", origin,
-                   run->fault.index, -run->fault.extent, run->fault.extent - 1);
-}
-
-static bool rt_launch_some(RtRun *run, int first, int count) {
-    RtContext *context = run->context;
-    RtJob *job = &run->job;
-    for (int i = first; i < first + count; i++) {
-        const RtLaunch *launch = &context->model->module->launches[i];
-        for (int k = launch->first_buffer; k < launch->first_buffer + launch->buffer_count; k++)
-            context->buffers[k] = rt_address(run, k);
-        job->kernel = launch->kernel;
-        job->tasks = context->values[launch->tasks];
-        job->call.buffers = context->buffers + launch->first_buffer;
-        if (context->observer)
-            context->observer(context->observer_state, context, i, job);
-        else
-            rt_context_launch(context, job);
-        if (atomic_load_explicit(&run->fault.raised, memory_order_relaxed))
-            return rt_report_fault(run, launch->origin);
-    }
-    return true;
+                   fault->index, -fault->extent, fault->extent - 1);
 }
 
 static bool rt_set_dim(const RtRun *run, const RtStep *step, int64_t value) {
@@ -137,52 +82,119 @@ static bool rt_take_step(RtRun *run, int *at) {
     RtContext *context = run->context;
     const RtModule *module = context->model->module;
     const RtStep *step = &module->steps[(*at)++];
-    int64_t *values = context->values;
+    const RtMachine *machine = run->machine;
+    int64_t *values = context->values, read;
     switch (step->action) {
-    case RT_LAUNCH: return rt_launch_some(run, step->subject, step->operand);
+    case RT_LAUNCH: return machine->launch(run, step->subject, step->operand);
     case RT_PLAN:
         return module->plan(step->subject, context->dims, values) ||
                rt_fail(run->error, RT_ERROR_ARGUMENT,
                        "%.500s: with these inputs, a tensor is too large", step->origin);
     case RT_CHECK: return rt_context_check(context, step->subject, run->error);
-    case RT_READ: return rt_set_dim(run, step, *(const int64_t *)rt_address(run, step->operand));
+    case RT_READ:
+        return machine->read(run, rt_address(run, step->operand), &read) &&
+               rt_set_dim(run, step, read);
     case RT_SET: return rt_set_dim(run, step, values[step->operand]);
     case RT_RESERVE:
-        return rt_region_reserve(&context->stores[step->subject], (size_t)values[step->operand],
-                                 run->error);
     case RT_EXTEND:
-        return rt_region_extend(&context->stores[step->subject], (size_t)values[step->operand],
-                                run->error);
-    case RT_SCRATCH: return rt_reserve_scratch(run, values[step->operand]);
+        return machine->grow(run, &context->stores[step->subject], (size_t)values[step->operand],
+                             step->action == RT_EXTEND);
+    case RT_SCRATCH: return machine->reserve_scratch(run, values[step->operand]);
     case RT_SWAP: rt_swap(&context->stores[step->subject]); break;
     case RT_JUMP: *at = values[step->operand] > 0 ? *at : step->subject; break;
     }
     return true;
 }
 
-static bool rt_take_steps(void *state) {
-    RtRun *run = state;
-    RtContext *context = run->context;
-    context->crew = NULL; // even if a fork cut the last run short
+bool rt_take_steps(RtRun *run) {
     bool ok = true;
-    for (int at = 0; ok && at < context->model->module->step_count;)
+    for (int at = 0; ok && at < run->context->model->module->step_count;)
         ok = rt_take_step(run, &at);
-    rt_crew_release(context->crew);
+    return ok;
+}
+
+typedef struct RtCpuRun {
+    RtRun steps;
+    RtJob job;
+    RtFault fault;
+} RtCpuRun;
+
+static bool rt_reserve_scratch(RtRun *run, int64_t bytes) {
+    RtContext *context = run->context;
+    RtJob *job = &((RtCpuRun *)run)->job;
+    size_t stride = ((size_t)(bytes > 0 ? bytes : 1) + RT_PAGE - 1) / RT_PAGE * RT_PAGE, total;
+    if (stride <= job->scratch_stride)
+        return true;
+    if (__builtin_mul_overflow(stride, (size_t)context->model->threads, &total))
+        total = SIZE_MAX;
+    if (!rt_region_reserve(&context->scratch, total, run->error))
+        return false;
+    job->scratch = context->scratch.bytes;
+    job->scratch_stride = stride;
+    return true;
+}
+
+void rt_context_launch(RtContext *context, const RtJob *job) {
+    if (job->tasks > 1 && !context->crew)
+        context->crew = rt_crew_acquire(context->model->pool, context->model->threads);
+    if (job->tasks > 1 && context->crew) {
+        rt_crew_run(context->crew, job);
+        return;
+    }
+    for (int64_t task = 0; task < job->tasks; task++)
+        job->kernel(&job->call, job->scratch, task);
+    RT_FINISH_STORES();
+}
+
+static bool rt_launch_some(RtRun *run, int first, int count) {
+    RtContext *context = run->context;
+    RtJob *job = &((RtCpuRun *)run)->job;
+    for (int i = first; i < first + count; i++) {
+        const RtLaunch *launch = &context->model->module->launches[i];
+        for (int k = launch->first_buffer; k < launch->first_buffer + launch->buffer_count; k++)
+            context->buffers[k] = rt_address(run, k);
+        job->kernel = launch->kernel;
+        job->tasks = context->values[launch->tasks];
+        job->call.buffers = context->buffers + launch->first_buffer;
+        if (context->observer)
+            context->observer(context->observer_state, context, i, job);
+        else
+            rt_context_launch(context, job);
+        if (atomic_load_explicit(&job->call.fault->raised, memory_order_relaxed))
+            return rt_report_fault(job->call.fault, launch->origin, run->error);
+    }
+    return true;
+}
+
+static bool rt_read(RtRun *run, const void *address, int64_t *value) {
+    (void)run;
+    *value = *(const int64_t *)address;
+    return true;
+}
+
+static bool rt_grow(RtRun *run, RtRegion *store, size_t size, bool keep) {
+    return keep ? rt_region_extend(store, size, run->error)
+                : rt_region_reserve(store, size, run->error);
+}
+
+static bool rt_steps_on_cpu(void *state) {
+    RtRun *run = state;
+    run->context->crew = NULL; // even if a fork cut the last run short
+    bool ok = rt_take_steps(run);
+    rt_crew_release(run->context->crew);
     return ok;
 }
 
 bool rt_context_run(RtContext *context, const RtTensor *inputs, const RtTensor *outputs,
                     RtError *error) {
+    static const RtMachine cpu = {rt_launch_some, rt_read, rt_grow, rt_reserve_scratch};
     const RtModule *module = context->model->module;
-    RtRun run = {.context = context,
-                 .inputs = inputs,
-                 .outputs = outputs,
-                 .error = error,
-                 .job.call = {.dims = context->dims, .fault = &run.fault}};
+    RtCpuRun run = {.steps = {&cpu, context, inputs, outputs, context->model->weights, error},
+                    .job.call = {.dims = context->dims, .fault = &run.fault}};
     context->finished = rt_context_prepare(context, inputs, outputs, error) &&
                         rt_region_reserve(&context->workspace,
                                           (size_t)context->values[module->workspace_size], error) &&
-                        rt_reserve_scratch(&run, context->values[module->scratch_size]) &&
-                        rt_with_default_floats(rt_take_steps, &run);
+                        rt_reserve_scratch(&run.steps, context->values[module->scratch_size]) &&
+                        rt_with_default_floats(rt_steps_on_cpu, &run.steps);
     return context->finished;
 }

@@ -193,4 +193,28 @@ RT_API void rt_context_launch(RtContext *context, const RtJob *job);
 RT_CHECKED bool rt_context_run(RtContext *context, const RtTensor *inputs, const RtTensor *outputs,
                                RtError *error);
 
+// The steps of a run, which are the same whatever does the work.
+
+typedef struct RtRun {
+    const struct RtMachine *machine;
+    RtContext *context; // prepared, with its workspace and scratch reserved
+    const RtTensor *inputs, *outputs;
+    const char *weights;
+    RtError *error;
+} RtRun;
+
+// The steps that touch tensors or their memory, which the others never read.
+typedef struct RtMachine {
+    bool (*launch)(RtRun *run, int first, int count);
+    bool (*read)(RtRun *run, const void *address, int64_t *value);
+    bool (*grow)(RtRun *run, RtRegion *store, size_t size, bool keep);
+    bool (*reserve_scratch)(RtRun *run, int64_t bytes);
+} RtMachine;
+
+RT_CHECKED bool rt_take_steps(RtRun *run);
+// Of the module's buffer with that number.
+RT_API void *rt_address(const RtRun *run, int number);
+// Returns false.
+RT_API bool rt_report_fault(const RtFault *fault, const char *origin, RtError *error);
+
 #endif

@@ -1,0 +1,161 @@
+// What the runtime's steps do on a GPU.
+#include <inttypes.h>
+#include <stdatomic.h>
+
+#include "cuda/context.h"
+
+static CudaRun *run_of(RtRun *steps) {
+    return (CudaRun *)steps;
+}
+
+// Room to spare saves stopping again for a shape that grows a little at a time.
+static bool allocate_region(CudaRun *run, RtRegion *region, size_t size, size_t roomy,
+                            const char *purpose) {
+    CudaDevice *device = run->context->device;
+    if (roomy > size) {
+        Diag refusal = {0};
+        *region = (RtRegion){cuda_allocate(device, roomy, purpose, &refusal), roomy};
+        if (refusal.status && refusal.status != EAVES_ERROR_MEMORY)
+            diag_fail(run->diag, refusal.status, "%s", diag_message(&refusal));
+        diag_clear(&refusal);
+    }
+    if (!region->bytes && !diag_failed(run->diag))
+        *region = (RtRegion){cuda_allocate(device, size, purpose, run->diag), size};
+    if (!region->bytes)
+        region->size = 0;
+    return region->bytes;
+}
+
+bool cuda_run_grow(CudaRun *run, RtRegion *region, size_t size, bool keep, const char *purpose) {
+    if (size <= region->size)
+        return true;
+    CudaDevice *device = run->context->device;
+    RtRegion old = *region, larger = {0};
+    size_t roomy = keep ? 2 * old.size : old.size + old.size / 2;
+    if (!old.bytes)
+        return allocate_region(run, region, size, 0, purpose);
+    if (keep && !(allocate_region(run, &larger, size, roomy, purpose) &&
+                  cuda_copy(device, run->stream, CUDA_WITHIN_DEVICE, larger.bytes, old.bytes,
+                            old.size, run->diag))) {
+        cuda_free(device, larger.bytes);
+        return false;
+    }
+    bool idle = cuda_wait(device, run->stream, run->diag);
+    cuda_free(device, idle ? old.bytes : larger.bytes);
+    if (!idle)
+        return false;
+    *region = larger;
+    return keep || allocate_region(run, region, size, roomy, purpose);
+}
+
+static bool grow_store(RtRun *steps, RtRegion *store, size_t size, bool keep) {
+    return cuda_run_grow(run_of(steps), store, size, keep, "a tensor");
+}
+
+// Never empty, as it also stands in for the data of empty tensors.
+static bool reserve_scratch(RtRun *steps, int64_t bytes) {
+    return cuda_run_grow(run_of(steps), &steps->context->scratch,
+                         bytes > RT_GPU_ALIGNMENT ? (size_t)bytes : RT_GPU_ALIGNMENT, false,
+                         "scratch");
+}
+
+bool cuda_run_wait(CudaRun *run) {
+    CudaContext *context = run->context;
+    int first = run->unchecked_first, end = run->unchecked_end;
+    run->unchecked_first = run->unchecked_end = 0;
+    if (first < end &&
+        !cuda_copy(context->device, run->stream, CUDA_TO_HOST, context->faults_seen + first,
+                   context->faults + first, (size_t)(end - first) * sizeof(RtFault), run->diag))
+        return false;
+    if (!CUDA_CALL(context->device, run->diag, cuStreamSynchronize, run->stream))
+        return false;
+    for (int i = first; i < end; i++) {
+        if (atomic_load_explicit(&context->faults_seen[i].raised, memory_order_relaxed))
+            return rt_report_fault(&context->faults_seen[i],
+                                   context->queue.module->launches[i].origin, run->steps.error);
+    }
+    return true;
+}
+
+static bool read_value(RtRun *steps, const void *address, int64_t *value) {
+    CudaRun *run = run_of(steps);
+    CudaContext *context = run->context;
+    if (!cuda_copy(context->device, run->stream, CUDA_TO_HOST, &context->value_read, address,
+                   sizeof *value, run->diag) ||
+        !cuda_run_wait(run))
+        return false;
+    *value = context->value_read;
+    return true;
+}
+
+// Each launch has a fault of its own. The lowest that is raised came first, so long as they are
+// looked at before a loop comes round.
+static bool expect_fault(CudaRun *run, int launch) {
+    if (launch < run->unchecked_end && !cuda_run_wait(run))
+        return false;
+    if (!run->unchecked_end)
+        run->unchecked_first = launch;
+    run->unchecked_end = launch + 1;
+    return true;
+}
+
+static bool prepare_launch(CudaRun *run, int number) {
+    CudaContext *context = run->context;
+    const RtContext *host = context->host;
+    const RtLaunch *launch = &context->queue.module->launches[number];
+    const RtGpuModule *tables = context->model->tables;
+    const RtGpuKernel *kernel = &tables->kernels[tables->of_launch[number]];
+    int64_t blocks = host->values[launch->tasks];
+    if (blocks > INT32_MAX)
+        return diag_fail(run->diag, EAVES_ERROR_ARGUMENT,
+                         "%.500s: with these inputs, %s needs %" PRId64
+                         " blocks, but a grid holds at most %d",
+                         launch->origin, launch->name, blocks, INT32_MAX);
+    uint64_t *word = context->queue.words + context->queue.starts[number];
+    *word++ = blocks > 0 ? (uint64_t)blocks : 0;
+    for (int i = 0; i < launch->buffer_count; i++)
+        *word++ = cuda_address(rt_address(&run->steps, launch->first_buffer + i));
+    *word++ = cuda_address(host->scratch.bytes);
+    *word++ = kernel->faults ? cuda_address(&context->faults[number]) : 0;
+    for (int i = 0; i < kernel->dim_count; i++)
+        *word++ = (uint64_t)host->dims[kernel->dims[i]];
+    return !kernel->faults || blocks <= 0 || expect_fault(run, number);
+}
+
+static bool launch_observed(CudaRun *run, int launch) {
+    CudaContext *context = run->context;
+    return !context->queue.words[context->queue.starts[launch]] ||
+           (context->observer(context->observer_state, launch, run->stream, false, run->diag) &&
+            cuda_queue_one(&context->queue, run->stream, launch, run->diag) &&
+            context->observer(context->observer_state, launch, run->stream, true, run->diag));
+}
+
+static bool launch_some(RtRun *steps, int first, int count) {
+    CudaRun *run = run_of(steps);
+    CudaContext *context = run->context;
+    for (int i = first; i < first + count; i++) {
+        if (!prepare_launch(run, i) || (context->observer && !launch_observed(run, i)))
+            return false;
+    }
+    return context->observer ||
+           cuda_queue_run(&context->queue, run->stream, first, count, run->diag);
+}
+
+bool cuda_run_steps(CudaRun *run) {
+    static const RtMachine gpu = {launch_some, read_value, grow_store, reserve_scratch};
+    CudaContext *context = run->context;
+    RtContext *host = context->host;
+    const RtModule *module = context->queue.module;
+    run->steps.machine = &gpu;
+    run->steps.inputs = context->tensors;
+    run->steps.outputs = context->tensors + module->input_count;
+    run->steps.weights = context->model->weights;
+    if (context->faults && !context->faults_clear &&
+        !cuda_fill(context->device, run->stream, context->faults, 0,
+                   (size_t)module->launch_count * sizeof(RtFault), run->diag))
+        return false;
+    return cuda_run_grow(run, &host->workspace, (size_t)host->values[module->workspace_size], false,
+                         "the workspace") &&
+           reserve_scratch(&run->steps, host->values[module->scratch_size]) &&
+           rt_take_steps(&run->steps);
+}
