@@ -1,6 +1,7 @@
 // The `eaves` command: picks a command, and turns its outcome into a message and an exit status.
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "cli/help.h"
 #include "cli/report.h"
@@ -84,9 +85,20 @@ static bool execute(void *state) {
                                    : invocation->command->run(invocation);
 }
 
+// Jansson leaves out what it has no memory for, and a report or a tuning file must not lack a part.
+static void *allocate_or_exit(size_t size) {
+    void *memory = malloc(size);
+    if (!memory) {
+        print_message("error", "out of memory", NULL);
+        exit(EXIT_FAILED);
+    }
+    return memory;
+}
+
 int main(int argc, char **argv) {
     setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
     signal(SIGXFSZ, SIG_IGN); // so that a limit on the size of files is an error like a full disk
+    json_set_alloc_funcs(allocate_or_exit, free);
     Arena arena = {0};
     Diag diag = {0};
     Program program = {

@@ -1,6 +1,8 @@
 #include "driver/archive_use.h"
 
+#include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "driver/archive.h"
 #include "driver/error.h"
@@ -21,12 +23,13 @@ typedef struct Use {
 bool archive_is_source(const Compilation *source) {
     if (!source->path)
         return source->input.bytes && archive_is(NULL, source->input);
-    FileMap file = {0};
-    Diag ignored = {0};
-    bool is = file_map(source->path, &file, &ignored) && archive_is(source->path, file);
-    file_unmap(&file);
-    diag_clear(&ignored);
-    return is;
+    int descriptor = open(source->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0)
+        return false;
+    char start[16];
+    ssize_t size = pread(descriptor, start, sizeof start, 0);
+    close(descriptor);
+    return size >= 0 && archive_is(source->path, (FileMap){start, (size_t)size});
 }
 
 static bool is_for_gpu(const ArchiveBuild *build) {

@@ -4,6 +4,7 @@ test_cache.py has crowded and damaged caches, test_cli.py a C compiler that fail
 test_deploy.py and test_compiled_file.py the wrong weights.
 """
 
+import itertools
 import json
 import os
 import resource
@@ -25,7 +26,7 @@ SAVE = ["compile", "model.onnx", "-o"]
 
 @pytest.fixture(scope="module")
 def built(cli, tmp_path_factory):
-    """A folder with a model that has 1 MiB of weights and 8 MiB of output, and its compiled forms."""
+    """A folder with a model of 1 MiB of weights and 8 MiB of output, and its compiled forms."""
     folder = tmp_path_factory.mktemp("built")
     weights = {"w": np.arange(WIDTH, dtype=np.float32)}
     model = make_model([node("Add", "x w", "y")], {"x": (np.float32, ["n", 1])}, ["y"], weights)
@@ -223,6 +224,47 @@ def test_memory_runs_out(cli, eaves_exe, built, expected, least_memory, cache_di
         assert "memory" in process.stderr.partition("\n")[0]
     assert process.stdout == expected
     assert failures > 20
+
+
+FAILING_MALLOC = r"""
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+void *__libc_malloc(size_t size), *__libc_calloc(size_t count, size_t size);
+static _Atomic long left = -1;
+
+__attribute__((constructor)) static void start(void) {
+    left = atol(getenv("FAIL_AT"));
+    unsetenv("LD_PRELOAD");
+}
+__attribute__((destructor)) static void end(void) {
+    if (left >= 0)
+        _exit(77);
+}
+static int fails(void) { return left-- == 0 && (errno = ENOMEM); }
+void *malloc(size_t size) { return fails() ? NULL : __libc_malloc(size); }
+void *calloc(size_t count, size_t size) { return fails() ? NULL : __libc_calloc(count, size); }
+"""
+
+
+@pytest.mark.usefixtures("expected")
+def test_each_allocation_fails_in_turn(cli, eaves_exe, built):
+    compiler = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", "failing.so"]
+    subprocess.run(compiler, input=FAILING_MALLOC, text=True, check=True)
+    np.save("row.npy", np.ones((1, 1), np.float32))
+    arguments = ["run", built / "model.eaves", "--input=x=row.npy", "--threads=2", "--format=json"]
+    wanted = cli(*arguments).stdout
+    for number in itertools.count():
+        environment = {**os.environ, "LD_PRELOAD": "./failing.so", "FAIL_AT": str(number)}
+        process = subprocess.run(
+            [eaves_exe, *arguments], env=environment, capture_output=True, text=True, check=False
+        )
+        if process.returncode == 77:
+            break
+        assert (process.returncode, process.stdout) in [(0, wanted), (1, "")]
+        assert not process.returncode or "memory" in process.stderr
+    assert number > 20
 
 
 def test_no_name_reaches_a_path_or_a_command(cli, tmp_path, cache_dir, monkeypatch):
