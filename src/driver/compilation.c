@@ -5,6 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "driver/archive.h"
 #include "driver/embedded.h"
 #include "driver/error.h"
 #include "driver/guard.h"
@@ -35,6 +36,8 @@ bool compilation_open(Compilation *compilation) {
         return false;
     if (!compilation->input.bytes)
         return diag_fail(compilation->diag, EAVES_ERROR_ARGUMENT, "the model is NULL");
+    if (archive_is(compilation->path, compilation->input))
+        return archive_refuse(compilation->path, compilation->diag);
     const char *tuning = compilation->options->tuning;
     if (tuning && !(compilation->tuning = tuning_read(tuning, compilation->diag)))
         return false;

@@ -10,6 +10,7 @@
 #include "render/mlir/render.h"
 
 typedef struct Emission {
+    eaves_options options; // the caller's, whose memory they borrow
     Compilation compilation;
     Workloads workloads;
     Text text;
@@ -47,6 +48,16 @@ static bool print_loops(void *state) {
 static bool print_c(void *state) {
     Emission *emission = state;
     emission->text = build_one_file(emission->text.arena, &emission->compilation.compiled.source);
+    return true;
+}
+
+static bool print_cuda(void *state) {
+    Emission *emission = state;
+    const Source *source = &emission->compilation.compiled.source;
+    text_append(&emission->text, source->open);
+    LIST_EACH (kernel, source->kernels)
+        text_append(&emission->text, *kernel);
+    text_append(&emission->text, source->close);
     return true;
 }
 
@@ -92,16 +103,19 @@ static bool print_asm(void *state) {
     return cc_find(&cc, emission->compilation.diag) && translate_c(emission, &cc, ".s");
 }
 
+typedef enum Level { GRAPH, KERNELS, CPU_CODE, GPU_CODE } Level;
+
 typedef struct Stage {
     const char *name;
-    bool lowered;
+    Level level;
     bool (*print)(void *emission);
 } Stage;
 
 static const Stage stages[] = {
-    {"mlir", false, print_graph},       {"kernels", true, print_kernels},
-    {"mlir-memref", true, print_loops}, {"c", true, print_c},
-    {"llvm", true, print_llvm},         {"asm", true, print_asm},
+    {"mlir", GRAPH, print_graph},           {"kernels", KERNELS, print_kernels},
+    {"mlir-memref", CPU_CODE, print_loops}, {"c", CPU_CODE, print_c},
+    {"cuda", GPU_CODE, print_cuda},         {"llvm", CPU_CODE, print_llvm},
+    {"asm", CPU_CODE, print_asm},
 };
 
 static const Stage *find_stage(const char *name, const char *others, Diag *diag) {
@@ -109,13 +123,9 @@ static const Stage *find_stage(const char *name, const char *others, Diag *diag)
         if (strcmp(name, stage->name) == 0)
             return stage;
     }
-    if (strcmp(name, "cuda") == 0)
-        diag_fail(diag, EAVES_ERROR_UNSUPPORTED,
-                  "the stage 'cuda' is not supported: Eaves runs on the CPU only");
-    else
-        diag_fail(diag, EAVES_ERROR_ARGUMENT,
-                  "the stage must be one of mlir, kernels, mlir-memref, c, llvm, asm%s; not '%s'",
-                  others, name);
+    diag_fail(diag, EAVES_ERROR_ARGUMENT,
+              "the stage must be one of mlir, kernels, mlir-memref, c, cuda, llvm, asm%s; not '%s'",
+              others, name);
     return NULL;
 }
 
@@ -125,11 +135,19 @@ bool emit_check_stage(const char *name, Diag *diag) {
 
 static bool emit(Emission *emission, const Stage *stage) {
     Compilation *compilation = &emission->compilation;
+    eaves_options *options = &emission->options;
+    if (stage->level == CPU_CODE && options->on_gpu)
+        return diag_fail(compilation->diag, EAVES_ERROR_ARGUMENT,
+                         "the stage '%s' is for the CPU; a GPU's code is the stage 'cuda'",
+                         stage->name);
+    options->on_gpu |= stage->level == GPU_CODE;
+    compilation->options = options;
+    bool lowered = stage->level != GRAPH;
     if (!compilation_open(compilation))
         return false;
     compilation_identify(compilation);
-    compilation->workloads = stage->lowered ? NULL : &emission->workloads;
-    if (!compilation_import(compilation) || (stage->lowered && !compilation_generate(compilation)))
+    compilation->workloads = lowered ? NULL : &emission->workloads;
+    if (!compilation_import(compilation) || (lowered && !compilation_generate(compilation)))
         return compilation_blame_file(compilation);
     emission->text.arena = compilation->arena;
     return guard_run(compilation->arena, compilation->diag, stage->print, emission);
@@ -138,7 +156,8 @@ static bool emit(Emission *emission, const Stage *stage) {
 eaves_error *eaves_emit(const char *path, const eaves_options *options, const char *stage,
                         char **text) {
     Diag diag = {0};
-    Emission emission = {.compilation = {.options = options, .diag = &diag, .path = path}};
+    Emission emission = {.options = *options_or_defaults(options),
+                         .compilation = {.diag = &diag, .path = path}};
     const Stage *found = find_stage(stage, "", &diag);
     *text = NULL;
     if (found && emit(&emission, found)) {

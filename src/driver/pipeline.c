@@ -3,6 +3,7 @@
 #include "driver/scheduling.h"
 #include "kernel/passes.h"
 #include "render/c/render.h"
+#include "render/cuda/render.h"
 
 typedef struct State {
     const PipelineOptions *options;
@@ -34,8 +35,11 @@ static bool order_sums(State *s) {
     return true;
 }
 
+// Tensor cores gain more, and Winograd's transforms would multiply their error.
 static bool winograd(State *s) {
-    return pass_winograd(s->graph, s->options->math, s->diag);
+    const Target *target = s->options->target;
+    return (s->options->math == MATH_FAST && target && target->gpu) ||
+           pass_winograd(s->graph, s->options->math, s->diag);
 }
 
 static bool fold_constants(State *s) {
@@ -178,11 +182,14 @@ bool pipeline_compile(Graph *graph, const PipelineOptions *options, Compiled *co
     s.program = pipeline_plan(graph, options, diag);
     if (!s.program || !run_passes(&s, target_passes, COUNT_OF(target_passes)))
         return false;
-    *compiled = (Compiled){
-        .executable = s.executable,
-        .source = render_c(s.executable, s.schedules, options->weights_id, options->unshared),
-        .weights_size = s.executable->weights_size,
-        .schedules = s.schedules};
+    Source source =
+        options->target->gpu
+            ? render_cuda(s.executable, s.schedules, options->weights_id)
+            : render_c(s.executable, s.schedules, options->weights_id, options->unshared);
+    *compiled = (Compiled){.executable = s.executable,
+                           .source = source,
+                           .weights_size = s.executable->weights_size,
+                           .schedules = s.schedules};
     scheduling_warn(s.program, compiled);
     return true;
 }

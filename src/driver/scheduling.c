@@ -90,9 +90,14 @@ void pipeline_print_kernels(Text *text, const Compiled *compiled) {
         }
         text_append(text, "\n");
         print_tiles(text, kernel, &compiled->schedules[i]);
-        text_printf(text, "\n  tasks: %s, with %s bytes of scratch\n  --schedule '%s=",
-                    expr_string(function->task_count), expr_string(function->scratch_size),
-                    kernel->name);
+        if (function->block_size)
+            text_printf(text, "\n  blocks: %s, of %d threads and %d bytes of shared memory",
+                        expr_string(function->task_count), function->block_size,
+                        function->shared_size);
+        else
+            text_printf(text, "\n  tasks: %s, with %s bytes of scratch",
+                        expr_string(function->task_count), expr_string(function->scratch_size));
+        text_printf(text, "\n  --schedule '%s=", kernel->name);
         schedule_print(text, kernel, &compiled->schedules[i]);
         text_append(text, "'\n");
     }

@@ -75,6 +75,7 @@ typedef struct Reduction {
     SumOrder order;
     int cut;     // 0 for none
     bool fused;  // a contraction's multiply and add round once
+    bool loose;  // a contraction may go to a GPU's tensor cores, which round in their own way
     bool window; // a pooling window, which stays a chain in every math mode
     // The contraction is a convolution of images with one group, no stride and no dilation, written
     // as above. With an extent of 1, its indices would not tell.

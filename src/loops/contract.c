@@ -25,7 +25,7 @@ static void stage_what_is_fixed(Contraction *c) {
         c->depth = staged_depth(c, spans[AXIS_K].length);
     if ((stage & STAGE_LHS) && !c->lhs && spans[AXIS_M].open)
         stage_lhs(c);
-    if ((stage & STAGE_RHS) && !c->rhs && spans[AXIS_N].open) {
+    if ((stage & STAGE_RHS) && !c->rhs && !c->l->packing && spans[AXIS_N].open) {
         Packing packing;
         if (packing_plan(c->l->kernel, c->l->schedule, &packing))
             find_packed_rhs(c, &packing);

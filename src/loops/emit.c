@@ -3,7 +3,11 @@
 #include <assert.h>
 #include <math.h>
 
+#include "base/integer.h"
 #include "graph/recipe.h"
+#include "schedule/gpu.h"
+
+enum { MOST_LOCAL_BYTES = 512 };
 
 // A loop or a branch joins its parent when it closes, so until then statements can be put before
 // it.
@@ -110,6 +114,12 @@ Expr emit_for(Emitter *e, const char *name, Expr count) {
     return emit_for_range(e, name, emit_int(e, 0), count, count);
 }
 
+Expr emit_for_unrolled(Emitter *e, const char *name, int count) {
+    Expr variable = emit_for(e, name, emit_int(e, count));
+    e->scope->header.unrolls |= count > 1;
+    return variable;
+}
+
 Expr emit_for_doubling(Emitter *e, const char *name, Expr end) {
     return open_loop(e, name, end, (Stmt){.begin = emit_int(e, 1), .value = end, .doubles = true});
 }
@@ -158,20 +168,45 @@ Memory *emit_global(Emitter *e, const char *name, Tensor *tensor, const Packing 
     return new_memory(
         e, (Memory){.name = arena_format(e->arena, "%s%d", name, e->function->memories.count),
                     .dtype = tensor->node->dtype,
+                    .aligned = e->function->block_size && gpu_is_aligned(tensor, e->pool),
                     .tensor = tensor,
                     .packing = packing});
 }
 
-Memory *emit_scratch(Emitter *e, const char *name, DType dtype, Expr count) {
-    Expr start = e->function->scratch_size;
-    Expr lines = expr_ceil_div_int(expr_mul_int(count, dtype_size(dtype)), TENSOR_ALIGNMENT);
-    e->function->scratch_size = expr_add(start, expr_mul_int(lines, TENSOR_ALIGNMENT));
+static Memory *new_array(Emitter *e, const char *name, MemorySpace space, DType dtype, Expr start) {
     return new_memory(
         e, (Memory){.name = arena_format(e->arena, "%s%d", name, e->function->memories.count),
-                    .space = MEMORY_SCRATCH,
+                    .space = space,
                     .dtype = dtype,
                     .writable = true,
+                    .aligned = e->function->block_size && space != MEMORY_LOCAL,
                     .start = start});
+}
+
+Memory *emit_scratch(Emitter *e, const char *name, DType dtype, Expr count) {
+    Function *function = e->function;
+    Expr start = function->scratch_size, bytes = expr_mul_int(count, dtype_size(dtype));
+    if (e->worker && e->worker != function->task && bytes->high <= MOST_LOCAL_BYTES) {
+        Memory *local = new_array(e, name, MEMORY_LOCAL, dtype, NULL);
+        local->count = (int)greater(count->high, 1);
+        return local;
+    }
+    bytes = expr_mul_int(expr_ceil_div_int(bytes, TENSOR_ALIGNMENT), TENSOR_ALIGNMENT);
+    function->scratch_size = expr_add(start, e->worker ? expr_mul(bytes, e->workers) : bytes);
+    return new_array(e, name, MEMORY_SCRATCH, dtype,
+                     e->worker ? expr_add(start, expr_mul(bytes, e->worker)) : start);
+}
+
+Memory *emit_shared(Emitter *e, const char *name, DType dtype, int count) {
+    Expr start = emit_int(e, e->shared_used);
+    e->shared_used += (int)gpu_array_bytes(dtype, count);
+    e->function->shared_size = (int)greater(e->function->shared_size, e->shared_used);
+    return new_array(e, name, MEMORY_SHARED, dtype, start);
+}
+
+bool emit_is_aligned(const Memory *memory, Expr first, int count) {
+    int unit = (int)lesser(count, WIDE_ACCESS / dtype_size(memory->dtype));
+    return memory->aligned && expr_equals_int(expr_mod_int(first, unit), 0);
 }
 
 static int depth_of(const Emitter *e, Expr x) {
@@ -203,8 +238,10 @@ static Expr hoist_to(Emitter *e, Scope *scope, Expr offset) {
     Key key = {.kind = STMT_LET, .parts = {outer}};
     Expr name = recall(e, &key);
     if (!name) {
-        // Only ever added to, so its nominal range is never relied on.
-        name = new_variable(e, "at", emit_int(e, INT64_MAX), scope->depth);
+        // Only ever added to, so its range matters only in that a GPU may then use 32 bits.
+        bool small = e->function->block_size && outer->low >= 0 && outer->high < INT32_MAX;
+        Expr extent = emit_int(e, small ? greater(outer->high + 1, 2) : INT64_MAX);
+        name = new_variable(e, "at", extent, scope->depth);
         LIST_PUSH(e->arena, scope->block->stmts,
                   (Stmt){.kind = STMT_LET, .variable = name, .value = outer});
         remember(e, &key, scope, name);
@@ -214,9 +251,14 @@ static Expr hoist_to(Emitter *e, Scope *scope, Expr offset) {
 
 static Stmt memory_access(Emitter *e, StmtKind kind, const Memory *memory, Expr offset,
                           Expr active) {
+    Expr lane = e->function->lane;
+    bool aligned = memory->aligned && expr_uses(offset, lane) &&
+                   !expr_uses(expr_sub(offset, lane), lane) &&
+                   emit_is_aligned(memory, expr_sub(offset, lane), e->function->lanes);
     return (Stmt){.kind = kind,
                   .memory = memory,
-                  .vector = active || expr_uses(offset, e->function->lane),
+                  .vector = active || expr_uses(offset, lane),
+                  .aligned = aligned,
                   .value = hoist_to(e, e->scope, offset),
                   .active = active};
 }
@@ -345,8 +387,9 @@ const Reg *emit_binary(Emitter *e, Op op, const Reg *x, const Reg *y) {
     return emit_op(e, op, y->dtype, (const Reg *[MAX_OP_OPERANDS]){x, y});
 }
 
-const Reg *emit_first_lane(Emitter *e, const Reg *vector) {
-    return define(e, (Stmt){.kind = STMT_LANE, .operands = {vector}}, vector->dtype, false, NULL);
+const Reg *emit_lane(Emitter *e, const Reg *vector, int lane) {
+    Stmt stmt = {.kind = STMT_LANE, .part = lane, .operands = {vector}};
+    return vector->vector ? define(e, stmt, vector->dtype, false, NULL) : vector;
 }
 
 static const Reg *shuffle(Emitter *e, const Reg *x, const Reg *y, const uint8_t *sources) {
@@ -430,4 +473,59 @@ void emit_accumulate(Emitter *e, const Reg *accumulator, Op op, const Reg *x, co
         stmt = (Stmt){
             .kind = STMT_OP, .op = op, .result = accumulator, .operands = {x, y, accumulator}};
     append(e, stmt);
+}
+
+// What a GPU's threads do together.
+
+static Stmt together(Together what) {
+    return (Stmt){.kind = STMT_TOGETHER, .together = what};
+}
+
+void emit_barrier(Emitter *e) {
+    append(e, together(TOGETHER_BARRIER));
+    e->store_count++;
+}
+
+void emit_copy(Emitter *e, const Memory *to, Expr at, const Memory *from, Expr offset,
+               Expr exists) {
+    Stmt copy = together(TOGETHER_COPY);
+    copy.memory = to;
+    copy.value = hoist_to(e, e->scope, at);
+    copy.source = from;
+    copy.begin = hoist_to(e, e->scope, offset);
+    copy.active = exists;
+    append(e, copy);
+}
+
+void emit_commit(Emitter *e) {
+    append(e, together(TOGETHER_COMMIT));
+}
+
+void emit_wait(Emitter *e, int in_flight) {
+    Stmt wait = together(TOGETHER_WAIT);
+    wait.part = in_flight;
+    append(e, wait);
+}
+
+const Reg *emit_matrices(Emitter *e, const Memory *memory, Expr row, bool transposed) {
+    Stmt load = together(transposed ? TOGETHER_TRANSPOSED : TOGETHER_MATRICES);
+    load.memory = memory;
+    load.value = hoist_to(e, e->scope, row);
+    return define(e, load, DTYPE_U32, true, NULL);
+}
+
+const Reg *emit_tf32(Emitter *e, const Reg *vector) {
+    Stmt round = together(TOGETHER_ROUND);
+    round.operands[0] = vector;
+    return define(e, round, DTYPE_U32, true, NULL);
+}
+
+void emit_multiply(Emitter *e, const Reg *sums, DType dtype, const Reg *x, const Reg *y, int half) {
+    Stmt product = together(TOGETHER_MULTIPLY);
+    product.dtype = dtype;
+    product.part = half;
+    product.result = sums;
+    product.operands[0] = x;
+    product.operands[1] = y;
+    append(e, product);
 }

@@ -15,6 +15,9 @@ typedef struct Emitter {
     LIST(int) depths; // by variable number: the depth of the scope that binds it
     Table known;      // values that have been computed
     int reg_count, store_count;
+    // On a GPU: the number of the thread or block that owns scratch, and how many there are.
+    Expr worker, workers;
+    int shared_used;
 } Emitter;
 
 void emit_start(Emitter *e, ExprPool *pool, int lanes);
@@ -28,6 +31,7 @@ Expr emit_let(Emitter *e, const char *name, Expr extent, Expr value);
 // These open a scope, which emit_end closes. A loop of one step and a test that is always true
 // leave no statement.
 Expr emit_for(Emitter *e, const char *name, Expr count);
+Expr emit_for_unrolled(Emitter *e, const char *name, int count);
 // From `begin` to below `end`, both within [0, limit].
 Expr emit_for_range(Emitter *e, const char *name, Expr begin, Expr end, Expr limit);
 // 1, 2, 4, ... below `end`.
@@ -39,6 +43,8 @@ void emit_end(Emitter *e);
 
 Memory *emit_global(Emitter *e, const char *name, Tensor *tensor, const Packing *packing);
 Memory *emit_scratch(Emitter *e, const char *name, DType dtype, Expr count);
+// It lies after `shared_used` bytes.
+Memory *emit_shared(Emitter *e, const char *name, DType dtype, int count);
 
 const Reg *emit_constant(Emitter *e, DType dtype, Scalar value);
 const Reg *emit_argument(Emitter *e, DType dtype, bool vector);
@@ -46,7 +52,8 @@ const Reg *emit_index(Emitter *e, DType dtype, Expr value);
 const Reg *emit_op(Emitter *e, Op op, DType dtype, const Reg *const *operands);
 // An operation whose result has the type of `y`.
 const Reg *emit_binary(Emitter *e, Op op, const Reg *x, const Reg *y);
-const Reg *emit_first_lane(Emitter *e, const Reg *vector);
+// A scalar is its own every lane.
+const Reg *emit_lane(Emitter *e, const Reg *vector, int lane);
 // Lane i takes the place of lane i ^ distance.
 const Reg *emit_exchange(Emitter *e, const Reg *vector, int distance);
 // Replaces the rows of a square, one vector for each lane, by its columns.
@@ -69,5 +76,16 @@ void emit_streaming_store(Emitter *e, const Memory *memory, Expr offset, const R
 Expr emit_skew(Emitter *e, const Memory *memory);
 void emit_prefetch(Emitter *e, const Memory *memory, Expr offset);
 void emit_pick(Emitter *e, Expr variable, const Reg *position, Expr limit);
+
+// What a GPU's threads do together, as `Together` describes it.
+void emit_barrier(Emitter *e);
+void emit_copy(Emitter *e, const Memory *to, Expr at, const Memory *from, Expr offset, Expr exists);
+void emit_commit(Emitter *e);
+void emit_wait(Emitter *e, int in_flight);
+const Reg *emit_matrices(Emitter *e, const Memory *memory, Expr row, bool transposed);
+const Reg *emit_tf32(Emitter *e, const Reg *vector);
+void emit_multiply(Emitter *e, const Reg *sums, DType dtype, const Reg *x, const Reg *y, int half);
+// Whether `count` elements from `first` on start at a multiple of their size, up to WIDE_ACCESS.
+bool emit_is_aligned(const Memory *memory, Expr first, int count);
 
 #endif

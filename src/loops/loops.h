@@ -9,6 +9,8 @@
 //       v3 = add v1, v2
 //
 // Where an operation mixes scalars and vectors, each lane sees the scalar.
+//
+// On a GPU a task is a block, and each of its threads runs the body.
 #ifndef EAVES_LOOPS_LOOPS_H
 #define EAVES_LOOPS_LOOPS_H
 
@@ -18,7 +20,9 @@ enum { MAX_LANES = 16, CACHE_LINE = 64 };
 
 typedef enum MemorySpace {
     MEMORY_GLOBAL,  // a tensor, passed in by the launch
-    MEMORY_SCRATCH, // private to a task
+    MEMORY_SCRATCH, // private to a task, or on a GPU to the thread or block that does its work
+    MEMORY_SHARED,  // of a GPU's block
+    MEMORY_LOCAL,   // a few elements of a GPU's thread, best kept in registers
 } MemorySpace;
 
 typedef struct Memory {
@@ -26,9 +30,11 @@ typedef struct Memory {
     MemorySpace space;
     DType dtype;
     bool writable;
+    bool aligned;           // on a GPU: it starts at a multiple of WIDE_ACCESS
+    int count;              // local
     Tensor *tensor;         // global
     const Packing *packing; // set if the tensor is passed in packed form
-    Expr start; // in bytes: of scratch within a task's, or of a constant within the weights
+    Expr start;             // in bytes: within the scratch, the shared memory or the weights
 } Memory;
 
 typedef struct Reg {
@@ -47,25 +53,49 @@ typedef enum StmtKind {
     STMT_SKEW,     // variable = the elements before memory's first cache line; any value is correct
     STMT_INDEX,    // result = value
     STMT_MOVE,     // result = operand
-    STMT_LANE,     // result = the first lane of the operand
+    STMT_LANE,     // result = lane number `part` of the operand
     STMT_SHUFFLE,  // result = lanes of two operands side by side: lane i is number `sources[i]`
     STMT_OP,       // result = op(operands)
     STMT_LOAD,     // result = memory[value]; 0 in lanes from `active` on
     STMT_STORE,    // memory[value] = operand, in lanes below `active`
     STMT_PREFETCH, // memory[value] will be read soon. It may be out of range.
+    STMT_TOGETHER, // what a GPU's threads do together
 } StmtKind;
+
+// Matrices in registers are spread over a warp as the PTX manual lays out for mma.sync.
+typedef enum Together {
+    // Of the block. Every thread must reach it.
+    TOGETHER_BARRIER,
+    // Starts to copy WIDE_ACCESS bytes from source[begin] to memory[value], or zeros unless
+    // active > 0. Copies are committed in groups, and a wait leaves `part` groups in flight.
+    TOGETHER_COPY,
+    TOGETHER_COMMIT,
+    TOGETHER_WAIT,
+    // result = four 8 x 8 matrices of 16 bits, whose rows the warp's threads name by memory[value].
+    TOGETHER_MATRICES,
+    TOGETHER_TRANSPOSED,
+    // result = the f32 operand, rounded to tf32.
+    TOGETHER_ROUND,
+    // result += the first operand times half number `part` of the second, as matrices of `dtype`.
+    TOGETHER_MULTIPLY,
+} Together;
 
 typedef struct Stmt {
     StmtKind kind;
     Op op;
+    Together together;
+    DType dtype;
+    int part;
     bool declares; // the result is new
     bool doubles;
+    bool unrolls; // the compiler is asked to unroll this loop
     bool vector;  // of a store
+    bool aligned; // on a GPU: the lanes are neighbours, and one instruction can move them
     bool streams; // a store that may go past the caches
     const uint8_t *sources;
     const Reg *result;
     const Reg *operands[MAX_OP_OPERANDS];
-    const Memory *memory;
+    const Memory *memory, *source;
     Expr variable, begin, value;
     Expr active; // NULL for all lanes; otherwise any integer
     struct Block *body, *otherwise;
@@ -86,7 +116,11 @@ typedef struct Function {
     const Kernel *kernel;
     const struct Function *original; // set if this is a copy, as loops/twins.h describes
     Expr task, task_count;
-    Expr scratch_size;
+    Expr scratch_size; // of a task, or on a GPU of the whole launch
+
+    // For a GPU, and otherwise 0.
+    int block_size, shared_size;
+    Expr thread;
 
     // A math function has arguments and a result instead.
     LIST(const Reg *) arguments;

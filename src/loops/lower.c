@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "graph/recipe.h"
+#include "schedule/gpu.h"
 
 Expr lower_tile_count(Lowering *l, int axis) {
     const Axis *along = &l->kernel->axes[axis];
@@ -47,6 +48,29 @@ Expr lower_step_count(Lowering *l, int axis, int step) {
     return expr_min_int(expr_sub(all, expr_mul_int(l->spans[axis].number, per_tile)), per_tile);
 }
 
+// The number of the present one among `count` tasks. Opens a scope.
+static Expr open_task(Lowering *l, Expr count) {
+    Emitter *e = &l->e;
+    Function *function = e->function;
+    int in_block = l->target->gpu && !gpu_task_is_block(l->schedule) ? function->block_size : 1;
+    function->task_count = expr_ceil_div_int(count, in_block);
+    // The runtime refuses a larger grid, and the bound saves a GPU much 64-bit arithmetic.
+    function->task = emit_variable(
+        e, "task", l->target->gpu ? expr_min_int(function->task_count, INT32_MAX) : count);
+    Expr task = function->task;
+    if (l->target->gpu) {
+        function->thread = emit_variable(e, "thread", emit_int(e, function->block_size));
+        task = in_block > 1 ? expr_add(expr_mul_int(task, in_block), function->thread) : task;
+        e->worker = task;
+        e->workers = count;
+    }
+    if (in_block == 1 || expr_equals_int(expr_mod_int(count, in_block), 0))
+        emit_if_positive(e, emit_int(e, 1));
+    else
+        emit_if_positive(e, expr_sub(count, task));
+    return in_block > 1 ? emit_let(e, "worker", count, task) : task;
+}
+
 // Fixes the tiles that the task's number stands for, and those of axes that have only one.
 static void start_task(Lowering *l) {
     Function *function = l->e.function;
@@ -54,7 +78,7 @@ static void start_task(Lowering *l) {
     Expr count = emit_int(&l->e, 1);
     for (int i = 0; i < threads->count; i++)
         count = expr_mul(count, lower_tile_count(l, threads->axes[i]));
-    Expr rest = function->task = emit_variable(&l->e, "task", count);
+    Expr rest = open_task(l, count);
     for (int i = threads->count - 1; i >= 0; i--) {
         int axis = threads->axes[i];
         Expr tiles = lower_tile_count(l, axis);
@@ -72,7 +96,7 @@ static void start_task(Lowering *l) {
         for (int a = 0; a < l->kernel->axis_count; a++)
             stored = expr_mul(stored, l->kernel->axes[a].extent);
     }
-    function->task_count = expr_mul(count, expr_min_int(expr_max_int(stored, 0), 1));
+    function->task_count = expr_mul(function->task_count, expr_min_int(expr_max_int(stored, 0), 1));
 }
 
 void point_move(Lowering *l, Point *point, int axis, Expr position, bool vector, Expr remaining) {
@@ -104,16 +128,26 @@ static Expr active_lanes(const Lowering *l, const Point *point, Expr offset) {
     return point->active;
 }
 
+const Memory *lower_address(Lowering *l, const Point *point, const Value *load, Expr *offset) {
+    const Packing *packing = l->packing && l->packing->source == load ? l->packing : NULL;
+    *offset = point_expr(l, point, packing ? packing_row_offset(packing) : load->load.offset);
+    return emit_global(&l->e, packing ? "weights" : "in", load->load.tensor, packing);
+}
+
+static const Reg *load(Lowering *l, const Point *point, const Value *value) {
+    Expr offset;
+    const Memory *memory = lower_address(l, point, value, &offset);
+    Expr written = memory->packing ? packing_row_offset(memory->packing) : value->load.offset;
+    return emit_load(&l->e, memory, offset, active_lanes(l, point, written));
+}
+
 static const Reg *compute(Lowering *l, Point *point, const Value *value) {
     Emitter *e = &l->e;
     const Reg *operands[MAX_OP_OPERANDS] = {0};
     for (int i = 0; i < value->operand_count; i++)
         operands[i] = lower_value(l, point, value->operands[i]);
     switch (value->kind) {
-    case VALUE_LOAD:
-        return emit_load(e, emit_global(e, "in", value->load.tensor, NULL),
-                         point_expr(l, point, value->load.offset),
-                         active_lanes(l, point, value->load.offset));
+    case VALUE_LOAD: return load(l, point, value);
     case VALUE_CONSTANT: return emit_constant(e, value->dtype, value->constant);
     case VALUE_INDEX: return emit_index(e, DTYPE_I64, point_expr(l, point, value->index));
     case VALUE_OP: return emit_op(e, value->op, value->dtype, operands);
@@ -211,18 +245,39 @@ static void lower_by_size(Lowering *l) {
     emit_end(&l->e);
 }
 
+static void lower_block(Lowering *l) {
+    if (l->kernel->kind == KERNEL_ROWS)
+        lower_block_rows(l);
+    else if (l->kernel->kind == KERNEL_MAP)
+        lower_block_transposition(l);
+    else if (l->schedule->matrix)
+        lower_block_matrices(l);
+    else
+        lower_block_contraction(l);
+    assert(l->e.function->shared_size == gpu_shared_bytes(l->kernel, l->schedule));
+}
+
 Function *loops_lower(const Kernel *kernel, const Schedule *schedule, const Target *target,
                       ExprPool *pool) {
     Lowering l = {.kernel = kernel, .schedule = schedule, .target = target};
     emit_start(&l.e, pool, target->lanes);
     l.e.function->kernel = kernel;
+    if (target->gpu) {
+        l.e.function->block_size = gpu_block_size(kernel, schedule);
+        Packing packing;
+        if (packing_plan_rows(kernel, schedule, &packing))
+            l.packing = arena_copy(pool->arena, &packing, sizeof packing);
+    }
     l.result = emit_global(&l.e, "out", kernel->store.tensor, NULL);
     l.result->writable = true;
     start_task(&l);
-    if (kernel->kind == KERNEL_CONTRACT)
+    if (target->gpu && gpu_task_is_block(schedule))
+        lower_block(&l);
+    else if (kernel->kind == KERNEL_CONTRACT)
         lower_contraction(&l);
     else
         lower_by_size(&l);
+    emit_end(&l.e);
     return l.e.function;
 }
 

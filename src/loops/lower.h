@@ -25,6 +25,8 @@ typedef struct Lowering {
     // Loads that were copied to scratch for the present tile.
     Memory *transposed[MAX_VALUES];
     int across; // the axis along which they were contiguous
+    // On a GPU, a load that reads a copy which was packed into rows. NULL for none.
+    const Packing *packing;
 } Lowering;
 
 // A position in the kernel's domain, or a vector of positions, and the values known there.
@@ -54,6 +56,8 @@ const Reg *lower_value(Lowering *l, Point *point, int value);
 void lower_value_together(Lowering *l, Point *points, int count, int value);
 // A kernel's expression at a point.
 Expr point_expr(const Lowering *l, const Point *point, Expr e);
+// The memory that a load reads, and its offset there at a point.
+const Memory *lower_address(Lowering *l, const Point *point, const Value *load, Expr *offset);
 // Computes what `value` needs that does not change along `axis`.
 void lower_invariants(Lowering *l, Point *point, int value, int axis);
 // Computes the kernel's last value, and stores it.
@@ -80,5 +84,11 @@ void stage_transposed(Lowering *l, const Point *outer);
 void load_transposed(Lowering *l, Point *point);
 void lower_sorted_row(Lowering *l, const Point *row);
 void lower_contraction(Lowering *l);
+
+// The same for a GPU's block, whose threads work together.
+void lower_block_rows(Lowering *l);
+void lower_block_transposition(Lowering *l);
+void lower_block_contraction(Lowering *l);
+void lower_block_matrices(Lowering *l);
 
 #endif

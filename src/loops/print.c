@@ -30,6 +30,25 @@ static void print_access(const Printer *p, const char *verb, const Stmt *stmt) {
         print_expr(p, " where lane < ", stmt->active);
 }
 
+static void print_together(const Printer *p, const Stmt *stmt) {
+    switch (stmt->together) {
+    case TOGETHER_BARRIER: text_append(p->text, "barrier"); break;
+    case TOGETHER_COPY:
+        text_printf(p->text, "copy %s", stmt->source->name);
+        print_expr(p, "[", stmt->begin);
+        print_access(p, "] to", stmt);
+        break;
+    case TOGETHER_COMMIT: text_append(p->text, "commit"); break;
+    case TOGETHER_WAIT: text_printf(p->text, "wait for all but %d", stmt->part); break;
+    case TOGETHER_MATRICES: print_access(p, "matrices at", stmt); break;
+    case TOGETHER_TRANSPOSED: print_access(p, "transposed matrices at", stmt); break;
+    case TOGETHER_ROUND: text_append(p->text, "tf32"); break;
+    case TOGETHER_MULTIPLY:
+        text_printf(p->text, "add %s product %d of", dtype_info(stmt->dtype)->name, stmt->part);
+        break;
+    }
+}
+
 static void print_head(const Printer *p, const Stmt *stmt) {
     switch (stmt->kind) {
     case STMT_FOR:
@@ -49,7 +68,7 @@ static void print_head(const Printer *p, const Stmt *stmt) {
         break;
     case STMT_INDEX: print_expr(p, "", stmt->value); break;
     case STMT_MOVE: text_append(p->text, "move"); break;
-    case STMT_LANE: text_append(p->text, "first lane"); break;
+    case STMT_LANE: text_printf(p->text, "lane %d of", stmt->part); break;
     case STMT_SHUFFLE:
         for (int lane = 0; lane < p->function->lanes; lane++)
             text_printf(p->text, "%s%d", lane ? " " : "lanes ", stmt->sources[lane]);
@@ -59,6 +78,7 @@ static void print_head(const Printer *p, const Stmt *stmt) {
     case STMT_LOAD: print_access(p, "load", stmt); break;
     case STMT_STORE: print_access(p, stmt->streams ? "stream" : "store", stmt); break;
     case STMT_PREFETCH: print_access(p, "prefetch", stmt); break;
+    case STMT_TOGETHER: print_together(p, stmt); break;
     }
 }
 
@@ -87,6 +107,9 @@ void loops_print(Text *text, const Function *function) {
     text_append(text, function->kernel->name);
     print_expr(&p, ": tasks ", function->task_count);
     print_expr(&p, ", scratch bytes ", function->scratch_size);
+    if (function->block_size)
+        text_printf(text, ", threads %d, shared bytes %d", function->block_size,
+                    function->shared_size);
     text_append(text, "\n");
     LIST_EACH (memory, function->memories)
         if ((*memory)->space == MEMORY_GLOBAL)

@@ -173,7 +173,7 @@ static const Reg *fold_halves(Emitter *e, Op op, const Reg **vectors, int count)
     const Reg *vector = vectors[0];
     for (int half = e->function->lanes / 2; half > 0; half /= 2)
         vector = emit_binary(e, op, vector, emit_exchange(e, vector, half));
-    return emit_first_lane(e, vector);
+    return emit_lane(e, vector, 0);
 }
 
 // The SUM_LANES chains of each row, as vectors.

@@ -45,8 +45,9 @@ bool needs_transposing(const Contraction *c, int operand, int axis, int other) {
     Expr along = operand_stride(kernel, c->reduce->operands[operand], kernel->axes[axis].variable);
     Expr across =
         operand_stride(kernel, c->reduce->operands[operand], kernel->axes[other].variable);
-    return c->vector && c->word_terms == 1 && dtype_size(c->reduce->dtype) == sizeof(float) &&
-           along && expr_equals_int(along, 1) && !(across && expr_estimate(across) <= 1);
+    return c->vector && !c->l->packing && c->word_terms == 1 &&
+           dtype_size(c->reduce->dtype) == sizeof(float) && along && expr_equals_int(along, 1) &&
+           !(across && expr_estimate(across) <= 1);
 }
 
 // Vector i of the square has `lanes` elements along `other`, at position i along `axis`.

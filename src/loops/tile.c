@@ -322,7 +322,7 @@ void lower_register_tile(Contraction *c, const TilePlace *place) {
         heights[1] = c->rows - 1;
         heights[2] = c->rows / 2 < heights[1] ? c->rows / 2 : 0;
     }
-    if (!t.sums && !(exact && !c->cut && epilogue_is_short(c)))
+    if (!t.sums && !(exact && !c->cut && (c->l->target->gpu || epilogue_is_short(c))))
         t.sums =
             emit_scratch(e, "sums", c->reduce->dtype, emit_int(e, (int64_t)c->rows * c->width));
     lower_heights(&t, heights, exact);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "schedule/gpu.h"
 #include "schedule/words.h"
 
 // A kernel's accesses are numbered like its values, and the store comes last.
@@ -22,7 +23,8 @@ static int first_access(const Kernel *kernel, const Tensor *tensor) {
 
 // All that lowering reads. Whole structs go in, less what is known not to matter, so a new field
 // can only keep twins apart. Expressions are interned, and so compare by address.
-static void describe(Text *key, const Kernel *kernel, const Schedule *schedule, ExprPool *pool) {
+static void describe(Text *key, const Kernel *kernel, const Schedule *schedule,
+                     const Target *target, ExprPool *pool) {
     Kernel bare = *kernel;
     bare.name = bare.origin = NULL;
     bare.written = NULL;
@@ -38,12 +40,13 @@ static void describe(Text *key, const Kernel *kernel, const Schedule *schedule, 
         ADD(key, value);
     }
     for (int access = 0; access <= kernel->values.count; access++) {
-        const Tensor *tensor = tensor_of(kernel, access);
+        Tensor *tensor = tensor_of(kernel, access);
         if (!tensor)
             continue;
         int facts[] = {first_access(kernel, tensor), (int)tensor->node->dtype,
                        shape_count(pool, &tensor->node->shape)->serial,
-                       tensor->space == SPACE_CONSTANT};
+                       tensor->space == SPACE_CONSTANT,
+                       target->gpu && gpu_is_aligned(tensor, pool)};
         ADD(key, facts);
     }
     int terms = kernel->kind == KERNEL_CONTRACT ? word_terms(kernel, schedule) : 1;
@@ -62,9 +65,12 @@ static Block copy_block(Arena *arena, const Function *twin, const Block *block) 
     copy.stmts.items = arena_copy(arena, copy.stmts.items, sizeof(Stmt) * (size_t)copy.stmts.count);
     copy.stmts.capacity = copy.stmts.count;
     LIST_EACH (stmt, copy.stmts) {
-        for (int i = 0; stmt->memory && i < twin->memories.count; i++)
+        for (int i = 0; stmt->memory && i < twin->memories.count; i++) {
             if (stmt->memory == twin->original->memories.items[i])
                 stmt->memory = twin->memories.items[i];
+            if (stmt->source == twin->original->memories.items[i])
+                stmt->source = twin->memories.items[i];
+        }
         stmt->body = stmt->body ? copy_nested(arena, twin, stmt->body) : NULL;
         stmt->otherwise = stmt->otherwise ? copy_nested(arena, twin, stmt->otherwise) : NULL;
     }
@@ -104,7 +110,7 @@ static bool can_have_twins(const Function *function) {
 Function *loops_lower_once(Table *lowered, const Kernel *kernel, const Schedule *schedule,
                            const Target *target, ExprPool *pool) {
     Text key = {.arena = pool->arena};
-    describe(&key, kernel, schedule, pool);
+    describe(&key, kernel, schedule, target, pool);
     const Function *original = table_get(lowered, key.chars, key.length);
     if (original)
         return make_twin(pool->arena, original, kernel);

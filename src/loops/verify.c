@@ -5,6 +5,8 @@
 typedef struct Verifier {
     const Function *function;
     Table in_scope; // registers, variables and memories, by address
+    Table diverges; // the variables that differ among a block's threads
+    bool diverged;  // only some of them may get here
 } Verifier;
 
 static void set_scope(Verifier *v, const void *name, bool visible) {
@@ -25,6 +27,22 @@ static bool is_bound(const Verifier *v, Expr e, bool may_use_lane) {
         if (!is_bound(v, e->terms[i].factor, may_use_lane))
             return false;
     return is_bound(v, e->a, may_use_lane) && is_bound(v, e->b, may_use_lane);
+}
+
+static bool diverges(const Verifier *v, Expr e) {
+    if (!e || !e->has_index)
+        return false;
+    if (e->kind == EXPR_INDEX)
+        return e == v->function->thread || table_get(&v->diverges, &e, sizeof(Expr));
+    for (int i = 0; i < e->term_count; i++)
+        if (diverges(v, e->terms[i].factor))
+            return true;
+    return diverges(v, e->a) || diverges(v, e->b);
+}
+
+// Whether all the threads of a warp or a block must take part.
+static bool needs_all(const Stmt *stmt) {
+    return stmt->kind == STMT_TOGETHER && stmt->together != TOGETHER_COPY;
 }
 
 static const char *type_fault(const Stmt *stmt) {
@@ -51,8 +69,8 @@ static const char *type_fault(const Stmt *stmt) {
 }
 
 static const char *memory_fault(const Function *function, const Memory *memory) {
-    if (memory->space == MEMORY_SCRATCH)
-        return memory->tensor || !memory->start ? "a tensor in scratch space" : NULL;
+    if (memory->space != MEMORY_GLOBAL)
+        return memory->tensor ? "a tensor in scratch space" : NULL;
     if (!memory->tensor)
         return "global memory that is no tensor";
     const Tensor *root = tensor_root(memory->tensor);
@@ -70,7 +88,8 @@ static const char *access_fault(const Verifier *v, const Stmt *stmt) {
     if (!is_visible(v, stmt->memory))
         return "an access to another function's memory";
     Expr stride = expr_stride(stmt->value, v->function->lane);
-    bool staged = stmt->memory->space == MEMORY_SCRATCH || stmt->memory->packing;
+    bool staged = stmt->memory->space == MEMORY_SCRATCH ||
+                  (stmt->memory->packing && !v->function->block_size);
     if (stmt->vector && staged && !(stride && expr_equals_int(stride, 1)))
         return "a vector with a stride other than 1 in a staged layout";
     if (stmt->kind == STMT_STORE && stmt->vector && !stmt->active && stride &&
@@ -92,6 +111,8 @@ static const char *stmt_fault(const Verifier *v, const Stmt *stmt) {
     }
     if (stmt->result && !stmt->declares && !(stmt->result->variable && is_visible(v, stmt->result)))
         return "an assignment to a register that is not a variable";
+    if (needs_all(stmt) && v->diverged)
+        return "a barrier that not every thread reaches";
     const char *fault = stmt->memory ? access_fault(v, stmt) : NULL;
     return fault ? fault : type_fault(stmt);
 }
@@ -101,12 +122,18 @@ static const char *block_fault(Verifier *v, const Block *block) {
         const char *fault = stmt_fault(v, stmt);
         set_scope(v, stmt->variable, true);
         set_scope(v, stmt->result, true);
+        bool diverged = v->diverged;
+        if (v->function->block_size && (diverges(v, stmt->value) || diverges(v, stmt->begin))) {
+            table_put(&v->diverges, &stmt->variable, sizeof(Expr), v);
+            v->diverged = true;
+        }
         if (!fault && stmt->body)
             fault = block_fault(v, stmt->body);
         if (!fault && stmt->otherwise)
             fault = block_fault(v, stmt->otherwise);
         if (fault)
             return fault;
+        v->diverged = diverged || (stmt->kind == STMT_PICK && v->function->block_size);
         if (stmt->kind == STMT_FOR)
             set_scope(v, stmt->variable, false);
     }
@@ -118,8 +145,9 @@ static const char *block_fault(Verifier *v, const Block *block) {
 }
 
 bool loops_verify(const Function *function, Arena *arena, Diag *diag) {
-    Verifier v = {function, {.arena = arena}};
+    Verifier v = {function, {.arena = arena}, {.arena = arena}, false};
     set_scope(&v, function->task, true);
+    set_scope(&v, function->thread, true);
     const char *fault = NULL;
     LIST_EACH (memory, function->memories) {
         fault = fault ? fault : memory_fault(function, *memory);

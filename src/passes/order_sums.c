@@ -17,6 +17,7 @@ void pass_order_sums(Graph *graph, MathMode math) {
         if (node->kind == NODE_CONTRACT) {
             reduction->fused = true;
             reduction->cut = CONTRACTION_CUT;
+            reduction->loose = math == MATH_FAST;
         } else if (node->kind == NODE_REDUCE && !reduction->window &&
                    (reduction->op == OP_ADD || reduction->op == OP_MUL)) {
             reduction->order = ORDER_LANES;

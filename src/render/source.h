@@ -13,7 +13,7 @@
 
 typedef struct Source {
     const char *open;           // includes, the instruction set, types and helpers
-    LIST(const char *) kernels; // one function each, no two alike; never empty
+    LIST(const char *) kernels; // one function each, no two alike; never empty for a CPU
     const char **of_launch;     // the one of `kernels` that each launch calls
     const char *close;
     const char *module; // defines `RT_LINKAGE const RtModule eaves_module`

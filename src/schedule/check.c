@@ -1,5 +1,6 @@
 // Which schedules are legal.
-#include "schedule/schedule.h"
+#include "schedule/choose.h"
+#include "schedule/gpu.h"
 
 #define REFUSE(...) diag_fail(diag, EAVES_ERROR_ARGUMENT, __VA_ARGS__)
 
@@ -79,7 +80,20 @@ static bool check_contraction(const Kernel *kernel, const Schedule *s, Diag *dia
     return true;
 }
 
+static bool check_other(const Kernel *kernel, const Schedule *s, Diag *diag) {
+    if (s->unroll > 1)
+        return REFUSE("unroll: only a contraction's k is unrolled");
+    unsigned stagings = kernel->kind == KERNEL_ROWS  ? STAGE_ROW
+                        : kernel->kind == KERNEL_MAP ? STAGE_LOADS
+                                                     : 0;
+    return !(s->stage & ~stagings) || REFUSE("stage: this kernel has no such operand");
+}
+
 bool schedule_check(const Kernel *kernel, const Target *target, const Schedule *s, Diag *diag) {
+    if (target->gpu && gpu_task_is_block(s))
+        return gpu_check(kernel, s, diag);
+    if (!target->gpu && (s->block || s->split || s->matrix))
+        return REFUSE("block, split and matrix are for a GPU");
     const char *obstacle =
         s->vector == NO_AXIS ? NULL : schedule_vector_obstacle(kernel, s->vector);
     if (obstacle)
@@ -96,14 +110,7 @@ bool schedule_check(const Kernel *kernel, const Target *target, const Schedule *
         return REFUSE("unroll: the most is %d", MAX_UNROLL);
     if (s->stream_kib && kernel->kind != KERNEL_MAP && kernel->kind != KERNEL_ROWS)
         return REFUSE("stream: only maps and row reductions stream");
-    if (kernel->kind == KERNEL_CONTRACT)
-        return check_contraction(kernel, s, diag);
-    if (s->unroll > 1)
-        return REFUSE("unroll: only a contraction's k is unrolled");
-    unsigned stagings = kernel->kind == KERNEL_ROWS  ? STAGE_ROW
-                        : kernel->kind == KERNEL_MAP ? STAGE_LOADS
-                                                     : 0;
-    if (s->stage & ~stagings)
-        return REFUSE("stage: this kernel has no such operand");
-    return true;
+    return (kernel->kind == KERNEL_CONTRACT ? check_contraction(kernel, s, diag)
+                                            : check_other(kernel, s, diag)) &&
+           (!target->gpu || gpu_check(kernel, s, diag));
 }

@@ -60,7 +60,7 @@ static double access_cost(Expr offset, const Axis *axis, int lanes) {
     return 1.5 * lanes;
 }
 
-static double element_work(const Kernel *kernel) {
+double element_work(const Kernel *kernel) {
     double work = 1;
     LIST_EACH (value, kernel->values)
         if (value->kind == VALUE_OP && recipe_exists(value->op, value->dtype))
@@ -261,6 +261,8 @@ static AxisSet choose_loops(const Kernel *kernel, const Target *target, Schedule
 }
 
 Schedule schedule_choose(const Kernel *kernel, const Target *target) {
+    if (target->gpu)
+        return gpu_choose(kernel, 0);
     Schedule s = schedule_naive(kernel);
     if (kernel->kind == KERNEL_CONTRACT) {
         choose_contraction(kernel, target, &s);

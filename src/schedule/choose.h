@@ -15,6 +15,9 @@ static inline int64_t ceil_div(int64_t a, int64_t b) {
 // would cover it.
 int even_tile(const Kernel *kernel, int axis, double size, int step);
 
+// Scalar operations for each element of the domain, roughly.
+double element_work(const Kernel *kernel);
+
 void choose_contraction(const Kernel *kernel, const Target *target, Schedule *schedule);
 
 typedef enum Word {
@@ -26,11 +29,25 @@ typedef enum Word {
     UNROLL,
     THREADS,
     STREAM,
+    BLOCK,
+    SPLIT,
+    MATRIX,
     WORD_COUNT
 } Word;
 
 // Adapts the words that the user has not `given` to those that they have.
 void complete_schedule(const Kernel *kernel, const Target *target, const bool *given,
                        Schedule *schedule);
+
+// The same for a GPU. `skipped` is a set of Step, and `before` is the schedule that the user's
+// words were written over.
+Schedule gpu_choose(const Kernel *kernel, unsigned skipped);
+// False if the threads of a block have little to share.
+bool gpu_choose_contraction(const Kernel *kernel, unsigned skipped, Schedule *schedule);
+void gpu_complete(const Kernel *kernel, const bool *given, const Schedule *before,
+                  Schedule *schedule);
+// The rules that only a GPU has. Where a task is a block, they are all the rules.
+MUST_USE bool gpu_check(const Kernel *kernel, const Schedule *schedule, Diag *diag);
+bool gpu_accepts(const Kernel *kernel, const Schedule *schedule);
 
 #endif

@@ -1,16 +1,17 @@
 // Schedules for a GPU. They have a CPU's words, and take one of two forms.
 //
-// With nothing staged, a task is a thread. It runs a CPU's loops over a tile of a few elements, and
-// neighbouring tasks share a block and touch neighbouring memory:
+// In the first, a task is a thread. It runs a CPU's loops over a tile of a few elements, and
+// neighbouring tasks share a block and touch neighbouring memory. It stages nothing, except that
+// stage(rhs) packs a constant:
 //
 //     tile(d0=1, d1=4) register(d1=4) vector(d1) threads(d0, d1) block(threads=256)
 //
-// With a `stage`, a task is a block, whose threads work together through shared memory. Each takes
+// In the second, a task is a block, whose threads work together through shared memory. Each takes
 // one register tile of the block's tile, and `split` multiplies them along the summed axis:
 //
-//     tile(b=1, m=128, n=64, k=16) stage(lhs, rhs) register(m=8, n=8) split(k=2) threads(b, m, n)
-//     tile(d0=2) stage(row) register(d1=4) vector(d1) split(d1=128) threads(d0)
-//     tile(d0=32, d1=32) stage(loads) register(d0=4) vector(d1) threads(d0, d1)
+//     tile(b=1, m=128, n=64, k=16) stage(lhs, rhs) register(m=8, n=8) vector(n) split(k=2)
+//     tile(d0=2) stage(row) register(d1=4) vector(d1) split(d1=128)
+//     tile(d0=32, d1=32) stage(loads) register(d0=4) vector(d1)
 //
 // With `matrix(stages=3)`, a register tile is a warp's, and the tensor cores compute it.
 #ifndef EAVES_SCHEDULE_GPU_H
@@ -20,16 +21,64 @@
 
 enum {
     WARP_SIZE = 32,
+    GPU_LANES = 4,
+    WIDE_ACCESS = 16, // bytes that a thread moves with one instruction
     MAX_BLOCK_SIZE = 1024,
     MAX_SHARED_BYTES = 99 << 10, // the least that any supported GPU gives a block
+    MATRIX_SIDE = 16,            // a warp's register tile is made of squares this large
 };
 
 static inline bool gpu_task_is_block(const Schedule *schedule) {
-    return schedule->stage != 0;
+    return schedule->stage & (STAGE_LHS | STAGE_ROW | STAGE_LOADS);
 }
 
-// These two take a schedule that schedule_check has accepted.
+static inline int gpu_split(const Schedule *schedule) {
+    return schedule->split ? schedule->split : 1;
+}
+
+// These two take a schedule whose tiles are multiples of its register tiles. Past what a GPU has,
+// they give one more than that.
 int gpu_block_size(const Kernel *kernel, const Schedule *schedule);
 int gpu_shared_bytes(const Kernel *kernel, const Schedule *schedule);
+
+// What an array takes up in shared memory.
+int64_t gpu_array_bytes(DType dtype, int64_t count);
+// Whether a tensor starts at a multiple of WIDE_ACCESS.
+bool gpu_is_aligned(Tensor *tensor, ExprPool *pool);
+
+// Contractions.
+
+// The value that `value` is a cast of, or itself.
+int gpu_uncast(const Kernel *kernel, int value);
+// Whether one operand is the same along n and the other along m, so that threads can share them.
+bool gpu_shares_operands(const Kernel *kernel);
+// Whether tensor cores may do the sum. They read f16 or bf16 where both operands were cast from
+// that, and otherwise f32, as tf32.
+bool gpu_allows_matrices(const Kernel *kernel);
+DType gpu_matrix_type(const Kernel *kernel);
+// The chains of the sum, and the terms in each but the last; 0 terms if it is one chain.
+int gpu_chain_length(const Kernel *kernel);
+
+// One operand's tile in shared memory: `lines` lines of `length` elements, `pitch` apart.
+typedef struct SharedTile {
+    int value;
+    int axis;  // m or n
+    int along; // the axis along which threads read the operand: that, or k
+    int major; // the axis that counts lines: that, or k
+    int lines, length, pitch;
+    DType dtype;
+} SharedTile;
+
+SharedTile gpu_shared_tile(const Kernel *kernel, const Schedule *schedule, int operand);
+
+// Row reductions.
+
+// The terms of a reduction that pass through shared memory together, for one row. 0 if each of the
+// row's threads has chains to itself.
+int gpu_row_terms(const Kernel *kernel, const Schedule *schedule, const Value *reduce);
+// The terms that ORDER_LANES takes as a block.
+static inline int reduction_block(const Value *reduce) {
+    return reduce->reduction.cut ? reduce->reduction.cut : SUM_BLOCK;
+}
 
 #endif

@@ -3,29 +3,62 @@
 #include <string.h>
 
 #include "base/integer.h"
+#include "schedule/gpu.h"
 #include "schedule/words.h"
 
-bool packing_plan(const Kernel *kernel, const Schedule *schedule, Packing *packing) {
-    if (kernel->kind != KERNEL_CONTRACT || !(schedule->stage & STAGE_RHS))
-        return false;
-    int rhs = kernel->values.items[kernel_reduction(kernel)].operands[1];
+// All but the panel and the tiles.
+static bool plan_source(const Kernel *kernel, int source, Packing *packing) {
     const Axis *axes = kernel->axes;
-    if (!kernel_is_packable(kernel, rhs) || !expr_is_const(axes[AXIS_N].extent))
+    if (!kernel_is_packable(kernel, source) || !expr_is_const(axes[AXIS_N].extent))
         return false;
-    *packing = (Packing){.kernel = kernel,
-                         .source = &kernel->values.items[rhs],
-                         .b = kernel_varies(kernel, rhs, AXIS_B) ? axes[AXIS_B].extent->value : 1,
-                         .n = axes[AXIS_N].extent->value,
-                         .k = axes[AXIS_K].extent->value,
-                         .panel = schedule->reg[AXIS_N],
-                         .word_terms = word_terms(kernel, schedule)};
-    packing->tile_n = schedule->tile[AXIS_N] ? schedule->tile[AXIS_N] : packing->n;
-    packing->tile_k = schedule->tile[AXIS_K] ? schedule->tile[AXIS_K] : packing->k;
+    *packing =
+        (Packing){.kernel = kernel,
+                  .source = &kernel->values.items[source],
+                  .b = kernel_varies(kernel, source, AXIS_B) ? axes[AXIS_B].extent->value : 1,
+                  .n = axes[AXIS_N].extent->value,
+                  .k = axes[AXIS_K].extent->value};
     // A view may repeat a small constant many times over, and then a copy of it would be large.
     Expr stored =
         shape_count(axes[AXIS_N].extent->pool, &packing->source->load.tensor->node->shape);
     return (double)packing->b * (double)packing->n * (double)packing->k <=
            (double)stored->value * 4 + 4096;
+}
+
+static bool stages_rhs(const Kernel *kernel, const Schedule *schedule) {
+    return kernel->kind == KERNEL_CONTRACT && (schedule->stage & STAGE_RHS);
+}
+
+bool packing_plan(const Kernel *kernel, const Schedule *schedule, Packing *packing) {
+    if (!stages_rhs(kernel, schedule) ||
+        !plan_source(kernel, kernel->values.items[kernel_reduction(kernel)].operands[1], packing))
+        return false;
+    packing->panel = schedule->reg[AXIS_N];
+    packing->word_terms = word_terms(kernel, schedule);
+    packing->tile_n = schedule->tile[AXIS_N] ? schedule->tile[AXIS_N] : packing->n;
+    packing->tile_k = schedule->tile[AXIS_K] ? schedule->tile[AXIS_K] : packing->k;
+    return true;
+}
+
+bool packing_plan_rows(const Kernel *kernel, const Schedule *schedule, Packing *packing) {
+    if (!stages_rhs(kernel, schedule))
+        return false;
+    int source = gpu_uncast(kernel, kernel->values.items[kernel_reduction(kernel)].operands[1]);
+    if (kernel_varies(kernel, source, AXIS_M) || !plan_source(kernel, source, packing) ||
+        !packing->n || !packing->k)
+        return false;
+    int64_t unit = WIDE_ACCESS / dtype_size(packing->source->dtype);
+    packing->panel = packing->n < unit ? packing->n : (packing->n + unit - 1) / unit * unit;
+    packing->word_terms = 1;
+    packing->tile_n = packing->n;
+    packing->tile_k = packing->k;
+    return true;
+}
+
+Expr packing_row_offset(const Packing *packing) {
+    const Axis *axes = packing->kernel->axes;
+    Expr row = expr_add(expr_mul_int(axes[AXIS_B].variable, packing->b > 1 ? packing->k : 0),
+                        axes[AXIS_K].variable);
+    return expr_add(expr_mul_int(row, packing->panel), axes[AXIS_N].variable);
 }
 
 int64_t packing_depth(const Packing *packing, int64_t terms) {

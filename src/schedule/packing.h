@@ -5,6 +5,8 @@
 //
 // A panel is as wide as the register tile, and the last is filled up with zeros. A constant is
 // packed whole at compile time; anything else is staged one n tile and k tile at a time.
+//
+// For a GPU there is one tile and one panel, so a constant is packed into plain rows.
 #ifndef EAVES_SCHEDULE_PACKING_H
 #define EAVES_SCHEDULE_PACKING_H
 
@@ -20,6 +22,10 @@ typedef struct Packing {
 
 // False if the schedule packs nothing at compile time.
 bool packing_plan(const Kernel *kernel, const Schedule *schedule, Packing *packing);
+// Likewise for a GPU, where the constant may also be cast after it is read.
+bool packing_plan_rows(const Kernel *kernel, const Schedule *schedule, Packing *packing);
+// An element's offset in those rows, in the kernel's axes.
+Expr packing_row_offset(const Packing *packing);
 
 // The elements that hold `terms` terms of one column.
 int64_t packing_depth(const Packing *packing, int64_t terms);

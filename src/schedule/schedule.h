@@ -45,7 +45,7 @@ typedef struct Schedule {
 
     // For a GPU, and otherwise 0.
     int block;  // threads in a block, where each is a task
-    int split;  // threads, or groups of them, that share one sum
+    int split;  // threads, or groups of them, that share one sum, if several do
     int matrix; // the tensor cores do the work, with this many stages in flight
 } Schedule;
 

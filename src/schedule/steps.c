@@ -1,11 +1,15 @@
 // The schedules of the optimisation levels below -O2.
-#include "schedule/schedule.h"
+#include "schedule/choose.h"
 
 // Columns in a register tile of scalars.
 enum { SCALAR_COLUMNS = 2 };
 
 void schedule_skip_steps(const Kernel *kernel, const Target *target, unsigned skipped,
                          Schedule *s) {
+    if (target->gpu) {
+        *s = skipped ? gpu_choose(kernel, skipped) : *s;
+        return;
+    }
     if (skipped & STEP_TRANSPOSE)
         s->stage &= ~(unsigned)(STAGE_LHS | STAGE_RHS | STAGE_LOADS);
     if (skipped & STEP_PARALLEL)

@@ -154,7 +154,21 @@ static const Target targets[] = {
 
 const Target *target_cuda(void) {
     static const Target cuda = {
-        .name = "cuda", .lanes = 4, .registers = 255, .gpu = true, .supported = "1"};
+        .name = "cuda",
+        .lanes = 4,
+        .registers = 255,
+        .gpu = true,
+        .supported = "1",
+        // These are neither fused nor approximated, whatever the compiler's flags.
+        .floats = {[OP_ADD] = "add($0, $1)",
+                   [OP_SUB] = "sub($0, $1)",
+                   [OP_MUL] = "mul($0, $1)",
+                   [OP_DIV] = "divide($0, $1)",
+                   [OP_FMA] = "fused($0, $1, $2)",
+                   [OP_SQRT] = "root($0)"},
+        .widen_f16 = "widen_f16($0)",
+        .narrow_f16 = "narrow_f16($0)",
+    };
     return &cuda;
 }
 

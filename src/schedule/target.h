@@ -22,12 +22,15 @@ typedef struct Target {
     // Templates for f32 vectors, with operands $0, $1 and $2. An operation with none is done by
     // an operator on vector types where there is one, and otherwise lane by lane.
     const char *f32[OP_COUNT];
+    // Templates for scalars of either float type, where C's own spelling would not do.
+    const char *floats[OP_COUNT];
     // A statement that adds $0 * $1 to the f32 accumulator $2 in place. May be NULL.
     const char *accumulate;
     // Likewise for OP_PAIR_FMA and OP_QUAD_FMA on an i32 accumulator. The second may take the bytes
     // of $1 to be within QUAD_LIMIT of zero.
     const char *accumulate_pairs, *accumulate_quads;
-    // The casts of the vector $0 from f16 to f32, and back. With none, a recipe does them.
+    // The casts of $0 from f16 to f32, and back: of a vector, or without vector types of a scalar.
+    // With none, a recipe does them.
     const char *widen_f16, *narrow_f16;
     // Loads and stores of the first $1 f32 lanes at $0, where $1 is below `lanes` and may be
     // negative; the stored vector is $2. With none, they go lane by lane.

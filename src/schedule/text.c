@@ -6,9 +6,12 @@
 #include <string.h>
 
 static const char *const words[WORD_COUNT] = {"tile",   "order",  "stage",   "register",
-                                              "vector", "unroll", "threads", "stream"};
+                                              "vector", "unroll", "threads", "stream",
+                                              "block",  "split",  "matrix"};
 static const char *const stagings[] = {"lhs", "rhs", "row", "loads"}; // by bit
-static const char *const stream_unit = "kib";
+// What a word's one size counts, where that is no axis.
+static const char *const units[WORD_COUNT] = {
+    [STREAM] = "kib", [BLOCK] = "threads", [MATRIX] = "stages"};
 
 typedef struct Parser {
     const char *start, *at;
@@ -59,17 +62,17 @@ static bool parse_arguments(Parser *p, const Kernel *kernel, Word word, Argument
     while (!take(p, ')')) {
         if (arguments->names.count && !take(p, ','))
             return expected(p, "',' or ')'");
-        int name = word == STAGE    ? take_name(p, COUNT_OF(stagings), stagings)
-                   : word == STREAM ? take_name(p, 1, &stream_unit)
-                                    : take_name(p, kernel->axis_count, axes);
+        int name = word == STAGE ? take_name(p, COUNT_OF(stagings), stagings)
+                   : units[word] ? take_name(p, 1, &units[word])
+                                 : take_name(p, kernel->axis_count, axes);
         if (name < 0)
-            return expected(p, word == STAGE    ? "lhs, rhs, row or loads"
-                               : word == STREAM ? stream_unit
-                                                : "an axis of this kernel");
+            return expected(p, word == STAGE ? "lhs, rhs, row or loads"
+                               : units[word] ? units[word]
+                                             : "an axis of this kernel");
         if (axis_list_has(&arguments->names, name))
             return expected(p, "each name only once");
         arguments->names.axes[arguments->names.count++] = name;
-        if (word != TILE && word != REGISTER && word != UNROLL && word != STREAM)
+        if (word != TILE && word != REGISTER && word != UNROLL && word != SPLIT && !units[word])
             continue;
         char *end = NULL;
         long size = take(p, '=') ? strtol(p->at, &end, 10) : 0;
@@ -105,12 +108,21 @@ static bool apply(Parser *p, const Kernel *kernel, Word word, const Arguments *g
         s->vector = names->count ? names->axes[0] : NO_AXIS;
         break;
     case UNROLL:
+    case SPLIT: {
         if (names->count > 1 || (names->count && !kernel->axes[names->axes[0]].reduced))
-            return expected(p, "unroll to name the summed axis");
-        s->unroll = names->count ? given->sizes[names->axes[0]] : 1;
+            return expected(p, word == SPLIT ? "split to name the summed axis"
+                                             : "unroll to name the summed axis");
+        int size = names->count ? given->sizes[names->axes[0]] : 1;
+        if (word == SPLIT)
+            s->split = size > 1 ? size : 0;
+        else
+            s->unroll = size;
         break;
+    }
     case THREADS: s->threads = *names; break;
     case STREAM: s->stream_kib = given->sizes[0]; break;
+    case BLOCK: s->block = given->sizes[0]; break;
+    case MATRIX: s->matrix = given->sizes[0]; break;
     case WORD_COUNT: break;
     }
     return true;
@@ -120,18 +132,26 @@ static bool apply(Parser *p, const Kernel *kernel, Word word, const Arguments *g
 bool schedule_parse(const Kernel *kernel, const Target *target, const char *text,
                     Schedule *schedule, Diag *diag) {
     Parser p = {text, text, diag};
+    const Schedule before = *schedule;
     bool given[WORD_COUNT] = {0};
     while (!take(&p, '\0')) {
         int word = take_name(&p, WORD_COUNT, words);
         if (word < 0)
-            return expected(&p, "tile, order, stage, register, vector, unroll, threads or stream");
+            return expected(
+                &p, target->gpu
+                        ? "tile, order, stage, register, vector, unroll, threads, block, split or "
+                          "matrix"
+                        : "tile, order, stage, register, vector, unroll, threads or stream");
         Arguments arguments = {0};
         if (!parse_arguments(&p, kernel, word, &arguments) ||
             !apply(&p, kernel, word, &arguments, schedule))
             return false;
         given[word] = true;
     }
-    complete_schedule(kernel, target, given, schedule);
+    if (target->gpu)
+        gpu_complete(kernel, given, &before, schedule);
+    else
+        complete_schedule(kernel, target, given, schedule);
     return true;
 }
 
@@ -168,8 +188,15 @@ void schedule_print(Text *text, const Kernel *kernel, const Schedule *s) {
     print_names(text, kernel, VECTOR, &vector);
     print_sizes(text, kernel, UNROLL, unroll, 1);
     print_names(text, kernel, THREADS, &s->threads);
-    if (s->stream_kib)
-        text_printf(text, " %s(%s=%d)", words[STREAM], stream_unit, s->stream_kib);
-    else if (kernel->kind == KERNEL_MAP || kernel->kind == KERNEL_ROWS)
+    const int counts[WORD_COUNT] = {
+        [STREAM] = s->stream_kib, [BLOCK] = s->block, [SPLIT] = s->split, [MATRIX] = s->matrix};
+    for (Word word = STREAM; word < WORD_COUNT; word++)
+        if (counts[word])
+            text_printf(text, " %s(%s=%d)", words[word],
+                        units[word] ? units[word]
+                                    : kernel_axis_name(kernel, kernel->axis_count - 1),
+                        counts[word]);
+    if (!s->stream_kib && !s->block && !s->split &&
+        (kernel->kind == KERNEL_MAP || kernel->kind == KERNEL_ROWS))
         text_printf(text, " %s()", words[STREAM]);
 }

@@ -9,9 +9,10 @@ static const char *function_name(const Renderer *r, DType from, DType to, bool v
 }
 
 const char *c_narrow_cast(Renderer *r, DType from, DType to, bool vector) {
-    if (vector && from == DTYPE_F16 && r->target->widen_f16)
+    bool spelt = vector == r->target->vector_types;
+    if (spelt && from == DTYPE_F16 && r->target->widen_f16)
         return r->target->widen_f16;
-    if (vector && to == DTYPE_F16 && r->target->narrow_f16)
+    if (spelt && to == DTYPE_F16 && r->target->narrow_f16)
         return r->target->narrow_f16;
     r->casts[from][to][vector] = true;
     return arena_format(r->arena, "%s($0)", function_name(r, from, to, vector));
@@ -21,8 +22,7 @@ static void append_cast(Renderer *r, Text *text, DType from, DType to, bool vect
     Recipe *recipe = ARENA_NEW(r->arena, Recipe, 1);
     recipe_build_cast(from, to, recipe);
     Reg *regs = ARENA_NEW(r->arena, Reg, recipe->count);
-    text_printf(text, "\nstatic inline %s%s %s(%s v0) {\n",
-                vector ? "__attribute__((always_inline)) " : "", c_type(r, to, vector),
+    text_printf(text, "\n%s %s %s(%s v0) {\n", c_helper(r, vector), c_type(r, to, vector),
                 function_name(r, from, to, vector), c_type(r, from, vector));
     for (int s = 0; s < recipe->count; s++) {
         const RecipeStep *step = &recipe->steps[s];

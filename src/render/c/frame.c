@@ -31,24 +31,9 @@ static const char scalar_helpers[] =
     "2)\n"
     "#else\n"
     "#define PREFETCH(array, i) (void)0\n"
-    "#endif\n"
-    "\n"
-    "static inline int64_t signed_div(int64_t a, int64_t b) {\n"
-    "    return b == 0 ? 0 : b == -1 ? (int64_t)(0 - (uint64_t)a) : a / b;\n"
-    "}\n"
-    "static inline int64_t signed_rem(int64_t a, int64_t b) { return b == 0 || b == -1 ? 0 : a % "
-    "b; }\n"
-    "static inline uint64_t unsigned_div(uint64_t a, uint64_t b) { return b ? a / b : 0; }\n"
-    "static inline uint64_t unsigned_rem(uint64_t a, uint64_t b) { return b ? a % b : 0; }\n"
-    "static inline int64_t saturate_signed(double x, int bits) {\n"
-    "    int64_t most = INT64_MAX >> (64 - bits);\n"
-    "    double limit = (double)((uint64_t)most + 1);\n"
-    "    return x >= limit ? most : x <= -limit ? -most - 1 : x == x ? (int64_t)x : 0;\n"
-    "}\n"
-    "static inline uint64_t saturate_unsigned(double x, int bits) {\n"
-    "    uint64_t most = UINT64_MAX >> (64 - bits);\n"
-    "    return x >= 2 * (double)(most / 2 + 1) ? most : x > 0 ? (uint64_t)x : 0;\n"
-    "}\n"
+    "#endif\n";
+
+static const char index_helpers[] =
     "\n"
     "static inline int64_t index_min(int64_t a, int64_t b) { return a < b ? a : b; }\n"
     "static inline int64_t index_max(int64_t a, int64_t b) { return a > b ? a : b; }\n"
@@ -183,16 +168,6 @@ static void append_vector_helpers(const Renderer *r, Text *text) {
             append_partial_accesses(r, text, dtype);
 }
 
-static void append_math_function(Renderer *r, Text *text, Op op, bool vector, ExprPool *pool) {
-    const Function *function = loops_lower_recipe(op, vector ? r->target->lanes : 1, pool);
-    const char *type = c_type(r, DTYPE_F32, vector);
-    text_printf(text, "\nstatic inline %s%s %s(", vector ? "__attribute__((always_inline)) " : "",
-                type, c_math_name(r, op, vector));
-    for (int i = 0; i < function->arguments.count; i++)
-        text_printf(text, "%s%s %s", i ? ", " : "", type, function->arguments.items[i]->name);
-    text_printf(text, ") %s", c_function_body(r, function));
-}
-
 void c_frame(Renderer *r, ExprPool *pool, Source *source) {
     const Target *target = r->target;
     Text open = {.arena = r->arena}, close = {.arena = r->arena};
@@ -214,13 +189,11 @@ void c_frame(Renderer *r, ExprPool *pool, Source *source) {
                 "#define ALL_LANES %sfor (int64_t lane = 0; lane < LANES; lane++)\n%s",
                 target->lanes, target->vector_types ? "_Pragma(\"GCC unroll 16\") " : "",
                 scalar_helpers);
+    c_append_integer_helpers(r, &open);
+    text_append(&open, index_helpers);
     if (target->vector_types)
         append_vector_helpers(r, &open);
-    for (Op op = 0; op < OP_COUNT; op++)
-        for (int vector = 0; vector < 2; vector++)
-            if (r->calls[op][vector])
-                append_math_function(r, &open, op, vector, pool);
-    c_append_casts(r, &open);
+    c_append_functions(r, &open, pool);
     text_append(&close, "\n#if defined(__GNUC__) && !defined(__clang__)\n"
                         "#pragma GCC pop_options\n"
                         "#endif\n"

@@ -1,15 +1,13 @@
 // Statements of the loop IR as C. A vector statement with no instruction goes lane by lane.
-#include "render/c/internal.h"
+#include "render/c/writer.h"
 
-typedef struct Writer {
-    Renderer *r;
-    const Function *function;
-    Text text;
-    int depth;
-    LIST(Expr) dims; // those in use. A model may have thousands, where data sets its extents.
-} Writer;
+#include <assert.h>
 
-PRINTF_LIKE(2, 3) static void line(Writer *w, const char *format, ...) {
+Writer c_writer(Renderer *r, const Function *function) {
+    return (Writer){.r = r, .function = function, .text = {.arena = r->arena}, .depth = 1};
+}
+
+void c_line(Writer *w, const char *format, ...) {
     text_printf(&w->text, "%*s", 4 * w->depth, "");
     va_list values;
     va_start(values, format);
@@ -35,22 +33,22 @@ static void note_dims(Writer *w, Expr e) {
         note_dims(w, e->terms[i].factor);
 }
 
-static const char *expr(Writer *w, Expr e) {
+const char *c_index(Writer *w, Expr e) {
     note_dims(w, e);
-    return c_expr(w->function, e);
+    return c_expr(w->r, w->function, e);
 }
 
 static void assign(Writer *w, const Stmt *stmt, const char *value) {
     const Reg *result = stmt->result;
     if (stmt->declares)
-        line(w, "%s%s %s = %s;", result->variable ? "" : "const ",
-             c_type(w->r, result->dtype, result->vector), result->name, value);
+        c_line(w, "%s%s %s = %s;", result->variable ? "" : "const ",
+               c_type(w->r, result->dtype, result->vector), result->name, value);
     else
-        line(w, "%s = %s;", result->name, value);
+        c_line(w, "%s = %s;", result->name, value);
 }
 
 static const char *each_lane(Writer *w, Expr active) {
-    return active ? FORMAT("ACTIVE_LANES(%s)", expr(w, active)) : "ALL_LANES";
+    return active ? FORMAT("ACTIVE_LANES(%s)", c_index(w, active)) : "ALL_LANES";
 }
 
 // `value` is written for one `lane`.
@@ -58,14 +56,14 @@ static void assign_lanes(Writer *w, const Stmt *stmt, const char *value) {
     const Reg *result = stmt->result;
     bool native = c_is_native(w->r, result);
     if (stmt->declares)
-        line(w, "%s %s%s = {0};", c_type(w->r, result->dtype, true), result->name,
-             native ? "" : "[LANES]");
+        c_line(w, "%s %s%s = {0};", c_type(w->r, result->dtype, true), result->name,
+               native ? "" : "[LANES]");
     if (native && result->dtype == DTYPE_BOOL)
         value = FORMAT("-(%s)", value);
-    line(w, "%s %s[lane] = %s;", each_lane(w, stmt->active), result->name, value);
+    c_line(w, "%s %s[lane] = %s;", each_lane(w, stmt->active), result->name, value);
 }
 
-static Expr at_lane(const Writer *w, Expr e, int lane) {
+Expr c_at_lane(const Writer *w, Expr e, int lane) {
     Expr number = expr_const(e->pool, lane);
     return expr_substitute(e, 1, &w->function->lane, &number);
 }
@@ -75,13 +73,13 @@ static const char *list_lanes(Writer *w, DType dtype, const char *before, Expr e
                               const char *after) {
     Text text = {.arena = w->r->arena};
     for (int lane = 0; lane < w->function->lanes; lane++)
-        text_printf(&text, "%s%s%s%s", lane ? ", " : "", before, expr(w, at_lane(w, e, lane)),
+        text_printf(&text, "%s%s%s%s", lane ? ", " : "", before, c_index(w, c_at_lane(w, e, lane)),
                     after);
     return FORMAT("(%s){%s}", c_type(w->r, dtype, true), text_string(&text));
 }
 
 static const char *first_address(Writer *w, const Stmt *stmt) {
-    return FORMAT("&%s[%s]", stmt->memory->name, expr(w, at_lane(w, stmt->value, 0)));
+    return FORMAT("&%s[%s]", stmt->memory->name, c_index(w, c_at_lane(w, stmt->value, 0)));
 }
 
 // A vector of wider elements does not fit a register, and so cannot be passed to a helper.
@@ -104,7 +102,8 @@ static const char *apart_arguments(Writer *w, const Stmt *stmt) {
     Expr stride = expr_stride(stmt->value, w->function->lane);
     if (!w->r->target->vector_types || !stride || !stmt->active || stmt->memory->dtype != DTYPE_F32)
         return NULL;
-    return FORMAT("%s, %s, %s", first_address(w, stmt), expr(w, stride), expr(w, stmt->active));
+    return FORMAT("%s, %s, %s", first_address(w, stmt), c_index(w, stride),
+                  c_index(w, stmt->active));
 }
 
 static const char *stored_vector_type(DType dtype) {
@@ -115,7 +114,7 @@ static void write_load(Writer *w, const Stmt *stmt) {
     DType dtype = stmt->memory->dtype;
     const char *name = stmt->memory->name;
     const char *element =
-        FORMAT("%s[%s]%s", name, expr(w, stmt->value), dtype == DTYPE_BOOL ? " != 0" : "");
+        FORMAT("%s[%s]%s", name, c_index(w, stmt->value), dtype == DTYPE_BOOL ? " != 0" : "");
     const char *address = contiguous_address(w, stmt);
     w->r->partial[dtype] |= address && stmt->active;
     if (!stmt->result->vector)
@@ -123,7 +122,7 @@ static void write_load(Writer *w, const Stmt *stmt) {
     else if (address && stmt->active)
         assign(w, stmt,
                FORMAT("load_first_%s(%s, %s)", dtype_info(dtype)->name, address,
-                      expr(w, stmt->active)));
+                      c_index(w, stmt->active)));
     else if (address && dtype == DTYPE_BOOL)
         assign(w, stmt, FORMAT("load_bools(%s)", address));
     else if (address)
@@ -141,19 +140,20 @@ static void write_store(Writer *w, const Stmt *stmt) {
     const char *address = contiguous_address(w, stmt);
     w->r->partial[value->dtype] |= address && stmt->active;
     if (address && stmt->streams && w->r->target->stream && dtype_size(value->dtype) == 4)
-        line(w, "store_streaming(%s, (f32v)%s);", address, c_vector(w->r, value));
+        c_line(w, "store_streaming(%s, (f32v)%s);", address, c_vector(w->r, value));
     else if (!address && apart_arguments(w, stmt))
-        line(w, "store_apart(%s, %s);", apart_arguments(w, stmt), c_vector(w->r, value));
+        c_line(w, "store_apart(%s, %s);", apart_arguments(w, stmt), c_vector(w->r, value));
     else if (!address)
-        line(w, "%s%s%s[%s] = %s;", stmt->vector ? each_lane(w, stmt->active) : "",
-             stmt->vector ? " " : "", stmt->memory->name, expr(w, stmt->value),
-             c_scalar(w->r, value, "lane"));
+        c_line(w, "%s%s%s[%s] = %s;", stmt->vector ? each_lane(w, stmt->active) : "",
+               stmt->vector ? " " : "", stmt->memory->name, c_index(w, stmt->value),
+               c_scalar(w->r, value, "lane"));
     else if (stmt->active)
-        line(w, "store_first_%s(%s, %s, %s);", dtype_info(value->dtype)->name, address,
-             expr(w, stmt->active), c_vector(w->r, value));
+        c_line(w, "store_first_%s(%s, %s, %s);", dtype_info(value->dtype)->name, address,
+               c_index(w, stmt->active), c_vector(w->r, value));
     else
-        line(w, value->dtype == DTYPE_BOOL ? "*(%su *)%s = narrow_bools(%s);" : "*(%su *)%s = %s;",
-             stored_vector_type(value->dtype), address, c_vector(w->r, value));
+        c_line(w,
+               value->dtype == DTYPE_BOOL ? "*(%su *)%s = narrow_bools(%s);" : "*(%su *)%s = %s;",
+               stored_vector_type(value->dtype), address, c_vector(w->r, value));
 }
 
 // The target's template, if the statement adds products to a vector in place.
@@ -172,7 +172,7 @@ static void write_computation(Writer *w, const Stmt *stmt) {
     if (accumulate) {
         const char *operands[] = {c_vector(w->r, stmt->operands[0]),
                                   c_vector(w->r, stmt->operands[1]), result->name};
-        line(w, "%s;", c_expand(w->r, accumulate, result->dtype, operands));
+        c_line(w, "%s;", c_expand(w->r, accumulate, result->dtype, operands));
         return;
     }
     const char *cast = FORMAT("(%s)(", dtype_info(result->dtype)->c_type), *value = NULL;
@@ -187,7 +187,7 @@ static void write_computation(Writer *w, const Stmt *stmt) {
     }
     value = stmt->kind == STMT_OP     ? c_scalar_op(w->r, stmt)
             : stmt->kind == STMT_MOVE ? c_scalar(w->r, stmt->operands[0], "lane")
-                                      : FORMAT("%s%s)", cast, expr(w, stmt->value));
+                                      : FORMAT("%s%s)", cast, c_index(w, stmt->value));
     if (result->vector)
         assign_lanes(w, stmt, value);
     else
@@ -211,8 +211,8 @@ static void write_shuffle(Writer *w, const Stmt *stmt) {
     if (native)
         assign(w, stmt, c_expand(w->r, "SHUFFLE($M, $0, $1, $2)", result->dtype, parts));
     else
-        line(w, "const %s %s[LANES] = {%s};", c_type(w->r, result->dtype, true), result->name,
-             text_string(&list));
+        c_line(w, "const %s %s[LANES] = {%s};", c_type(w->r, result->dtype, true), result->name,
+               text_string(&list));
 }
 
 static void write_block(Writer *w, const Block *block);
@@ -220,44 +220,56 @@ static void write_block(Writer *w, const Block *block);
 static void write_nested(Writer *w, const Stmt *stmt) {
     write_block(w, stmt->body);
     if (stmt->otherwise) {
-        line(w, "} else {");
+        c_line(w, "} else {");
         write_block(w, stmt->otherwise);
     }
-    line(w, "}");
+    c_line(w, "}");
 }
 
 static void write_stmt(Writer *w, const Stmt *stmt) {
-    const char *name = stmt->variable ? expr(w, stmt->variable) : NULL;
+    if (w->r->write && w->r->write(w, stmt))
+        return;
+    const char *name = stmt->variable ? c_index(w, stmt->variable) : NULL;
+    // A variable that doubles goes past its range at the end.
+    const char *type =
+        name && !stmt->doubles && c_fits_int(w->r, stmt->variable) ? "int" : "int64_t";
     switch (stmt->kind) {
     case STMT_FOR:
-        line(w, "for (int64_t %s = %s; %s < %s; %s%s) {", name, expr(w, stmt->begin), name,
-             expr(w, stmt->value), name, stmt->doubles ? " *= 2" : "++");
+        if (stmt->unrolls)
+            c_line(w, "#pragma unroll");
+        c_line(w, "for (%s %s = %s; %s < %s; %s%s) {", type, name, c_index(w, stmt->begin), name,
+               c_index(w, stmt->value), name, stmt->doubles ? " *= 2" : "++");
         write_nested(w, stmt);
         break;
     case STMT_IF:
-        line(w, "if (%s > 0) {", expr(w, stmt->value));
+        c_line(w, "if (%s > 0) {", c_index(w, stmt->value));
         write_nested(w, stmt);
         break;
-    case STMT_LET: line(w, "const int64_t %s = %s;", name, expr(w, stmt->value)); break;
+    case STMT_LET: c_line(w, "const %s %s = %s;", type, name, c_index(w, stmt->value)); break;
     case STMT_PICK:
-        line(w, "const int64_t %s = index_pick(%s, %s, call->fault);", name,
-             c_scalar(w->r, stmt->operands[0], NULL), expr(w, stmt->value));
-        line(w, "if (%s < 0) return;", name);
+        w->picks = true;
+        c_line(w, "const %s %s = index_pick(%s, %s, %sfault);", type, name,
+               c_scalar(w->r, stmt->operands[0], NULL), c_index(w, stmt->value),
+               w->r->target->gpu ? "" : "call->");
+        c_line(w, "if (%s < 0) return;", name);
         break;
     case STMT_SKEW:
-        line(w, "const int64_t %s = -(uintptr_t)%s %% %d / sizeof *%s;", name, stmt->memory->name,
-             CACHE_LINE, stmt->memory->name);
+        c_line(w, "const int64_t %s = -(uintptr_t)%s %% %d / sizeof *%s;", name, stmt->memory->name,
+               CACHE_LINE, stmt->memory->name);
         break;
     case STMT_INDEX:
     case STMT_MOVE:
     case STMT_OP: write_computation(w, stmt); break;
-    case STMT_LANE: assign(w, stmt, c_scalar(w->r, stmt->operands[0], "0")); break;
+    case STMT_LANE:
+        assign(w, stmt, c_scalar(w->r, stmt->operands[0], FORMAT("%d", stmt->part)));
+        break;
     case STMT_SHUFFLE: write_shuffle(w, stmt); break;
     case STMT_LOAD: write_load(w, stmt); break;
     case STMT_STORE: write_store(w, stmt); break;
     case STMT_PREFETCH:
-        line(w, "PREFETCH(%s, %s);", stmt->memory->name, expr(w, stmt->value));
+        c_line(w, "PREFETCH(%s, %s);", stmt->memory->name, c_index(w, stmt->value));
         break;
+    case STMT_TOGETHER: assert(!"only a GPU has threads that work together"); break;
     }
 }
 
@@ -268,33 +280,37 @@ static void write_block(Writer *w, const Block *block) {
     w->depth--;
 }
 
+void c_write_statements(Writer *w) {
+    LIST_EACH (stmt, w->function->body.stmts)
+        write_stmt(w, stmt);
+}
+
 static void write_kernel_names(Writer *w) {
     const Function *function = w->function;
     if (!expr_is_const(function->task))
-        line(w, "const int64_t %s = task;", expr(w, function->task));
+        c_line(w, "const int64_t %s = task;", c_index(w, function->task));
     int buffer = 0;
     LIST_EACH (each, function->memories) {
         const Memory *memory = *each;
         const char *type = dtype_info(memory->dtype)->c_type;
-        line(w, "%s%s *restrict %s = %s;", memory->writable ? "" : "const ", type, memory->name,
-             memory->space == MEMORY_GLOBAL
-                 ? FORMAT("call->buffers[%d]", buffer++)
-                 : FORMAT("(%s *)((char *)scratch + (%s))", type, expr(w, memory->start)));
+        c_line(w, "%s%s *restrict %s = %s;", memory->writable ? "" : "const ", type, memory->name,
+               memory->space == MEMORY_GLOBAL
+                   ? FORMAT("call->buffers[%d]", buffer++)
+                   : FORMAT("(%s *)((char *)scratch + (%s))", type, c_index(w, memory->start)));
     }
 }
 
 static const char *write_body(Renderer *r, const Function *function) {
-    Writer w = {.r = r, .function = function, .text = {.arena = r->arena}, .depth = 1};
+    Writer w = c_writer(r, function);
     if (function->kernel)
         write_kernel_names(&w);
-    LIST_EACH (stmt, function->body.stmts)
-        write_stmt(&w, stmt);
+    c_write_statements(&w);
     if (function->result)
-        line(&w, "return %s;", function->result->name);
+        c_line(&w, "return %s;", function->result->name);
     Text body = {.arena = r->arena};
     text_append(&body, "{\n");
     LIST_EACH (dim, w.dims)
-        text_printf(&body, "    const int64_t %s = call->dims[%d];\n", c_expr(function, *dim),
+        text_printf(&body, "    const int64_t %s = call->dims[%d];\n", c_expr(r, function, *dim),
                     (int)(*dim)->value);
     text_printf(&body, "%s}\n", text_string(&w.text));
     return text_string(&body);

@@ -175,7 +175,7 @@ static void add_stretch(Writer *w, int stretch, const char *const *functions) {
             add_step(w, RT_CHECK, add_check(w, &graph->checks.items[w->next_check]), 0, NULL);
     for (int i = w->host.launches.count;
          i < w->executable->launches.count && w->program->kernels.items[i]->stretch == stretch; i++)
-        add_launch(w, w->executable->launches.items[i], functions[i]);
+        add_launch(w, w->executable->launches.items[i], functions ? functions[i] : "NULL");
 }
 
 // Leaves out the stages that turned out to be empty.

@@ -18,7 +18,7 @@ typedef struct Host {
     int *output_extents;              // values: MAX_RANK for each output
 } Host;
 
-// `functions` names each launch's C function.
+// `functions` names each launch's C function, and is NULL for a GPU.
 Host host_program(const Executable *executable, const char *const *functions, Plan *plan);
 
 // As a C string literal.

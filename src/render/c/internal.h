@@ -4,9 +4,13 @@
 
 #include "render/c/render.h"
 
+struct Writer;
+
 typedef struct Renderer {
     Arena *arena;
     const Target *target;
+    // If set, it has the first try at each statement, and says whether it wrote it.
+    bool (*write)(struct Writer *w, const Stmt *stmt);
     // The math functions that kernels call: on scalars, and on vectors.
     bool calls[OP_COUNT][2];
     bool casts[DTYPE_COUNT][DTYPE_COUNT][2]; // likewise, from and to narrow types
@@ -15,7 +19,9 @@ typedef struct Renderer {
 } Renderer;
 
 // An integer expression in C. Dimension 0 is `dim0`, and so on.
-const char *c_expr(const Function *function, Expr e);
+const char *c_expr(const Renderer *r, const Function *function, Expr e);
+// Whether the target computes it in `int`, which a GPU does where every step of it fits.
+bool c_fits_int(const Renderer *r, Expr e);
 
 // Whether the register has one of the C compiler's vector types, and is not an array of lanes.
 bool c_is_native(const Renderer *r, const Reg *reg);
@@ -41,12 +47,19 @@ void c_append_casts(Renderer *r, Text *text);
 // The braces of a function and what is between them.
 const char *c_function_body(Renderer *r, const Function *function);
 
+// Says which nodes a kernel is from, and gives its schedule.
+void c_append_comment(Text *text, const Kernel *kernel, const Schedule *schedule);
+// How a helper function's definition begins.
+const char *c_helper(const Renderer *r, bool vector);
+// Division and saturation, and then the math functions and casts that kernels have called.
+void c_append_integer_helpers(const Renderer *r, Text *text);
+void c_append_functions(Renderer *r, Text *text, ExprPool *pool);
 // What comes before and after kernels, given the math functions that they call.
 void c_frame(Renderer *r, ExprPool *pool, Source *source);
 // A function that gives 0 if the C compiler has changed the arithmetic.
 extern const char c_self_test[];
 
-// The module's tables. `functions` names each launch's C function.
+// The module's tables. `functions` names each launch's C function, and is NULL for a GPU.
 const char *c_module(const Executable *executable, const char *const *functions,
                      const uint64_t *weights_id);
 

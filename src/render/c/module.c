@@ -90,11 +90,12 @@ const char *c_module(const Executable *executable, const char *const *functions,
     Graph *graph = executable->program->graph;
     Arena *arena = graph->arena;
     Module m = {executable, graph, plan_new(graph), {.arena = arena}};
-    text_printf(&m.text,
-                "\nRT_LINKAGE int arithmetic_is_exact(void);\n"
-                "static int cpu_supported(void) { return %s; }\n\n",
+    text_printf(&m.text, "\n%s\nstatic int cpu_supported(void) { return %s; }\n\n",
+                functions
+                    ? "RT_LINKAGE int arithmetic_is_exact(void);"
+                    : "static int arithmetic_is_exact(void) { return 1; } // the host does none",
                 executable->target->supported);
-    for (int i = 0; i < executable->launches.count; i++)
+    for (int i = 0; functions && i < executable->launches.count; i++)
         if (functions[i] == executable->launches.items[i]->kernel->name)
             text_printf(&m.text, "RT_LINKAGE RtKernel %s;\n", functions[i]);
     Host host = host_program(executable, functions, &m.plan);

@@ -201,7 +201,9 @@ const char *c_scalar_op(Renderer *r, const Stmt *stmt) {
     const char *operands[MAX_OP_OPERANDS] = {0}, *template = spelling_for(&scalars[stmt->op], from);
     for (int i = 0; i < arity; i++)
         operands[i] = c_scalar(r, stmt->operands[i], "lane");
-    if (recipe_exists(stmt->op, from))
+    if (dtype_is_float(from) && r->target->floats[stmt->op])
+        template = r->target->floats[stmt->op];
+    else if (recipe_exists(stmt->op, from))
         template = math_call(r, stmt->op, false);
     else if (stmt->op == OP_CAST)
         template = scalar_cast(r, from, to);

@@ -1,6 +1,6 @@
 #include "render/c/internal.h"
 
-static void append_comment(Text *text, const Kernel *kernel, const Schedule *schedule) {
+void c_append_comment(Text *text, const Kernel *kernel, const Schedule *schedule) {
     text_append(text, "\n//");
     LIST_EACH (origin, kernel->origins) {
         text_append(text, " ");
@@ -37,7 +37,7 @@ Source render_c(const Executable *executable, const Schedule *schedules, const u
         }
         table_put_string(&by_body, body, &functions[i]);
         Text text = {.arena = r.arena};
-        append_comment(&text, function->kernel, &schedules[i]);
+        c_append_comment(&text, function->kernel, &schedules[i]);
         text_printf(&text, "RT_LINKAGE void %s(const RtCall *call, void *scratch, int64_t task) %s",
                     functions[i], body);
         source.of_launch[i] = text_string(&text);

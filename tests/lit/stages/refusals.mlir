@@ -5,8 +5,8 @@ func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
   return %y : tensor<4xf32>
 }
 
-// RUN: not %eaves -emit=cuda %s 2>&1 | FileCheck %s --check-prefix=CUDA
-// CUDA: error: the stage 'cuda' is not supported
+// RUN: not %eaves -emit=c --device=cuda %s 2>&1 | FileCheck %s --check-prefix=CUDA
+// CUDA: error: the stage 'c' is for the CPU
 
 // RUN: not %eaves -tiling %s 2>&1 | FileCheck %s --check-prefix=STAGE
 // STAGE: error: no stage is given

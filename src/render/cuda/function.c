@@ -1,0 +1,108 @@
+// The parts of a kernel that are a GPU's own.
+#include "render/cuda/internal.h"
+
+#define FORMAT(...) arena_format(w->r->arena, __VA_ARGS__)
+
+static const char *address(Writer *w, const Memory *memory, Expr offset) {
+    return FORMAT("&%s[%s]", memory->name, c_index(w, c_at_lane(w, offset, 0)));
+}
+
+static const char *active_lanes(Writer *w, const Stmt *stmt) {
+    return stmt->active ? c_index(w, stmt->active) : "LANES";
+}
+
+static void declare(Writer *w, const Reg *vector) {
+    c_line(w, "%s %s[LANES];", dtype_info(vector->dtype)->c_type, vector->name);
+}
+
+static void write_wide_store(Writer *w, const Stmt *stmt) {
+    const Reg *value = stmt->operands[0];
+    const char *lanes[] = {c_scalar(w->r, value, "0"), c_scalar(w->r, value, "1"),
+                           c_scalar(w->r, value, "2"), c_scalar(w->r, value, "3")};
+    c_line(w, "store_wide<%s>(%s, %s, {%s, %s, %s, %s});", dtype_info(value->dtype)->c_type,
+           address(w, stmt->memory, stmt->value), active_lanes(w, stmt), lanes[0], lanes[1],
+           lanes[2], lanes[3]);
+}
+
+static void write_together(Writer *w, const Stmt *stmt) {
+    const Reg *result = stmt->result, *const *operands = stmt->operands;
+    if (stmt->declares)
+        declare(w, result);
+    switch (stmt->together) {
+    case TOGETHER_BARRIER: c_line(w, "__syncthreads();"); break;
+    case TOGETHER_COPY:
+        c_line(w, "copy_async(%s, %s, %s);", address(w, stmt->memory, stmt->value),
+               address(w, stmt->source, stmt->begin),
+               stmt->active ? FORMAT("%s > 0", c_index(w, stmt->active)) : "true");
+        break;
+    case TOGETHER_COMMIT: c_line(w, "copy_commit();"); break;
+    case TOGETHER_WAIT: c_line(w, "copy_wait<%d>();", stmt->part); break;
+    case TOGETHER_MATRICES:
+    case TOGETHER_TRANSPOSED:
+        c_line(w, "load_matrices%s(%s, %s);",
+               stmt->together == TOGETHER_TRANSPOSED ? "_transposed" : "", result->name,
+               address(w, stmt->memory, stmt->value));
+        break;
+    case TOGETHER_ROUND:
+        c_line(w, "ALL_LANES %s[lane] = BITCAST(float, uint32_t, round_tf32(%s[lane]));",
+               result->name, operands[0]->name);
+        break;
+    case TOGETHER_MULTIPLY:
+        c_line(w, "multiply_%s(%s, %s, %s[%d], %s[%d]);",
+               stmt->dtype == DTYPE_F32 ? "tf32" : dtype_info(stmt->dtype)->name, result->name,
+               operands[0]->name, operands[1]->name, 2 * stmt->part, operands[1]->name,
+               2 * stmt->part + 1);
+        break;
+    }
+}
+
+bool cuda_write(Writer *w, const Stmt *stmt) {
+    if (stmt->kind == STMT_TOGETHER) {
+        write_together(w, stmt);
+    } else if (stmt->kind == STMT_STORE && stmt->aligned) {
+        write_wide_store(w, stmt);
+    } else if (stmt->kind == STMT_LOAD && stmt->aligned && stmt->result->dtype != DTYPE_BOOL) {
+        declare(w, stmt->result);
+        c_line(w, "load_wide(%s, %s, %s);", stmt->result->name,
+               address(w, stmt->memory, stmt->value), active_lanes(w, stmt));
+    } else {
+        return false;
+    }
+    return true;
+}
+
+// Scratch and shared memory are not `restrict`, which would let loads move across a barrier.
+static void write_memory(Writer *w, const Memory *memory, Text *parameters) {
+    const char *type = dtype_info(memory->dtype)->c_type;
+    switch (memory->space) {
+    case MEMORY_GLOBAL:
+        text_printf(parameters, "%s%s *__restrict__ %s, ", memory->writable ? "" : "const ", type,
+                    memory->name);
+        break;
+    case MEMORY_SCRATCH:
+    case MEMORY_SHARED:
+        c_line(w, "%s *const %s = (%s *)(%s + (%s));", type, memory->name, type,
+               memory->space == MEMORY_SHARED ? "shared" : "scratch", c_index(w, memory->start));
+        break;
+    case MEMORY_LOCAL: c_line(w, "%s %s[%d];", type, memory->name, memory->count); break;
+    }
+}
+
+const char *cuda_function(Writer *w) {
+    const Function *function = w->function;
+    if (!expr_is_const(function->task))
+        c_line(w, "const int %s = blockIdx.x;", c_index(w, function->task));
+    if (!expr_is_const(function->thread))
+        c_line(w, "const int %s = threadIdx.x;", c_index(w, function->thread));
+    Text head = {.arena = w->r->arena}, dims = head;
+    LIST_EACH (memory, function->memories)
+        write_memory(w, *memory, &head);
+    c_write_statements(w);
+    text_append(&head, "char *scratch, RtFault *fault");
+    LIST_EACH (dim, w->dims) {
+        const char *name = c_expr(w->r, function, *dim);
+        text_printf(&head, ", int64_t given_%s", name);
+        text_printf(&dims, "    const int %s = (int)given_%s;\n", name, name);
+    }
+    return FORMAT("(%s) {\n%s%s}\n", text_string(&head), text_string(&dims), text_string(&w->text));
+}

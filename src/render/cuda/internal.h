@@ -1,0 +1,16 @@
+// What the files of the CUDA back end share.
+#ifndef EAVES_RENDER_CUDA_INTERNAL_H
+#define EAVES_RENDER_CUDA_INTERNAL_H
+
+#include "render/c/writer.h"
+#include "render/cuda/render.h"
+
+// A kernel's parameters, and its body.
+const char *cuda_function(Writer *w);
+// Writes a statement, unless C's spelling serves.
+bool cuda_write(Writer *w, const Stmt *stmt);
+
+// What comes before and after kernels, given the math functions that they call.
+void cuda_frame(Renderer *r, ExprPool *pool, Source *source);
+
+#endif

@@ -1,0 +1,171 @@
+// The block of a contraction on a GPU: of all shapes, the one that a small model of the machine
+// finds quickest. The model's figures are those that NVIDIA publishes for an H100.
+#include <math.h>
+
+#include "schedule/choose.h"
+#include "schedule/gpu.h"
+
+enum {
+    MULTIPROCESSORS = 132,
+    // These are of one multiprocessor.
+    SCHEDULERS = 4,
+    REGISTERS = 64 << 10,
+    SHARED_BYTES = 227 << 10,
+    THREADS_AT_ONCE = 2048,
+    L2_BYTES_PER_CYCLE = 24,
+    SHARED_BYTES_PER_CYCLE = 128,
+    F16_TERMS_PER_CYCLE = 2560, // as much of 4096 as mma.sync reaches
+    // In cycles.
+    MEMORY_LATENCY = 600,
+    BARRIER_LATENCY = 80,
+    // In instructions, and in registers.
+    STAGING_WORK = 10,
+    SPARE_REGISTERS = 40,
+
+    FEWEST_TERMS = 8,
+    FEWEST_RESULTS = 16,
+    LARGEST_SIDE = 128,
+    LARGEST_BLOCK = 256,
+};
+
+typedef struct Search {
+    const Kernel *kernel;
+    double extents[CONTRACT_AXES];
+    int chain;
+    int size; // of a staged element
+    double epilogue;
+    Schedule best;
+    double least;
+} Search;
+
+// What a block does for one tile along k, and what it holds meanwhile.
+typedef struct Demand {
+    double steps, threads, registers;
+    double instructions;  // of each warp
+    double shared_cycles; // of each warp
+    double matrix_cycles; // likewise
+    double latency;
+} Demand;
+
+static double staged_bytes(const Search *search, const Schedule *s) {
+    return (double)(s->tile[AXIS_M] + s->tile[AXIS_N]) * s->tile[AXIS_K] * search->size *
+           gpu_split(s);
+}
+
+static Demand demand_of(const Search *search, const Schedule *s) {
+    double rows = s->reg[AXIS_M], columns = s->reg[AXIS_N], depth = s->tile[AXIS_K];
+    Demand d = {.threads = gpu_block_size(search->kernel, s),
+                .steps = ceil(search->extents[AXIS_K] / depth)};
+    double pieces = ceil(staged_bytes(search, s) / WIDE_ACCESS / d.threads);
+    if (s->matrix) {
+        double terms = rows * columns * depth * search->size / 2;
+        d.matrix_cycles = terms / F16_TERMS_PER_CYCLE;
+        d.shared_cycles = (rows + columns) * depth * search->size / SHARED_BYTES_PER_CYCLE;
+        d.instructions = d.matrix_cycles * SCHEDULERS;
+        d.registers = rows * columns / WARP_SIZE + (rows + columns) / 2;
+        d.latency = (double)MEMORY_LATENCY / (s->matrix - 1);
+    } else {
+        double loads = ceil(rows / GPU_LANES) + ceil(columns / GPU_LANES);
+        d.instructions = depth * (rows * columns + loads);
+        d.shared_cycles = depth * (ceil(rows / 2) + ceil(columns / 2));
+        d.registers = rows * columns * (search->chain ? 2 : 1) + 2 * (rows + columns) +
+                      pieces * (GPU_LANES + 2);
+        d.latency = MEMORY_LATENCY;
+    }
+    if (s->split)
+        d.steps =
+            ceil(ceil(search->extents[AXIS_K] / search->chain) / s->split) * search->chain / depth;
+    d.instructions += pieces * STAGING_WORK;
+    d.shared_cycles += pieces * GPU_LANES;
+    d.registers += SPARE_REGISTERS;
+    return d;
+}
+
+static double cycles(const Search *search, const Schedule *s, const Demand *d) {
+    double blocks = search->extents[AXIS_B];
+    for (int a = AXIS_M; a <= AXIS_N; a++)
+        blocks *= ceil(search->extents[a] / s->tile[a]);
+    double each = ceil(blocks / MULTIPROCESSORS);
+    double room =
+        fmin(fmin(REGISTERS / d->registers, THREADS_AT_ONCE) / d->threads,
+             SHARED_BYTES / (staged_bytes(search, s) * (s->matrix ? s->matrix : 2) * 1.25));
+    double together = fmin(each, fmax(floor(room), 1));
+    double warps = together * ceil(d->threads / WARP_SIZE);
+    double busy = fmax(fmax(d->instructions * ceil(warps / SCHEDULERS), d->shared_cycles * warps),
+                       together * staged_bytes(search, s) / L2_BYTES_PER_CYCLE);
+    // While one block waits, another can work.
+    double step = fmax(busy, d->latency) + BARRIER_LATENCY / together;
+    double results = (double)s->tile[AXIS_M] * s->tile[AXIS_N] / d->threads;
+    double ends = 2.0 * MEMORY_LATENCY + results * search->epilogue * ceil(warps / SCHEDULERS);
+    return ceil(each / together) * (d->steps * step + ends);
+}
+
+static void consider(Search *search, const Schedule *s) {
+    if (s->tile[AXIS_M] < s->reg[AXIS_M] || s->tile[AXIS_N] < s->reg[AXIS_N])
+        return;
+    Demand demand = demand_of(search, s);
+    if (demand.threads > LARGEST_BLOCK || demand.registers > target_cuda()->registers)
+        return;
+    double time = cycles(search, s, &demand);
+    if (time < search->least && gpu_accepts(search->kernel, s)) {
+        search->least = time;
+        search->best = *s;
+    }
+}
+
+static void consider_threads(Search *search, Schedule s, unsigned skipped) {
+    static const int shapes[][2] = {{8, 8}, {8, 4}, {4, 4}, {2, 4}, {1, 4}, {4, 1}, {2, 2}, {1, 1}};
+    int most = search->chain && !(skipped & STEP_PARALLEL) ? 16 : 1;
+    for (int i = 0; i < COUNT_OF(shapes); i++) {
+        s.reg[AXIS_M] = shapes[i][0];
+        s.reg[AXIS_N] = shapes[i][1];
+        s.vector = s.reg[AXIS_N] >= GPU_LANES && !(skipped & STEP_VECTORIZE) ? AXIS_N : NO_AXIS;
+        for (int split = 1; split <= most; split *= 2) {
+            s.split = split > 1 ? split : 0;
+            consider(search, &s);
+        }
+    }
+}
+
+static void consider_warps(Search *search, Schedule s) {
+    s.vector = AXIS_N;
+    for (s.reg[AXIS_M] = 4 * MATRIX_SIDE; s.reg[AXIS_M] >= MATRIX_SIDE; s.reg[AXIS_M] /= 2)
+        for (s.reg[AXIS_N] = 4 * MATRIX_SIDE; s.reg[AXIS_N] >= MATRIX_SIDE; s.reg[AXIS_N] /= 2)
+            for (s.matrix = 4; s.matrix >= 3; s.matrix--)
+                consider(search, &s);
+}
+
+bool gpu_choose_contraction(const Kernel *kernel, unsigned skipped, Schedule *schedule) {
+    Search search = {.kernel = kernel,
+                     .chain = gpu_chain_length(kernel),
+                     .epilogue = element_work(kernel),
+                     .least = INFINITY};
+    for (int a = 0; a < CONTRACT_AXES; a++)
+        search.extents[a] = (double)typical_extent(kernel, a);
+    const double *extents = search.extents;
+    if (!gpu_shares_operands(kernel) || kernel_is_transform(kernel) ||
+        extents[AXIS_K] < FEWEST_TERMS ||
+        (extents[AXIS_M] * extents[AXIS_N] < FEWEST_RESULTS && !search.chain))
+        return false;
+    bool matrices = gpu_allows_matrices(kernel) && !(skipped & STEP_VECTORIZE) &&
+                    2 * fmin(extents[AXIS_M], extents[AXIS_N]) >= MATRIX_SIDE;
+    search.size = dtype_size(matrices ? gpu_matrix_type(kernel)
+                                      : kernel->values.items[kernel_reduction(kernel)].dtype);
+    Schedule s = *schedule;
+    s.stage = STAGE_LHS | STAGE_RHS;
+    // Where two shapes tie, the first stays.
+    for (s.tile[AXIS_M] = LARGEST_SIDE; s.tile[AXIS_M]; s.tile[AXIS_M] /= 2) {
+        for (s.tile[AXIS_N] = LARGEST_SIDE; s.tile[AXIS_N]; s.tile[AXIS_N] /= 2) {
+            for (s.tile[AXIS_K] = FEWEST_TERMS; s.tile[AXIS_K] <= 64; s.tile[AXIS_K] *= 2) {
+                if (matrices)
+                    consider_warps(&search, s);
+                else
+                    consider_threads(&search, s, skipped);
+            }
+        }
+    }
+    if (isinf(search.least))
+        return false;
+    *schedule = search.best;
+    return true;
+}
