@@ -48,7 +48,7 @@ def measure(name: str, path: Path, rounds: int) -> Iterator[Row]:
             partial(seconds_per_run, [partial(session.run, None, feed) for session in side])
             for side in (ours, theirs)
         )
-        comparison = timing.interleave(mine, peer, rounds)
+        comparison = timing.Comparison(*timing.interleave([mine, peer], rounds))
         seconds = [timing.median(comparison.ours), timing.median(comparison.theirs)]
         uncrowded = uncrowded or seconds
         detail = (
