@@ -7,6 +7,7 @@ outputs = session.run(None, {"input": array})
 from eaves import _core, backend
 from eaves._analysis import Advice, Analysis, KernelAnalysis, analyze
 from eaves._bench import bench
+from eaves._compile import compile
 from eaves._error import CompileWarning, Error
 from eaves._io_binding import IOBinding, OrtValue
 from eaves._options import (
@@ -47,6 +48,7 @@ __all__ = [
     "analyze",
     "backend",
     "bench",
+    "compile",
     "get_available_providers",
     "get_device",
     "set_default_logger_severity",

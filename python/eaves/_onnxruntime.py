@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from eaves import _core
 from eaves._error import Error
+from eaves._origin import Origin
 from eaves._request import Settings, Source
 from eaves._results import Difference
 from eaves._variants import Variants
@@ -47,8 +48,8 @@ class Reference:
                 model.graph.output.add().name = value
         probed = model.SerializeToString()
         expected = self._run(probed)
-        session = Variants(probed, [*settings, ("engine", "interpreter")]).model_for(self._inputs)
-        actual = session.run([value for _, value in results], self._inputs)
+        variants = Variants(Origin(probed), [*settings, ("engine", "interpreter")])
+        actual = variants.model_for(self._inputs).run([value for _, value in results], self._inputs)
         return [
             (node, _compare(array, expected[value]))
             for (node, value), array in zip(results, actual, strict=False)

@@ -3,8 +3,9 @@
 Most of them steer machinery that a compiled model does not have. They are accepted, and ignored.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from enum import IntEnum
+from typing import Any
 
 CPU_PROVIDER = "CPUExecutionProvider"
 
@@ -52,6 +53,18 @@ class SessionOptions:
 
     def get_session_config_entry(self, key: str) -> str:
         return self._entries[key]
+
+    def _export(self) -> dict[str, Any]:
+        """In built-in types alone."""
+        return {name: int(x) if isinstance(x, IntEnum) else x for name, x in asdict(self).items()}
+
+    @classmethod
+    def _restore(cls, exported: dict[str, Any]) -> "SessionOptions":
+        options = cls()
+        for name, value in exported.items():
+            kind = type(getattr(options, name))
+            setattr(options, name, kind(value) if issubclass(kind, IntEnum) else value)
+        return options
 
 
 @dataclass(slots=True, kw_only=True)

@@ -1,6 +1,7 @@
 """Descriptions of a model's inputs and outputs."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -50,6 +51,13 @@ class Survey(NamedTuple):
     outputs: list[Port]
     overridable: list[Port]
     needs: list[Need]
+    compiled: bool  # it is a .eaves file
+
+    @classmethod
+    def of(cls, found: Sequence[Any]) -> "Survey":
+        """From the same in plain tuples."""
+        inputs, outputs, overridable = ([Port(*port) for port in ports] for ports in found[:3])
+        return cls(inputs, outputs, overridable, [Need(*need) for need in found[3]], found[4])
 
 
 def _tensor_of(element: str) -> str:

@@ -1,5 +1,6 @@
 """A compiled model."""
 
+import copyreg
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,11 +12,23 @@ from eaves import _core
 from eaves._error import Error
 from eaves._io_binding import IOBinding
 from eaves._options import CPU_PROVIDER, RunOptions, SessionOptions
+from eaves._origin import Origin
 from eaves._ports import NodeArg, Port
-from eaves._request import Isa, Listener, Math, ModelSource, as_settings, as_source, as_tuning_path
-from eaves._variants import Variants
+from eaves._request import (
+    Isa,
+    Listener,
+    Math,
+    ModelSource,
+    Settings,
+    as_settings,
+    as_source,
+    as_tuning_path,
+)
+from eaves._variants import Variants, code_settings
 
 Provider = str | tuple[str, Mapping[str, Any]]
+
+PICKLE_VERSION = 1
 
 
 def _warn_of_unmet_requests(options: SessionOptions, providers: Sequence[Provider]) -> None:
@@ -47,6 +60,7 @@ class InferenceSession(_core.Model):
     that `eaves tune` wrote.
 
     A model in which an input sets a rank, an axis or a scale is compiled by `run`, for each value.
+    A session pickles with its code, so the receiver need not compile it again.
     """
 
     # `run` is inherited from C, so that a call passes through no Python frame.
@@ -95,11 +109,11 @@ class InferenceSession(_core.Model):
         try:
             with Listener() as listener:
                 super().__init__(source, settings, listener)
-            self._variants = Variants(source, settings)
+            self._variants = Variants(Origin.of(source), settings)
         except Error as error:
             if error.status != "argument" or self._variants:
                 raise
-            variants = Variants(source, settings)
+            variants = Variants(Origin.of(source), settings)
             if not variants.survey.needs:
                 raise
             self._variants, self._waits_for_inputs = variants, True
@@ -140,3 +154,74 @@ class InferenceSession(_core.Model):
     ) -> None:
         """Runs the model on the bound inputs, and writes the bound outputs in place."""
         iobinding._run(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the code and weights as a .eaves file, which loads with no C compiler."""
+        if self._waits_for_inputs:
+            raise Error(
+                "this model is compiled anew for each value or shape of "
+                f"{self._loaded_variants().survey.needs[0].input!r}, so it has no one code to "
+                "save; pickle the session, or use `eaves compile` with that input given",
+                "unsupported",
+            )
+        self._save(os.fsdecode(path))
+
+    def _loaded_variants(self) -> Variants:
+        if not self._variants:
+            raise Error("the session has no model, because its __init__ has not succeeded")
+        return self._variants
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The default cannot make an instance of a C type under the oldest protocols.
+        return copyreg.__newobj__, (type(self),), self.__getstate__()  # type: ignore[attr-defined]
+
+    def __getstate__(self) -> dict[str, Any]:
+        variants = self._loaded_variants()
+        origin = variants.origin
+        # A .eaves file goes whole, since it may have code for other CPUs too.
+        whole = origin.is_at_hand() and variants.survey.compiled
+        code = None if whole else self._code()
+        return {
+            "version": PICKLE_VERSION,
+            "code": code,
+            "origin": tuple(origin),
+            "contents": origin.contents() if code is None else None,
+            "settings": variants.settings,
+            "variants": variants.export(),
+            "waits_for_inputs": self._waits_for_inputs,
+            "options": self._options._export(),
+            "attributes": {  # those of a subclass
+                name: value
+                for name, value in vars(self).items()
+                if name not in ("_options", "_variants", "_waits_for_inputs")
+            },
+        }
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        if state["version"] != PICKLE_VERSION:
+            raise Error(
+                f"the pickled session has version {state['version']}, but Eaves {_core.version} "
+                f"reads version {PICKLE_VERSION}; use one release of Eaves on both sides",
+                "unsupported",
+            )
+        origin, settings = Origin(*state["origin"]), state["settings"]
+        # The file is better than its contents, since other files may hold its weights.
+        if state["contents"] is not None and not origin.is_at_hand():
+            origin = Origin(state["contents"])
+        if not state["waits_for_inputs"]:
+            self._load_code_or_compile(state["code"], origin, settings)
+        self._variants = Variants(origin, settings)
+        self._variants.restore(state["variants"])
+        self._waits_for_inputs = state["waits_for_inputs"]
+        self._options = SessionOptions._restore(state["options"])
+        vars(self).update(state["attributes"])
+
+    def _load_code_or_compile(self, code: bytes | None, origin: Origin, settings: Settings) -> None:
+        if code is not None:
+            try:
+                return super().__init__(code, code_settings(settings), Listener())
+            except Error as error:
+                if error.status != "unsupported" or not origin.is_at_hand():
+                    raise
+        with Listener() as listener:
+            super().__init__(origin.unchanged(), settings, listener)

@@ -10,17 +10,16 @@ import re
 import threading
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import count
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike, NDArray
 
 from eaves import _core
 from eaves._error import Error
+from eaves._origin import Origin
 from eaves._ports import Need, NeedKind, Port, Survey
-from eaves._request import Listener, Settings, Source
+from eaves._request import Listener, Settings
 
 MOST_VARIANTS = 16
 
@@ -53,33 +52,61 @@ class _Variant:
     last_use: int = 0
 
 
-def _stamp(source: Source) -> tuple[int, int] | None:
-    try:
-        about = os.stat(source) if isinstance(source, str) else None
-    except (OSError, ValueError):
-        return None
-    return about and (about.st_size, about.st_mtime_ns)
+def code_settings(settings: Settings) -> Settings:
+    """Those that still have an effect once a model is compiled."""
+    return [setting for setting in settings if setting[0] in ("threads", "device")]
 
 
 class Variants:
     """Compiles each variant when it is first needed, and keeps those used last. Thread-safe."""
 
-    def __init__(self, source: Source, settings: Settings) -> None:
-        self._source = str(Path(source).absolute()) if isinstance(source, str) else bytes(source)
-        self._stamp = _stamp(source)
-        self._settings = settings
+    def __init__(self, origin: Origin, settings: Settings) -> None:
+        self.origin = origin
+        self.settings = settings
+        self._surveyed: Survey | None = None  # cached_property would hold a lock across a fork
+        self._by_name: Mapping[str, Port] = {}
         self._kept: tuple[_Variant, ...] = ()  # replaced whole, so that readers need no lock
-        self._compiling = threading.Lock()
+        # By process, because a child of a fork may inherit a lock that nobody will release.
+        self._compiling: dict[int, threading.Lock] = {}
         self._clock = count(1)
 
-    @cached_property
+    @property
     def survey(self) -> Survey:
         """The model as the session's own options leave it."""
-        return self._survey(self._settings)
+        self._surveyed = self._surveyed or self._survey(self.settings)
+        return self._surveyed
 
-    @cached_property
+    @property
     def _ports(self) -> Mapping[str, Port]:
-        return {port.name: port for port in (*self.survey.inputs, *self.survey.overridable)}
+        if not self._by_name:
+            ports = (*self.survey.inputs, *self.survey.overridable)
+            self._by_name = {port.name: port for port in ports}
+        return self._by_name
+
+    def export(self) -> dict[str, Any]:
+        """What has been learnt and compiled, in built-in types alone."""
+        survey = self.survey if self.origin.is_at_hand() else self._surveyed
+        return {
+            "survey": survey and (*([*map(tuple, rows)] for rows in survey[:4]), survey.compiled),
+            "kept": [
+                (code, tuple(kept.case), [(tuple(need), key) for need, key in kept.conditions])
+                for kept in sorted(self._kept, key=lambda kept: kept.last_use)
+                if (code := kept.model._code())
+            ],
+        }
+
+    def restore(self, exported: Mapping[str, Any]) -> None:
+        """Leaves out the variants that this machine cannot run, to be compiled again on demand."""
+        self._surveyed = exported["survey"] and Survey.of(exported["survey"])
+        for code, case, conditions in exported["kept"]:
+            try:
+                model = _core.Model(code, code_settings(self.settings), Listener())
+            except Error as error:
+                if error.status != "unsupported":
+                    raise
+                continue
+            needs = [(Need(*need), key) for need, key in conditions]
+            self._kept += (_Variant(model, _Case(*case), needs, next(self._clock)),)
 
     def model_for(self, feed: Mapping[str, ArrayLike], shapes: tuple[str, ...] = ()) -> _core.Model:
         inputs = [port.name for port in self.survey.inputs]
@@ -91,7 +118,7 @@ class Variants:
         case = _Case(frozenset(feed).difference(inputs), shapes)
         variant = self._find(feed, case)
         if not variant:
-            with self._compiling:
+            with self._compiling.setdefault(os.getpid(), threading.Lock()):
                 variant = self._find(feed, case) or self._compile(feed, case)
         variant.last_use = next(self._clock)
         return variant.model
@@ -108,7 +135,10 @@ class Variants:
         except Error as refusal:
             if refusal.status in ("argument", "model"):
                 return None
-            raise
+            raise Error(
+                f"{error}. A variant in which the extent of 1 broadcasts cannot be made: {refusal}",
+                refusal.status,
+            ) from None
 
     def _with_ones(self, feed: Mapping[str, ArrayLike], name: str) -> str | None:
         axes = zip(self._ports[name].shape or (), self._array(feed, name).shape, strict=False)
@@ -127,7 +157,7 @@ class Variants:
         return None
 
     def _compile(self, feed: Mapping[str, ArrayLike], case: _Case) -> _Variant:
-        settings = [*self._settings, *(("feed", name) for name in sorted(case.initializers))]
+        settings = [*self.settings, *(("feed", name) for name in sorted(case.initializers))]
         settings += [("shape", shape) for shape in case.shapes]
         conditions = []
         needs = (self._survey(settings) if any(case) else self.survey).needs
@@ -138,7 +168,7 @@ class Variants:
                 conditions.append((need, _key(need, array)))
             needs = self._survey(settings).needs
         with Listener() as listener:
-            model = _core.Model(self._unchanged_source(), settings, listener)
+            model = _core.Model(self.origin.unchanged(), settings, listener)
         variant = _Variant(model, case, conditions)
         latest = sorted(self._kept, key=lambda kept: -kept.last_use)
         self._kept = (variant, *latest[: MOST_VARIANTS - 1])
@@ -146,15 +176,4 @@ class Variants:
 
     def _survey(self, settings: Settings) -> Survey:
         with Listener() as listener:
-            found = _core.survey(self._unchanged_source(), settings, listener)
-        inputs, outputs, overridable = ([Port(*port) for port in ports] for ports in found[:3])
-        return Survey(inputs, outputs, overridable, [Need(*need) for need in found[3]])
-
-    def _unchanged_source(self) -> Source:
-        if _stamp(self._source) != self._stamp:
-            raise Error(
-                f"{self._source!r} must be read again, but has changed or gone since the session "
-                "was made",
-                "io",
-            )
-        return self._source
+            return Survey.of(_core.survey(self.origin.unchanged(), settings, listener))

@@ -81,9 +81,10 @@ bool request_end(Request *request, eaves_error *error);
 PyObject *binding_verify(PyObject *module, PyObject *args);
 PyObject *binding_compare(PyObject *module, PyObject *args);
 
-// variant.c, analyze.c, bench.c and trace.c: the functions that each adds to the module.
+// The functions that each of these files adds to the module.
 
-extern PyMethodDef variant_functions[], analyze_functions[], bench_functions[], trace_functions[];
+extern PyMethodDef variant_functions[], saving_functions[], analyze_functions[], bench_functions[],
+    trace_functions[];
 
 // model.c
 
@@ -102,6 +103,11 @@ PyObject *model_type_new(void);
 bool model_check_loaded(const Model *self);
 // (name, type, shape), where a symbolic extent is a string.
 PyObject *describe_port(const eaves_port_description *port);
+
+// saving.c
+
+PyObject *model_save(PyObject *object, PyObject *name);
+PyObject *model_code(PyObject *object, PyObject *args);
 
 // run.c
 

@@ -84,6 +84,7 @@ PyMODINIT_FUNC PyInit__core(void) {
     PyObject *model = module ? model_type_new() : NULL;
     if (!model || PyModule_AddObjectRef(module, "Model", model) < 0 ||
         PyModule_AddFunctions(module, variant_functions) < 0 ||
+        PyModule_AddFunctions(module, saving_functions) < 0 ||
         PyModule_AddFunctions(module, analyze_functions) < 0 ||
         PyModule_AddFunctions(module, bench_functions) < 0 ||
         PyModule_AddFunctions(module, trace_functions) < 0 ||

@@ -14,10 +14,11 @@ static PyObject *need_item(const void *item) {
 }
 
 static PyObject *describe(const eaves_inspection *found) {
-    return Py_BuildValue("NNNN", MAP(found->inputs, found->input_count, port_item),
+    return Py_BuildValue("NNNNN", MAP(found->inputs, found->input_count, port_item),
                          MAP(found->outputs, found->output_count, port_item),
                          MAP(found->overridable, found->overridable_count, port_item),
-                         MAP(found->needs, found->need_count, need_item));
+                         MAP(found->needs, found->need_count, need_item),
+                         PyBool_FromLong(found->build_count));
 }
 
 static PyObject *survey(PyObject *Py_UNUSED(module), PyObject *args) {

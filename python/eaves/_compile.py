@@ -1,0 +1,35 @@
+"""Compiling a model to a file, for other machines to load."""
+
+import os
+from collections.abc import Mapping
+
+from eaves import _core
+from eaves._error import Error
+from eaves._request import Listener, Math, as_settings, as_source, as_tuning_path
+
+
+def compile(
+    model: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    isa: str | None = None,
+    math: Math | None = None,
+    device: str | None = None,
+    dims: Mapping[str, int] | None = None,
+    schedules: Mapping[str, str] | None = None,
+    optimize: str | None = None,
+    tuning: str | os.PathLike[str] | None = None,
+) -> None:
+    """Writes a .eaves file, which `InferenceSession` loads with no C compiler.
+
+    `isa` may be a comma list, such as "avx512,avx2,generic", which this machine need not run. The
+    other keywords are those of `InferenceSession`.
+    """
+    path = as_source(model)
+    if not isinstance(path, str):
+        raise Error("compile takes the path of a model; for bytes, use InferenceSession.save")
+    settings = as_settings(
+        dims, schedules, math=math, device=device, optimize=optimize, tuning=as_tuning_path(tuning)
+    )
+    with Listener() as listener:
+        _core.compile(path, settings, listener, isa, os.fsencode(output))
