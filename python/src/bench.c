@@ -44,8 +44,8 @@ static PyObject *binding_bench(PyObject *Py_UNUSED(module), PyObject *args) {
     return document;
 }
 
-// A copy, since the statistics sort their samples. Each is finite, and above `floor`.
-static PyArrayObject *copy_samples(PyObject *values, double floor) {
+// A copy, since the statistics sort their samples. Each is finite.
+static PyArrayObject *copy_samples(PyObject *values) {
     PyArrayObject *array = (PyArrayObject *)PyArray_FROMANY(
         values, NPY_DOUBLE, 1, 1, NPY_ARRAY_CARRAY | NPY_ARRAY_ENSURECOPY);
     if (!array)
@@ -53,29 +53,20 @@ static PyArrayObject *copy_samples(PyObject *values, double floor) {
     const double *samples = PyArray_DATA(array);
     bool valid = PyArray_SIZE(array) > 0;
     for (npy_intp i = 0; valid && i < PyArray_SIZE(array); i++)
-        valid = isfinite(samples[i]) && samples[i] > floor;
+        valid = isfinite(samples[i]);
     if (valid)
         return array;
     Py_DECREF(array);
-    return raise_argument_error("there must be samples, all finite, and ratios must be positive");
+    return raise_argument_error("there must be samples, all finite");
 }
 
 static PyObject *binding_median(PyObject *Py_UNUSED(module), PyObject *values) {
-    PyArrayObject *array = copy_samples(values, -INFINITY);
+    PyArrayObject *array = copy_samples(values);
     if (!array)
         return NULL;
     Distribution distribution = distribution_of(PyArray_DATA(array), PyArray_SIZE(array));
     Py_DECREF(array);
     return PyFloat_FromDouble(distribution.p50);
-}
-
-static PyObject *binding_judge_ratios(PyObject *Py_UNUSED(module), PyObject *values) {
-    PyArrayObject *array = copy_samples(values, 0);
-    if (!array)
-        return NULL;
-    Ratio ratio = ratio_of(PyArray_DATA(array), PyArray_SIZE(array));
-    Py_DECREF(array);
-    return Py_BuildValue("(ddds)", ratio.p50, ratio.low, ratio.high, verdict_name(ratio.verdict));
 }
 
 static PyObject *binding_balanced_turn(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -90,7 +81,6 @@ static PyObject *binding_balanced_turn(PyObject *Py_UNUSED(module), PyObject *ar
 PyMethodDef bench_functions[] = {
     {"bench", binding_bench, METH_VARARGS, NULL},
     {"median", binding_median, METH_O, NULL},
-    {"judge_ratios", binding_judge_ratios, METH_O, NULL},
     {"balanced_turn", binding_balanced_turn, METH_VARARGS, NULL},
     {0},
 };

@@ -123,7 +123,7 @@ static PyObject *model_for(PyObject *object, PyObject *Py_UNUSED(feed)) {
 }
 
 static PyObject *model_instead(PyObject *Py_UNUSED(object), PyObject *Py_UNUSED(args)) {
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None); // the macro of Python 3.12 would not count it, as 3.11 needs
 }
 
 PyObject *model_type_new(void) {
