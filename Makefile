@@ -2,6 +2,7 @@
 
 BUILD ?= build
 VENV ?= .venv
+GPU_PYTHON ?= python3
 JOBS ?= $(shell nproc)
 CLANG_FORMAT ?= clang-format
 CLANG_TIDY ?= clang-tidy
@@ -18,6 +19,7 @@ LLVM_PACKAGES := llvm-19-tools mlir-19-tools
 TOOL_PACKAGES := chromium linux-perf
 
 PYTHON := $(VENV)/bin/python
+GPU_BUILD := $(BUILD)/from-wheel
 WHEEL_VENV := $(BUILD)/wheel-venv
 C_FILES = $(shell find include src python bench examples tests -name '*.[ch]')
 CONFIGURE := cmake --log-level=WARNING -S . $(CMAKE_FLAGS)
@@ -33,7 +35,7 @@ MAKEFLAGS += --no-print-directory
 
 .NOTPARALLEL:
 .PHONY: all demo wheel test test-lit test-models test-install sanitize lint format bench clean \
-        test-packages test-build
+        test-packages test-build test-gpu bench-gpu gpu-install
 
 all:
 	@scripts/install-packages.sh $(BUILD_PACKAGES)
@@ -94,6 +96,20 @@ format: test-packages
 bench: test-build
 	@scripts/install-python.sh $(VENV) bench
 	PYTHONPATH=$(BUILD)/python $(PYTHON) -m bench $(ARGS)
+
+# These two run from the wheel, in a Python that has their packages, and so need no network.
+test-gpu: gpu-install
+	EAVES_BUILD_DIR=$(GPU_BUILD) scripts/test-gpu.sh $(GPU_PYTHON) $(ARGS)
+
+bench-gpu: gpu-install
+	PYTHONPATH=$(GPU_BUILD)/python $(GPU_PYTHON) -m bench.gpu $(ARGS)
+
+# The last step says what is wrong if Eaves cannot use a GPU here.
+gpu-install: $(if $(wildcard dist/*.whl),,wheel)
+	rm -rf $(GPU_BUILD)
+	$(GPU_PYTHON) -m pip install --quiet --no-index --no-deps --target $(GPU_BUILD)/python dist/*.whl
+	ln -s python/eaves/bin/eaves $(GPU_BUILD)/eaves
+	$(GPU_BUILD)/eaves run examples/shapes/shapes.onnx --device=cuda --random-inputs --dim batch=1
 
 clean:
 	rm -rf $(BUILD) dist

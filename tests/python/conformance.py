@@ -218,6 +218,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for names")
     parser.add_argument("--engine", choices=["compiler", "interpreter"], default="compiler")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument(
         "--show", action="append", choices=HONEST, default=[], help="list these too"
@@ -231,7 +232,8 @@ def main():
     cases = [case for case in load_cases() if re.search(arguments.pattern, case.name)]
     with tempfile.TemporaryDirectory() as cache:
         os.environ["EAVES_CACHE_DIR"] = cache
-        results = run_cases(cases, arguments.jobs, {"engine": arguments.engine, "threads": 1})
+        options = {"engine": arguments.engine, "device": arguments.device.upper(), "threads": 1}
+        results = run_cases(cases, arguments.jobs, options)
     print_report(results, {*OUTCOMES} - {*HONEST} | {*arguments.show})
     if arguments.json:
         arguments.json.write_text(json.dumps([asdict(result) for result in results]))

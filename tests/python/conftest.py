@@ -12,7 +12,7 @@ from simulator import Simulator
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = (ROOT / os.environ.get("EAVES_BUILD_DIR", "build")).resolve()
-REAL_GPU = bool(os.environ.get("EAVES_TEST_GPU"))
+REAL_GPU = os.environ.get("EAVES_TEST_GPU") == "1"
 
 # For `import eaves`, here and in child processes.
 sys.path.insert(0, str(BUILD / "python"))
@@ -24,6 +24,12 @@ pytest.register_assert_rewrite("helpers")
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
+
+
+def pytest_collection_modifyitems(items):
+    """Time on a real GPU goes only to the tests that can use it."""
+    if REAL_GPU:
+        items[:] = [item for item in items if "gpu" in item.fixturenames]
 
 
 @pytest.fixture(scope="session", autouse=True)

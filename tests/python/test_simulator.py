@@ -1,11 +1,15 @@
 """The simulated GPU is the only judge of GPU code in CI, so it must catch what it claims to."""
 
 import ctypes
+import subprocess
 from ctypes import byref, c_char_p, c_size_t, c_uint64, c_void_p
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
+
+from gpu_support import toolkit
 
 KERNELS = {
     "reverse": "s[t] = x[t]; __syncthreads(); x[t] = s[63 - t];",
@@ -42,7 +46,8 @@ extern __shared__ __align__(16) char shared[];
 struct __align__(16) Four { float lanes[4]; };
 }
 """ + "".join(
-    f"""namespace eaves {{ extern "C" __global__ void __launch_bounds__(64) {name}(float *x, float *y) {{
+    f"""namespace eaves {{ extern "C" __global__ void __launch_bounds__(64)
+    {name}(float *x, float *y) {{
     float *s = (float *)shared; unsigned t = threadIdx.x; {body} }} }}\n"""
     for name, body in KERNELS.items()
 )
@@ -177,3 +182,17 @@ def test_f16_conversions_are_numpys(device):
         expected = x.astype(np.float16).astype(np.float32)
     assert device.run("halves", x) == 0
     np.testing.assert_array_equal(x, expected)
+
+
+def test_its_constants_are_those_of_the_real_headers():
+    """Its prototypes are those of cuda/api.h, which has a test of its own."""
+    root = Path(__file__).parents[2]
+    source = """#include <cuda.h>
+        #include <nvrtc.h>
+        #include "gpu/driver.h"
+        #define SAME(name, value) _Static_assert(name == value, #name);
+        SIM_CONSTANTS(SAME)"""
+    folders = [f"-I{folder}" for folder in (toolkit() / "include", root / "src", root / "tests")]
+    command = ["cc", "-fsyntax-only", "-xc", "-", *folders]
+    process = subprocess.run(command, input=source, capture_output=True, text=True)
+    assert process.returncode == 0, process.stderr

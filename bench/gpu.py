@@ -1,0 +1,178 @@
+"""Checks Eaves's results on a GPU, then measures it beside PyTorch.
+
+Both sides have their tensors on the device, and a call is timed until the host sees it complete.
+A speed ratio above 1 means that Eaves is faster.
+"""
+
+import argparse
+import math
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import eaves
+from bench import gpu_models
+from bench.gpu_models import Function, Inputs
+from bench.inputs import TOLERANCE, WrongResult, check_results
+from bench.report import HEADING, Row, medians
+from bench.timing import Comparison, interleave, median, time_block
+
+Call = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Product:
+    dtype: Any
+    math: str
+    tolerance: float
+    bar: float = -math.inf
+
+
+PRODUCTS = {
+    "f32": Product(torch.float32, "repro", TOLERANCE, 0.85),
+    "f16": Product(torch.float16, "fast", 2e-3, 0.6),
+    "bf16": Product(torch.bfloat16, "fast", 2e-2),
+    "tf32": Product(torch.float32, "fast", 2e-3),
+}
+BANDWIDTH_BAR, EAGER_BAR, REPLAY_BAR = 0.85, 1.0, 0.8
+
+
+def allow_tf32(allowed: bool) -> None:
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
+
+
+@dataclass(frozen=True)
+class Bench:
+    """`device` is PyTorch's. The tests make it "cpu", and give Eaves the simulated GPU."""
+
+    rounds: int
+    device: str = "cuda"
+
+    def completed(self, call: Call) -> Call:
+        def run() -> None:
+            call()
+            if self.device == "cuda":
+                torch.cuda.synchronize()
+
+        return run
+
+    def replayed(self, call: Call) -> Call:
+        """The same work as a CUDA graph. The call has been made before, as capture requires."""
+        if self.device != "cuda":
+            return call
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            call()
+        return graph.replay  # type: ignore[no-any-return]
+
+    def prepare(
+        self, module: Any, inputs: Inputs, mode: str = "repro", tolerance: float = TOLERANCE
+    ) -> tuple[Call, Call]:
+        """Eaves's call and PyTorch's, which have been seen to agree."""
+        with tempfile.TemporaryDirectory() as folder:
+            path = gpu_models.save(module, inputs, Path(folder))
+            session = eaves.InferenceSession(path, device="cuda", math=mode)
+        inputs = {name: x.to(self.device) for name, x in inputs.items()}
+        theirs = partial(module.to(self.device), *inputs.values())
+        expected = theirs()
+        output = torch.zeros_like(expected, memory_format=torch.contiguous_format)
+        binding = session.io_binding()
+        for name, x in inputs.items():
+            binding.bind_ortvalue_input(name, eaves.OrtValue.from_dlpack(x))
+        binding.bind_ortvalue_output("output", eaves.OrtValue.from_dlpack(output))
+        ours = partial(session.run_with_iobinding, binding)
+        for _ in range(3):  # the last runs as those that are timed do, from a graph
+            self.completed(output.zero_)()
+            ours()
+        actual, wanted = (x.float().cpu().numpy() for x in (output, expected))
+        check_results([actual], [wanted], tolerance)
+        return ours, theirs
+
+    def compare(self, ours: Call, *peers: Call) -> list[Comparison]:
+        sides = [partial(time_block, call) for call in (ours, *map(self.completed, peers))]
+        first, *others = interleave(sides, self.rounds)
+        return [Comparison(first, seconds) for seconds in others]
+
+    def matmul(self, size: int = 4096) -> Iterator[Row]:
+        for name, product in PRODUCTS.items():
+            allow_tf32(name == "tf32")
+            inputs = {x: torch.randn(size, size, dtype=product.dtype).to(self.device) for x in "ab"}
+            calls = self.prepare(Function(torch.matmul), inputs, product.math, product.tolerance)
+            (result,) = self.compare(*calls)
+            rate = 2e-12 * size**3 / median(result.ours)
+            detail = f"{rate:.3g} TFLOP/s; {medians(result, 'cuBLAS')}"
+            work = f"matmul {size} {name} {product.math}"
+            yield Row(work, None, result.speed_ratios, "x", detail, product.bar)
+
+    def bandwidth(self, rows: int = 65536, columns: int = 4096) -> Iterator[Row]:
+        x, y = (torch.randn(rows, columns, device=self.device) for _ in range(2))
+        copy = partial(torch.empty_like(x).copy_, x)
+        for name, module, inputs in [
+            ("add", Function(torch.add), {"x": x, "y": y}),
+            ("softmax", torch.nn.Softmax(-1), {"x": x}),
+            ("layer norm", torch.nn.LayerNorm(columns, device=self.device), {"x": x}),
+        ]:
+            pytorch, copied = self.compare(*self.prepare(module, inputs), copy)
+            moved = len(inputs) + 1  # tensors, of which a copy moves two
+            shares = [100 * ratio * moved / 2 for ratio in copied.speed_ratios]
+            rate = 1e-9 * moved * x.nbytes / median(copied.ours)
+            detail = f"of a copy's bandwidth; {rate:.4g} GB/s; {medians(pytorch, 'PyTorch')}"
+            yield Row(name, None, shares, "%", detail, 100 * BANDWIDTH_BAR)
+
+    def network(self, name: str, module: Any, inputs: Inputs) -> Iterator[Row]:
+        allow_tf32(False)
+        batch = len(next(iter(inputs.values())))
+        ours, theirs = self.prepare(module, inputs)
+        results = self.compare(ours, theirs, self.replayed(theirs))
+        peers = ("eager", EAGER_BAR), ("CUDA graph", REPLAY_BAR)
+        for result, (peer, bar) in zip(results, peers, strict=True):
+            work, detail = f"{name} batch {batch}, {peer}", medians(result, "PyTorch")
+            yield Row(
+                work, None, result.speed_ratios, "x", detail, bar if batch == 1 else -math.inf
+            )
+
+    def batches(self, name: str) -> Iterator[Row]:
+        for batch in 1, 32:
+            yield from self.network(name, *gpu_models.network(name, batch))
+
+
+WORK: dict[str, Callable[[Bench], Iterator[Row]]] = {
+    "matmul": Bench.matmul,
+    "bandwidth": Bench.bandwidth,
+    "resnet50": partial(Bench.batches, name="resnet50"),
+    "minilm": partial(Bench.batches, name="minilm"),
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.gpu", description=__doc__)
+    parser.add_argument("work", nargs="*", default=WORK, help=f"by default {', '.join(WORK)}")
+    parser.add_argument("--rounds", type=int, default=6, help="turns for each side; default: 6")
+    arguments = parser.parse_args()
+    if arguments.rounds < 1 or not set(arguments.work) <= set(WORK):
+        parser.error(f"it takes a round or more of any of: {', '.join(WORK)}")
+    if not torch.cuda.is_available():
+        parser.exit(1, f"PyTorch {torch.__version__} finds no GPU, and this benchmark needs one\n")
+    torch.set_grad_enabled(False)
+    torch.backends.cudnn.benchmark = True
+    print(f"Eaves {eaves.__version__} on {torch.cuda.get_device_name()}")
+    print(f"PyTorch {torch.__version__}, CUDA {torch.version.cuda}\n\n{HEADING}", flush=True)
+    status = 0
+    for work in arguments.work:
+        try:
+            for row in WORK[work](Bench(arguments.rounds)):
+                print(row, flush=True)
+        except (WrongResult, eaves.Error) as error:
+            print(f"{work} FAILED: {error}", file=sys.stderr, flush=True)
+            status = 1
+    return status
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,120 @@
+"""Holds a model on the GPU to the interpreter's bits, and its kernels to NVIDIA's compiler."""
+
+import ctypes
+import functools
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import eaves
+from helpers import assert_same_bits
+
+# By default the tests take a sample of their cases on the simulator, and all on a real GPU.
+EXHAUSTIVE = os.environ.get("EAVES_TEST_ALL", os.environ.get("EAVES_TEST_GPU")) == "1"
+FIRST_SEED = int(os.environ.get("EAVES_TEST_SEED", "0"))
+ARCHITECTURES = ("sm_80", "sm_90a")
+
+
+def seeds(in_ci, in_all):
+    return range(FIRST_SEED, FIRST_SEED + (in_all if EXHAUSTIVE else in_ci))
+
+
+def rough(random, shape, dtype=np.float32):
+    """Values with every bit in use, so that the order of a sum shows."""
+    if np.issubdtype(dtype, np.integer):
+        return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, True)
+    return np.asarray(random.standard_normal(shape) + 0.1).astype(dtype)
+
+
+def runs(gpu, session, feed):
+    """The outputs of several runs: with the simulated threads in each order, or replayed."""
+    for backwards in (0, 1) if gpu else range(3):
+        if gpu:
+            gpu.configure(f"backwards={backwards}")
+        yield session.run(None, feed)
+
+
+def expect_bits(gpu, model, feeds, compare=assert_same_bits, math="repro", **options):
+    reference = eaves.InferenceSession(model, engine="interpreter", math=math)
+    session = eaves.InferenceSession(model, device="cuda", math=math, **options)
+    for feed in feeds:
+        expected = reference.run(None, feed)
+        for outputs in runs(gpu, session, feed):
+            for port, actual, wanted in zip(session.get_outputs(), outputs, expected, strict=True):
+                try:
+                    compare(actual, wanted)
+                except AssertionError as error:
+                    shapes = {name: np.shape(x) for name, x in list(feed.items())[:9]}
+                    raise AssertionError(f"output {port.name}, for {shapes}: {error}") from None
+
+
+def toolkit():
+    """The folder of the CUDA toolkit."""
+    nvcc = shutil.which("nvcc") or shutil.which("nvcc", path="/usr/local/cuda/bin")
+    if not nvcc:
+        pytest.skip("the CUDA toolkit is not installed")
+    return Path(nvcc).resolve().parents[1]
+
+
+@functools.cache
+def real_nvrtc():
+    libraries = sorted(toolkit().glob("lib*/libnvrtc.so*"))
+    if not libraries:
+        pytest.skip("the CUDA toolkit has no NVRTC")
+    for builtins in libraries[0].parent.glob("libnvrtc-builtins.so.*"):
+        ctypes.CDLL(str(builtins))  # which NVRTC opens by its name alone
+    return ctypes.CDLL(str(libraries[0]))
+
+
+@dataclass(frozen=True)
+class Compiled:
+    ptx: str
+    log: str
+
+    @property
+    def local_bytes(self):
+        """For each function: what a thread keeps in memory, be it spills or arrays."""
+        found = re.findall(r"Function properties for (\w+)\D*(\d+) bytes stack frame", self.log)
+        return {name: int(size) for name, size in found}
+
+    @property
+    def loose_instructions(self):
+        """Those that approximate, flush subnormals, or may be fused, and so change an f32's bits.
+
+        An add or a multiply with no rounding in its name may be fused. CUDA's own f64 functions
+        approximate on their way, and have no promise to keep.
+        """
+        pattern = r"\b(?:\w+\.[\w.]*(?:approx|ftz|full)[\w.]*|(?:add|sub|mul|mad))\.f32\b"
+        return sorted(set(re.findall(pattern, self.ptx)))
+
+
+def compile_for_real(source, architecture):
+    """With none of the options that Eaves gives, since the source must not need them."""
+    nvrtc, program = real_nvrtc(), ctypes.c_void_p()
+
+    def read(kind):
+        size = ctypes.c_size_t()
+        getattr(nvrtc, f"nvrtcGet{kind}Size")(program, ctypes.byref(size))
+        text = ctypes.create_string_buffer(size.value)
+        getattr(nvrtc, f"nvrtcGet{kind}")(program, text)
+        return text.value.decode()
+
+    options = [f"--gpu-architecture={architecture}".encode(), b"--ptxas-options=-v"]
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"test.cu", 0, None, None)
+    try:
+        failed = nvrtc.nvrtcCompileProgram(program, 2, (ctypes.c_char_p * 2)(*options))
+        assert not failed, read("ProgramLog")
+        return Compiled(read("PTX"), read("ProgramLog"))
+    finally:
+        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+
+
+def emit(cli, folder, model, *options):
+    """The CUDA source of a model, which is given as bytes."""
+    (folder / "model.onnx").write_bytes(model)
+    return cli("-emit=cuda", "-O2", folder / "model.onnx", *options).stdout
