@@ -3,6 +3,7 @@
 
 #include "cli/report.h"
 #include "cli/terminal.h"
+#include "schedule/target.h"
 
 static void print_ports(Text *text, const char *title, const eaves_port_description *ports,
                         int count) {
@@ -37,6 +38,11 @@ static void print_builds(Text *text, const eaves_inspection *model) {
                                        : " (cannot run here)");
 }
 
+// Only loading its code tells which GPU it needs.
+static bool is_for_gpu(const eaves_inspection *model) {
+    return model->build_count && strcmp(model->builds[0].target, target_cuda()->name) == 0;
+}
+
 static bool report_as_text(const Invocation *invocation, const eaves_inspection *model) {
     Arena *arena = invocation->arena;
     Text text = {.arena = arena};
@@ -58,7 +64,9 @@ static bool report_as_text(const Invocation *invocation, const eaves_inspection 
     for (int i = 0; i < model->dim_count; i++)
         text_printf(&text, "%s %s", i ? "," : "", printable(arena, model->dim_names[i]));
     text_printf(&text, "\n%s: %s\n", model->build_count ? "runs here" : "compiles",
-                model->problem_count ? "no" : "yes");
+                model->problem_count ? "no"
+                : is_for_gpu(model)  ? "if a GPU suits it"
+                                     : "yes");
     for (int i = 0; i < model->problem_count; i++)
         print_problem(&text, &model->problems[i]);
     return report_text(invocation, &text);

@@ -87,15 +87,15 @@ static bool check_device(const Use *use, bool for_gpu) {
 
 // Targets are listed best first.
 static bool choose_build(Use *use) {
+    const char *wanted = wanted_target(use->options);
     const ArchiveBuild *first = use->archive.builds.items;
     bool for_gpu = use->archive.builds.count && is_for_gpu(first);
     if (!check_device(use, for_gpu))
         return false;
-    if (for_gpu && runs_here(first)) {
+    if (for_gpu && !wanted && runs_here(first)) {
         use->build = first;
         return true;
     }
-    const char *wanted = wanted_target(use->options);
     for (int i = 0; target_at(i); i++) {
         const char *name = target_at(i)->name;
         LIST_EACH (build, use->archive.builds) {

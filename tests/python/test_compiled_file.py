@@ -219,6 +219,19 @@ def test_another_architecture_is_described_and_refused(cli):
     assert reason in report["problems"][0]["reason"]
 
 
+@pytest.mark.usefixtures("gpu", "tiny")
+def test_a_file_for_a_gpu(cli, data):
+    cli("compile", "tiny.onnx", "-o", "t.eaves", "--device=cuda")
+    bare = {"CC": "absent", "EAVES_LIBNVRTC": "absent"}
+    expected = cli("run", "tiny.onnx", "--random-inputs", "--engine=interpreter").stdout
+    assert cli("run", "t.eaves", "--random-inputs", env=bare).stdout == expected
+    assert "runs here: if a GPU suits it" in cli("inspect", "t.eaves").stdout
+    assert "compiled for a GPU" in cli("run", "t.eaves", "--device=cpu", status=1).stderr
+    assert "no code for generic" in cli("run", "t.eaves", "--isa=generic", status=1).stderr
+    with pytest.raises(eaves.Error, match="compiled for a CPU"):
+        eaves.InferenceSession(data, device="cuda")
+
+
 def test_what_a_later_release_may_write(cli, run, data, expected):
     contents = eaves_file.read(data)
     plain, best = contents.builds

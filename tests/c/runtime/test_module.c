@@ -1,5 +1,6 @@
-// The tables of module.h are stored in .eaves files, so version 1 of their layout is fixed for
-// good. A change that fails here needs a new RT_MODULE_VERSION, and a loader for the old one.
+// The tables of module.h and gpu_module.h are stored in .eaves files, so version 1 of their layout
+// is fixed for good. A change that fails here needs a new RT_MODULE_VERSION, and a loader for the
+// old one.
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -7,6 +8,7 @@
 
 #include <cmocka.h>
 
+#include "runtime/gpu_module.h"
 #include "runtime/runtime.h"
 
 #define AT(Type, field, offset, size)                \
@@ -117,6 +119,28 @@ static void test_the_weight_file(void **state) {
     AT(RtWeightsHeader, size, 32, 8);
 }
 
+static void test_the_tables_for_a_gpu(void **state) {
+    (void)state;
+    assert_int_equal(RT_GPU_ALIGNMENT, 16);
+    assert_int_equal(sizeof(RtGpuKernel), 32);
+    AT(RtGpuKernel, name, 0, 8);
+    AT(RtGpuKernel, block_size, 8, 4);
+    AT(RtGpuKernel, shared_size, 12, 4);
+    AT(RtGpuKernel, faults, 16, 4);
+    AT(RtGpuKernel, dim_count, 20, 4);
+    AT(RtGpuKernel, dims, 24, 8);
+    assert_int_equal(sizeof(RtGpuModule), 24);
+    AT(RtGpuModule, kernel_count, 0, 4);
+    AT(RtGpuModule, kernels, 8, 8);
+    AT(RtGpuModule, of_launch, 16, 8);
+    assert_int_equal(sizeof(RtGpuCode), 32);
+    AT(RtGpuCode, architecture, 0, 8);
+    AT(RtGpuCode, capability, 8, 4);
+    AT(RtGpuCode, cubin_count, 12, 4);
+    AT(RtGpuCode, cubins, 16, 8);
+    AT(RtGpuCode, of_kernel, 24, 8);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_the_version_and_the_numbers),
@@ -124,6 +148,7 @@ int main(void) {
         cmocka_unit_test(test_the_rows_of_the_tables),
         cmocka_unit_test(test_the_module),
         cmocka_unit_test(test_the_weight_file),
+        cmocka_unit_test(test_the_tables_for_a_gpu),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
