@@ -4,10 +4,6 @@
 #include "bench/experiment.h"
 #include "driver/error.h"
 
-static const char *string_at(const json_t *object, const char *key) {
-    return json_string_value(json_object_get(object, key));
-}
-
 static bool stays_inside(const char *path) {
     for (const char *part = path; *path != '/' && *path; part += strcspn(part, "/") + 1) {
         size_t length = strcspn(part, "/");
@@ -34,13 +30,13 @@ static bool check_manifest(const json_t *manifest, Diag *diag) {
         return diag_fail(diag, EAVES_ERROR_UNSUPPORTED,
                          "this is version %lld of the bundle format, and only version %d is known",
                          (long long)json_integer_value(version), BUNDLE_VERSION);
-    if (!json_is_integer(version) || !json_is_array(files) || !string_at(manifest, "model") ||
-        !are_pairs(json_object_get(manifest, "options")) ||
+    if (!json_is_integer(version) || !json_is_array(files) ||
+        !report_string_at(manifest, "model") || !are_pairs(json_object_get(manifest, "options")) ||
         !are_pairs(json_object_get(manifest, "settings")))
         return diag_fail(diag, EAVES_ERROR_ARGUMENT, "this is not the manifest of a bundle");
     for (size_t i = 0; i < json_array_size(files); i++) {
-        const char *stored = string_at(json_array_get(files, i), "stored");
-        if (!stored || !stays_inside(stored) || !string_at(json_array_get(files, i), "hash"))
+        const char *stored = report_string_at(json_array_get(files, i), "stored");
+        if (!stored || !stays_inside(stored) || !report_string_at(json_array_get(files, i), "hash"))
             return diag_fail(diag, EAVES_ERROR_ARGUMENT,
                              "file %zu needs a hash, and a place inside the bundle", i);
     }
@@ -81,12 +77,12 @@ static bool set_all(Experiment *e, bool are_options, const json_t *stored, const
 static void list_files(Experiment *e, const json_t *files) {
     for (size_t i = 0; i < json_array_size(files); i++) {
         const json_t *file = json_array_get(files, i);
-        if (!string_at(file, "path"))
+        if (!report_string_at(file, "path"))
             continue;
-        SourceFile source = {
-            .path = arena_format(e->arena, "%s/%s", e->request->replay, string_at(file, "stored")),
-            .hash = arena_format(e->arena, "%s", string_at(file, "hash"))};
-        table_put_string(&e->bundled, string_at(file, "path"),
+        SourceFile source = {.path = arena_format(e->arena, "%s/%s", e->request->replay,
+                                                  report_string_at(file, "stored")),
+                             .hash = arena_format(e->arena, "%s", report_string_at(file, "hash"))};
+        table_put_string(&e->bundled, report_string_at(file, "path"),
                          arena_copy(e->arena, &source, sizeof source));
     }
 }
@@ -101,7 +97,7 @@ bool bundle_load(Experiment *e) {
     json_t *manifest = bundle_read_manifest(e, request->replay);
     if (!manifest)
         return diag_context(e->diag, "cannot replay %s", request->replay);
-    e->model_name = arena_format(e->arena, "%s", string_at(manifest, "model"));
+    e->model_name = arena_format(e->arena, "%s", report_string_at(manifest, "model"));
     list_files(e, json_object_get(manifest, "files"));
     bool ok = set_all(e, true, json_object_get(manifest, "options"), options->history.items,
                       options->history.count) &&

@@ -22,11 +22,6 @@ static const char *string_at(const json_t *object, const char *key) {
     return string ? string : "";
 }
 
-static double number_at(const json_t *object, const char *key) {
-    const json_t *number = json_object_get(object, key);
-    return json_is_number(number) ? json_number_value(number) : NAN;
-}
-
 // The benchmark, and what sets this sample of it apart.
 static const char *name_sample(Arena *arena, const json_t *entry, const char *key) {
     Text text = {.arena = arena};
@@ -42,7 +37,7 @@ static const char *name_sample(Arena *arena, const json_t *entry, const char *ke
 }
 
 static const char *show_time(Arena *arena, const json_t *times, const char *key) {
-    return show_seconds(arena, number_at(times, key) / 1e9);
+    return show_seconds(arena, report_number_at(times, key) / 1e9);
 }
 
 static void print_plan(Text *text, const json_t *document) {
@@ -53,11 +48,12 @@ static void print_plan(Text *text, const json_t *document) {
     columns_add_all(&table, "benchmark", "case", "sample", "work item", "", NULL);
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i);
-        double index = number_at(row, "work_item_index");
+        double index = report_number_at(row, "work_item_index");
         const char *reason = string_at(json_array_get(items, (size_t)index), "reason");
         columns_add_all(&table, name_sample(arena, row, "name"),
                         arena_format(arena, "@%s", string_at(row, "case")),
-                        show_exact(arena, number_at(row, "sample")), show_exact(arena, index),
+                        show_exact(arena, report_number_at(row, "sample")),
+                        show_exact(arena, index),
                         arena_format(arena, "%s%s", *reason ? "skipped: " : "", reason), NULL);
     }
     columns_print(text, &table, "");
@@ -71,23 +67,25 @@ static void print_scores(Text *text, const json_t *document) {
     const json_t *items = json_object_get(document, "work_items");
     const json_t *policy = json_object_get(json_array_get(items, 0), "policy");
     text_printf(text, "%s, in batches of %.0f, on %s\n\n", string_at(policy, "measure"),
-                number_at(policy, "batch_size"),
+                report_number_at(policy, "batch_size"),
                 printable(arena, string_at(json_object_get(document, "device"), "name")));
     Columns table = {arena, .align = "llrrrrrrr"};
     columns_add_all(&table, "benchmark", "state", "min", "p50", "p90", "CPU", "GFLOP/s", "roof",
                     "dispatches", NULL);
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i);
-        const json_t *item = json_array_get(items, (size_t)number_at(row, "work_item_index"));
+        const json_t *item =
+            json_array_get(items, (size_t)report_number_at(row, "work_item_index"));
         const json_t *score = json_object_get(item, "measurement");
         const json_t *times = json_object_get(score, "operation_timing_ns");
         columns_add_all(
             &table, name_sample(arena, row, "name"), string_at(item, "state"),
             show_time(arena, times, "min"), show_time(arena, times, "p50"),
-            show_time(arena, times, "p90"), show_seconds(arena, number_at(score, "cpu_seconds")),
-            show_number(arena, number_at(score, "gflops")),
-            show_percent(arena, number_at(score, "roof_fraction")),
-            show_exact(arena, number_at(score, "physical_dispatches_per_operation")), NULL);
+            show_time(arena, times, "p90"),
+            show_seconds(arena, report_number_at(score, "cpu_seconds")),
+            show_number(arena, report_number_at(score, "gflops")),
+            show_percent(arena, report_number_at(score, "roof_fraction")),
+            show_exact(arena, report_number_at(score, "physical_dispatches_per_operation")), NULL);
     }
     columns_print(text, &table, "");
 }
@@ -101,14 +99,14 @@ static void print_comparisons(Text *text, const json_t *comparisons) {
         const json_t *each = json_array_get(comparisons, i);
         const json_t *interval = json_object_get(each, "ratio_interval");
         const char *state = string_at(each, "state");
-        bool timed = !isnan(number_at(each, "ratio_p50")), ok = strcmp(state, "ok") == 0;
+        bool timed = !isnan(report_number_at(each, "ratio_p50")), ok = strcmp(state, "ok") == 0;
         columns_add_all(
             &table, name_sample(arena, each, "benchmark"),
             string_at(json_object_get(each, "baseline"), "label"),
             string_at(json_object_get(each, "candidate"), "label"),
             show_time(arena, find(each, "candidate", "measurement", "operation_timing_ns", NULL),
                       "p50"),
-            timed ? arena_format(arena, "%.3f", number_at(each, "ratio_p50")) : "-",
+            timed ? arena_format(arena, "%.3f", report_number_at(each, "ratio_p50")) : "-",
             json_is_array(interval) ? arena_format(arena, "%.3f to %.3f",
                                                    json_number_value(json_array_get(interval, 0)),
                                                    json_number_value(json_array_get(interval, 1)))
@@ -138,7 +136,7 @@ static void print_profile(Text *text, const json_t *replay) {
         const json_t *kernel = json_array_get(kernels, i);
         const json_t *times = json_object_get(kernel, "duration_ns");
         columns_add_all(&table, string_at(kernel, "kernel"), string_at(kernel, "origin"),
-                        show_exact(arena, number_at(times, "count")),
+                        show_exact(arena, report_number_at(times, "count")),
                         show_time(arena, times, "min"), show_time(arena, times, "p50"),
                         show_time(arena, times, "p90"), NULL);
     }

@@ -55,15 +55,6 @@ json_t *campaign_json(const Campaign *campaign) {
                      "kernels", families);
 }
 
-static const char *string_at(const json_t *object, const char *key) {
-    return json_string_value(json_object_get(object, key));
-}
-
-static double number_at(const json_t *object, const char *key) {
-    const json_t *value = json_object_get(object, key);
-    return json_is_number(value) ? json_number_value(value) : NAN;
-}
-
 // The words of `after` that `before` lacks.
 static const char *changed_words(Arena *arena, const char *before, const char *after) {
     Text text = {.arena = arena};
@@ -78,23 +69,24 @@ static const char *changed_words(Arena *arena, const char *before, const char *a
 static void add_winner(Columns *columns, const json_t *family) {
     Arena *arena = columns->arena;
     const json_t *names = json_object_get(family, "names");
-    columns_add_all(
-        columns, json_string_value(json_array_get(names, 0)),
-        arena_format(arena, "%zu", json_array_size(names)),
-        show_seconds(arena, number_at(family, "default_time")),
-        show_number(arena, number_at(family, "speedup")),
-        changed_words(arena, string_at(family, "default_schedule"), string_at(family, "schedule")),
-        NULL);
+    columns_add_all(columns, json_string_value(json_array_get(names, 0)),
+                    arena_format(arena, "%zu", json_array_size(names)),
+                    show_seconds(arena, report_number_at(family, "default_time")),
+                    show_number(arena, report_number_at(family, "speedup")),
+                    changed_words(arena, report_string_at(family, "default_schedule"),
+                                  report_string_at(family, "schedule")),
+                    NULL);
 }
 
 static void print_conditions(Text *text, const json_t *report, const json_t *form) {
-    text_printf(text, "%s: %s, threads=%.0f", printable(text->arena, string_at(report, "model")),
-                string_at(report, "isa"), number_at(form, "threads"));
+    text_printf(text, "%s: %s, threads=%.0f",
+                printable(text->arena, report_string_at(report, "model")),
+                report_string_at(report, "isa"), report_number_at(form, "threads"));
     size_t i;
     const json_t *dim;
     json_array_foreach(json_object_get(form, "dims"), i, dim) {
-        text_printf(text, ", %s=%.0f%s", printable(text->arena, string_at(dim, "name")),
-                    number_at(dim, "value"),
+        text_printf(text, ", %s=%.0f%s", printable(text->arena, report_string_at(dim, "name")),
+                    report_number_at(dim, "value"),
                     json_is_true(json_object_get(dim, "bound")) ? "" : " (symbolic)");
     }
     text_append(text, "\n");
@@ -109,12 +101,12 @@ static int print_form(Text *text, const json_t *form) {
     size_t i;
     const json_t *family;
     json_array_foreach(json_object_get(form, "kernels"), i, family) {
-        const char *standing = string_at(family, "search");
+        const char *standing = report_string_at(family, "search");
         near_roof += strcmp(standing, standing_names[STANDING_NEAR_ROOF]) == 0;
         negligible += strcmp(standing, standing_names[STANDING_NEGLIGIBLE]) == 0;
-        tried += number_at(family, "tried");
-        pruned += number_at(family, "pruned");
-        if (string_at(family, "schedule")) {
+        tried += report_number_at(family, "tried");
+        pruned += report_number_at(family, "pruned");
+        if (report_string_at(family, "schedule")) {
             add_winner(&columns, family);
             winners++;
         }
@@ -127,8 +119,9 @@ static int print_form(Text *text, const json_t *form) {
     const json_t *whole = json_object_get(form, "confirmation");
     if (winners && json_is_object(whole))
         text_printf(text, "  whole model: %s by default; speedup %.3f (%.3f to %.3f)\n",
-                    show_seconds(arena, number_at(whole, "default_time")),
-                    number_at(whole, "speedup"), number_at(whole, "low"), number_at(whole, "high"));
+                    show_seconds(arena, report_number_at(whole, "default_time")),
+                    report_number_at(whole, "speedup"), report_number_at(whole, "low"),
+                    report_number_at(whole, "high"));
     return winners;
 }
 
