@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -107,7 +108,9 @@ def test_ray_gives_the_same_bits_however_the_rows_are_split(model, tmp_path, mon
     cache, path = os.environ["EAVES_CACHE_DIR"], model / "onnx/model.onnx"
     monkeypatch.setenv("CC", "no-such-cc")
     monkeypatch.setenv("EAVES_CACHE_DIR", str(tmp_path / "empty"))
+    target = path.readlink()
     path.unlink()
+    monkeypatch.setattr(tempfile, "tempdir", "/tmp")  # the paths of Ray's sockets must be short
     with cluster.connect(None, cpus=3) as ray:
         for module in embed, embed_dataset, sys.modules[__name__]:
             ray.cloudpickle.register_pickle_by_value(module)
@@ -121,7 +124,7 @@ def test_ray_gives_the_same_bits_however_the_rows_are_split(model, tmp_path, mon
 
         monkeypatch.delenv("CC")
         monkeypatch.setenv("EAVES_CACHE_DIR", cache)
-        path.symlink_to(fetch("minilm"))
+        path.symlink_to(target)
         options = [f"--model={model}", f"--length={LENGTH}", "--workers=2", "--batch-size=1"]
         options += ["--address", ray.get_runtime_context().gcs_address]
         subprocess.run(

@@ -4,8 +4,6 @@ import copy
 import io
 import os
 import pickle
-import platform
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +13,7 @@ import onnx
 import pytest
 
 import eaves
-from helpers import assert_same_bits, make_model, node
+from helpers import assert_same_bits, make_model, need, node
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
 W = X[1] * np.float32(0.3)
@@ -166,12 +164,10 @@ for session, feed in pickle.load(sys.stdin.buffer):
 """
 
 
-@pytest.mark.skipif(
-    platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-x86_64"
-)
 def test_a_cpu_that_lacks_the_instructions_takes_other_code_or_compiles_or_refuses(tmp_path):
     if "avx2" not in Path("/proc/cpuinfo").read_text():
         pytest.skip("needs AVX2")
+    need("qemu-x86_64")
     path, both = written(tmp_path, SCALE), tmp_path / "both.eaves"
     eaves.compile(path, both, isa="avx2,generic")
     sums, sum_feed = eaves.InferenceSession(SUM), {"x": X, "axes": [0]}
