@@ -18,6 +18,10 @@ static bool takes(const State *s, Step step) {
     return !(s->options->skipped & step);
 }
 
+static bool for_gpu(const State *s) {
+    return s->options->target && s->options->target->gpu;
+}
+
 static bool sum_integers(State *s) {
     return pass_sum_integers(s->graph, s->options->math, s->diag);
 }
@@ -37,8 +41,7 @@ static bool order_sums(State *s) {
 
 // Tensor cores gain more, and Winograd's transforms would multiply their error.
 static bool winograd(State *s) {
-    const Target *target = s->options->target;
-    return (s->options->math == MATH_FAST && target && target->gpu) ||
+    return (s->options->math == MATH_FAST && for_gpu(s)) ||
            pass_winograd(s->graph, s->options->math, s->diag);
 }
 
@@ -78,6 +81,12 @@ static bool split_sums(State *s) {
     return true;
 }
 
+static bool merge_fills(State *s) {
+    if (takes(s, STEP_REST) && for_gpu(s))
+        program_merge_fills(s->program);
+    return true;
+}
+
 static bool plan_memory(State *s) {
     program_plan_memory(s->program);
     return true;
@@ -112,6 +121,7 @@ static const Pass planning_passes[] = {
     {"lay-out", lay_out},
     {"shape-axes", shape_kernels},
     {"split-sums", split_sums},
+    {"merge-fills", merge_fills},
     {"plan-memory", plan_memory},
 };
 

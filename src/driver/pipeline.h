@@ -45,8 +45,7 @@ typedef struct Compiled {
 // Runs only the passes that fix the arithmetic. After it, the interpreter gives the model's bits.
 MUST_USE bool pipeline_fix_arithmetic(Graph *graph, MathMode math, Diag *diag);
 
-// Runs the passes that need no target, and gives the kernels, which have no schedules yet. NULL on
-// failure.
+// Runs the passes that give the kernels, which have no schedules yet. NULL on failure.
 MUST_USE struct Program *pipeline_plan(Graph *graph, const PipelineOptions *options, Diag *diag);
 
 // Runs every pass on an imported graph. Results are put in the graph's arena.

@@ -29,6 +29,12 @@ void kernel_shape_axes(Kernel *kernel);
 //                                      out = sum(t[k]) cut(1), k < 3
 void program_split_sums(Program *program);
 
+// Where several kernels fill parts of a small tensor with one constant, one kernel fills all of it,
+// before the other parts are written. That saves a GPU most of the launches that padding takes.
+//
+//     t[0] = 0; t[1 + i] = in[i]; t[9] = 0  =>  t[d0] = 0, d0 < 10; t[1 + i] = in[i]
+void program_merge_fills(Program *program);
+
 // Gives each workspace tensor its slot. One that a loop reads keeps it until the loop ends.
 void program_plan_memory(Program *program);
 

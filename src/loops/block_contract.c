@@ -106,7 +106,7 @@ static const Reg *read_group(const Product *p, const Side *side, Expr line, int 
 static void multiply(Product *p, Expr step) {
     Emitter *e = p->e;
     const Side *lhs = &p->sides[0], *rhs = &p->sides[1];
-    Expr k = emit_for_unrolled(e, "k", p->l->schedule->tile[AXIS_K]);
+    Expr k = emit_for_unrolled(e, "k", p->l->schedule->tile[AXIS_K], p->l->schedule->unroll);
     Expr rows = expr_add(buffer_start(p, lhs, step), expr_mul_int(k, lhs->tile.pitch));
     Expr columns = expr_add(buffer_start(p, rhs, step), expr_mul_int(k, rhs->tile.pitch));
     for (int row = 0; row < lhs->count * lhs->width; row++) {

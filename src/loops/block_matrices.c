@@ -116,8 +116,8 @@ static void multiply(const Matrices *m, Expr step) {
     Emitter *e = m->e;
     const Side *lhs = &m->sides[0], *rhs = &m->sides[1];
     int depth = m->dtype == DTYPE_F32 ? HALF : MATRIX_SIDE;
-    Expr term =
-        expr_mul_int(emit_for_unrolled(e, "k", m->l->schedule->tile[AXIS_K] / depth), depth);
+    int count = m->l->schedule->tile[AXIS_K] / depth;
+    Expr term = expr_mul_int(emit_for_unrolled(e, "k", count, count), depth);
     const Reg **columns = ARENA_NEW(e->arena, const Reg *, rhs->squares), **sum = m->sums;
     for (int column = 0; column < rhs->squares; column++)
         columns[column] = read_fragment(m, rhs, step, term, column);

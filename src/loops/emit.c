@@ -114,9 +114,10 @@ Expr emit_for(Emitter *e, const char *name, Expr count) {
     return emit_for_range(e, name, emit_int(e, 0), count, count);
 }
 
-Expr emit_for_unrolled(Emitter *e, const char *name, int count) {
+Expr emit_for_unrolled(Emitter *e, const char *name, int count, int unroll) {
     Expr variable = emit_for(e, name, emit_int(e, count));
-    e->scope->header.unrolls |= count > 1;
+    if (count > 1)
+        e->scope->header.unroll = unroll;
     return variable;
 }
 
@@ -353,8 +354,8 @@ const Reg *emit_index(Emitter *e, DType dtype, Expr value) {
                   expr_uses(value, e->function->lane), &(Key){STMT_INDEX, dtype, {value}});
 }
 
-// Against a constant, a float maximum or minimum needs one comparison, where the general case needs
-// several. Only -0 is then left to mend, by adding +0.
+// Against a constant, a float maximum or minimum takes a CPU one comparison, where the general case
+// needs several. Only -0 is then left to mend, by adding +0.
 static const Reg *clamp(Emitter *e, Op op, const Reg *x, const Reg *bound) {
     if (!x->name)
         return bound->name ? clamp(e, op, bound, x) : NULL;
@@ -366,7 +367,7 @@ static const Reg *clamp(Emitter *e, Op op, const Reg *x, const Reg *bound) {
 }
 
 const Reg *emit_op(Emitter *e, Op op, DType dtype, const Reg *const *operands) {
-    if ((op == OP_MAX || op == OP_MIN) && dtype_is_float(dtype)) {
+    if ((op == OP_MAX || op == OP_MIN) && dtype_is_float(dtype) && !e->function->block_size) {
         const Reg *clamped = clamp(e, op, operands[0], operands[1]);
         if (clamped)
             return clamped;

@@ -86,9 +86,9 @@ typedef struct Stmt {
     Together together;
     DType dtype;
     int part;
+    int unroll;    // steps of a loop that the compiler is asked to lay side by side, or 0
     bool declares; // the result is new
     bool doubles;
-    bool unrolls; // the compiler is asked to unroll this loop
     bool vector;  // of a store
     bool aligned; // on a GPU: the lanes are neighbours, and one instruction can move them
     bool streams; // a store that may go past the caches

@@ -48,55 +48,49 @@ Expr lower_step_count(Lowering *l, int axis, int step) {
     return expr_min_int(expr_sub(all, expr_mul_int(l->spans[axis].number, per_tile)), per_tile);
 }
 
-// The number of the present one among `count` tasks. Opens a scope.
-static Expr open_task(Lowering *l, Expr count) {
-    Emitter *e = &l->e;
-    Function *function = e->function;
-    int in_block = l->target->gpu && !gpu_task_is_block(l->schedule) ? function->block_size : 1;
-    function->task_count = expr_ceil_div_int(count, in_block);
-    // The runtime refuses a larger grid, and the bound saves a GPU much 64-bit arithmetic.
-    function->task = emit_variable(
-        e, "task", l->target->gpu ? expr_min_int(function->task_count, INT32_MAX) : count);
-    Expr task = function->task;
-    if (l->target->gpu) {
-        function->thread = emit_variable(e, "thread", emit_int(e, function->block_size));
-        task = in_block > 1 ? expr_add(expr_mul_int(task, in_block), function->thread) : task;
-        e->worker = task;
-        e->workers = count;
-    }
-    if (in_block == 1 || expr_equals_int(expr_mod_int(count, in_block), 0))
-        emit_if_positive(e, emit_int(e, 1));
-    else
-        emit_if_positive(e, expr_sub(count, task));
-    return in_block > 1 ? emit_let(e, "worker", count, task) : task;
-}
-
-// Fixes the tiles that the task's number stands for, and those of axes that have only one.
-static void start_task(Lowering *l) {
-    Function *function = l->e.function;
+static Expr task_count(Lowering *l) {
     const AxisList *threads = &l->schedule->threads;
     Expr count = emit_int(&l->e, 1);
     for (int i = 0; i < threads->count; i++)
         count = expr_mul(count, lower_tile_count(l, threads->axes[i]));
-    Expr rest = open_task(l, count);
+    return count;
+}
+
+// Fixes the tiles that a task's number stands for, and those of axes that have only one.
+static void fix_tiles(Lowering *l, Expr task) {
+    const AxisList *threads = &l->schedule->threads;
     for (int i = threads->count - 1; i >= 0; i--) {
         int axis = threads->axes[i];
         Expr tiles = lower_tile_count(l, axis);
         set_span(l, axis,
-                 emit_let(&l->e, tile_name(l, axis), tiles, i ? expr_mod(rest, tiles) : rest));
-        rest = expr_div(rest, tiles);
+                 emit_let(&l->e, tile_name(l, axis), tiles, i ? expr_mod(task, tiles) : task));
+        task = expr_div(task, tiles);
     }
     for (int a = 0; a < l->kernel->axis_count; a++)
         if (expr_equals_int(lower_tile_count(l, a), 1))
             set_span(l, a, emit_int(&l->e, 0));
-    // With an empty result nothing runs, so a task may take every stored axis to have elements.
+}
+
+// 1 if `value` is positive, and otherwise 0.
+static Expr one_if(Expr value) {
+    return expr_min_int(expr_max_int(value, 0), 1);
+}
+
+// With an empty result nothing runs, so a task may take every stored axis to have elements.
+static void declare_tasks(Lowering *l, Expr count) {
+    Function *function = l->e.function;
+    // The runtime refuses a larger grid, and the bound saves a GPU much 64-bit arithmetic.
+    function->task =
+        emit_variable(&l->e, "task", l->target->gpu ? expr_min_int(count, INT32_MAX) : count);
+    if (l->target->gpu)
+        function->thread = emit_variable(&l->e, "thread", emit_int(&l->e, function->block_size));
     Expr stored = shape_count(l->e.pool, &l->kernel->store.tensor->node->shape);
     if (l->kernel->kind == KERNEL_SCATTER) {
         stored = emit_int(&l->e, 1);
         for (int a = 0; a < l->kernel->axis_count; a++)
             stored = expr_mul(stored, l->kernel->axes[a].extent);
     }
-    function->task_count = expr_mul(function->task_count, expr_min_int(expr_max_int(stored, 0), 1));
+    function->task_count = expr_mul(count, one_if(stored));
 }
 
 void point_move(Lowering *l, Point *point, int axis, Expr position, bool vector, Expr remaining) {
@@ -245,7 +239,30 @@ static void lower_by_size(Lowering *l) {
     emit_end(&l->e);
 }
 
+// The loops of a CPU's task, or of a GPU's thread.
+static void lower_task(Lowering *l, Expr task) {
+    fix_tiles(l, task);
+    if (l->kernel->kind == KERNEL_CONTRACT)
+        lower_contraction(l);
+    else
+        lower_by_size(l);
+}
+
+static void lower_threads(Lowering *l, Expr count) {
+    Emitter *e = &l->e;
+    int size = e->function->block_size;
+    declare_tasks(l, expr_ceil_div_int(count, size));
+    e->worker = expr_add(expr_mul_int(e->function->task, size), e->function->thread);
+    e->workers = count;
+    bool full = expr_equals_int(expr_mod_int(count, size), 0);
+    emit_if_positive(e, full ? emit_int(e, 1) : expr_sub(count, e->worker));
+    lower_task(l, emit_let(e, "worker", count, e->worker));
+    emit_end(e);
+}
+
 static void lower_block(Lowering *l) {
+    fix_tiles(l, l->e.function->task);
+    l->e.shared_used = 0;
     if (l->kernel->kind == KERNEL_ROWS)
         lower_block_rows(l);
     else if (l->kernel->kind == KERNEL_MAP)
@@ -254,31 +271,55 @@ static void lower_block(Lowering *l) {
         lower_block_matrices(l);
     else
         lower_block_contraction(l);
-    assert(l->e.function->shared_size == gpu_shared_bytes(l->kernel, l->schedule));
+}
+
+static void lower_blocks(Lowering *l, Expr count) {
+    Emitter *e = &l->e;
+    const Schedule *schedule = l->schedule;
+    if (!schedule->shrink) {
+        declare_tasks(l, count);
+        e->worker = e->function->task;
+        e->workers = count;
+        lower_block(l);
+        return;
+    }
+    const Schedule shrunk = gpu_shrunk(schedule);
+    Expr plenty = expr_add_int(count, 1 - schedule->shrink), large = one_if(plenty);
+    l->schedule = &shrunk;
+    Expr more = expr_mul(task_count(l), expr_sub(emit_int(e, 1), large));
+    declare_tasks(l, expr_add(expr_mul(count, large), more));
+    for (int few = 0; few < 2; few++) {
+        l->schedule = few ? &shrunk : schedule;
+        emit_if_positive(e, few ? expr_sub(emit_int(e, 1), plenty) : plenty);
+        lower_block(l);
+        emit_end(e);
+    }
+    l->schedule = schedule;
 }
 
 Function *loops_lower(const Kernel *kernel, const Schedule *schedule, const Target *target,
                       ExprPool *pool) {
     Lowering l = {.kernel = kernel, .schedule = schedule, .target = target};
     emit_start(&l.e, pool, target->lanes);
-    l.e.function->kernel = kernel;
-    if (target->gpu) {
-        l.e.function->block_size = gpu_block_size(kernel, schedule);
-        Packing packing;
-        if (packing_plan_rows(kernel, schedule, &packing))
-            l.packing = arena_copy(pool->arena, &packing, sizeof packing);
-    }
+    Function *function = l.e.function;
+    function->kernel = kernel;
+    function->block_size = target->gpu ? gpu_block_size(kernel, schedule) : 0;
+    Packing packing;
+    if (target->gpu && packing_plan_rows(kernel, schedule, &packing))
+        l.packing = arena_copy(pool->arena, &packing, sizeof packing);
     l.result = emit_global(&l.e, "out", kernel->store.tensor, NULL);
     l.result->writable = true;
-    start_task(&l);
-    if (target->gpu && gpu_task_is_block(schedule))
-        lower_block(&l);
-    else if (kernel->kind == KERNEL_CONTRACT)
-        lower_contraction(&l);
-    else
-        lower_by_size(&l);
-    emit_end(&l.e);
-    return l.e.function;
+    Expr count = task_count(&l);
+    if (!target->gpu) {
+        declare_tasks(&l, count);
+        lower_task(&l, function->task);
+    } else if (gpu_task_is_block(schedule)) {
+        lower_blocks(&l, count);
+        assert(function->shared_size == gpu_shared_bytes(kernel, schedule));
+    } else {
+        lower_threads(&l, count);
+    }
+    return function;
 }
 
 Function *loops_lower_recipe(Op op, int lanes, ExprPool *pool) {

@@ -1,5 +1,8 @@
 // A row is sorted by merging runs of 1, 2, 4, ... elements, with no branch on the data. Each key
 // moves with its position, between the two halves of a scratch buffer.
+//
+// Where the row has tiles, each element's place is found alone, by counting those that come before
+// it. That is more work, but any number of threads can share it.
 #include "loops/lower.h"
 
 typedef struct Sorter {
@@ -67,7 +70,31 @@ static void merge_all(const Sorter *s) {
     emit_end(e);
 }
 
-void lower_sorted_row(Lowering *l, const Point *row) {
+static void count_places(Lowering *l, const Point *row) {
+    Emitter *e = &l->e;
+    int axis = l->kernel->axis_count - 1, value = l->kernel->values.count - 1;
+    int key = l->kernel->values.items[value].operands[0];
+    Sorter s = {.e = e, .length = l->kernel->axes[axis].extent};
+    lower_open_tile(l, axis);
+    Point own = *row, other = *row, result = *row;
+    own.at[axis] = expr_add(l->spans[axis].start, emit_for(e, "k", l->spans[axis].length));
+    const Reg *x = lower_value(l, &own, key), *position = emit_index(e, DTYPE_I64, own.at[axis]);
+    const Reg *place = emit_accumulator(e, constant(&s, 0), false);
+    other.at[axis] = emit_for(e, "other", s.length);
+    const Reg *y = lower_value(l, &other, key);
+    const Reg *earlier = compare(&s, OP_LT, emit_index(e, DTYPE_I64, other.at[axis]), position);
+    const Reg *before = emit_binary(e, OP_OR, compare(&s, OP_LT, y, x),
+                                    emit_binary(e, OP_AND, compare(&s, OP_EQ, y, x), earlier));
+    emit_accumulate(e, place, OP_ADD, choose(&s, before, constant(&s, 1), constant(&s, 0)), NULL);
+    emit_end(e);
+    result.at[axis] = within_row(&s, 0, place);
+    result.known[value] = position;
+    lower_result(l, &result);
+    emit_end(e);
+    emit_end(e);
+}
+
+static void merge_row(Lowering *l, const Point *row) {
     const Kernel *kernel = l->kernel;
     Emitter *e = &l->e;
     int axis = kernel->axis_count - 1, value = kernel->values.count - 1;
@@ -87,4 +114,11 @@ void lower_sorted_row(Lowering *l, const Point *row) {
     point.known[value] = emit_load(e, s.positions, k, NULL);
     lower_result(l, &point);
     emit_end(e);
+}
+
+void lower_sorted_row(Lowering *l, const Point *row) {
+    if (l->schedule->tile[l->kernel->axis_count - 1])
+        count_places(l, row);
+    else
+        merge_row(l, row);
 }

@@ -17,6 +17,13 @@ static bool scatters_apart(const Kernel *kernel, int axis) {
     return axis == kernel->axis_count - 1 && stride && stride->low > 0;
 }
 
+bool schedule_scatters_alone(const Kernel *kernel, int axis) {
+    const Axis *along = &kernel->axes[axis];
+    Expr stride = expr_stride(kernel->store.offset, along->variable);
+    return stride && !stride->has_index && !expr_equals_int(stride, 0) &&
+           expr_mod(expr_div(kernel->store.offset, stride), along->extent) == along->variable;
+}
+
 const char *schedule_vector_obstacle(const Kernel *kernel, int axis) {
     bool reduced = kernel->axes[axis].reduced;
     if (kernel->kind == KERNEL_SORT)
@@ -53,8 +60,12 @@ static bool check_axis(const Kernel *kernel, const Schedule *s, int lanes, int a
     if (s->tile[axis] % s->reg[axis] != 0)
         return REFUSE("tile(%s=%d) is not a multiple of register(%s=%d)", name, s->tile[axis], name,
                       s->reg[axis]);
-    if (kernel->kind == KERNEL_SCATTER && (s->tile[axis] || s->order.axes[axis] != axis))
-        return REFUSE("a scatter's updates apply in order, so it takes no tile and no order");
+    if (kernel->kind == KERNEL_SCATTER &&
+        ((s->tile[axis] && !schedule_scatters_alone(kernel, axis)) || s->order.axes[axis] != axis))
+        return REFUSE("a scatter's updates apply in order, so it takes no order, and a tile only "
+                      "along an axis that keeps them apart");
+    if (kernel->kind == KERNEL_SORT && reduced && s->tile[axis])
+        return true;
     if (reduced && axis_list_has(&s->threads, axis))
         return REFUSE("threads(%s): threads do not share a sum", name);
     if (reduced && !contract && s->tile[axis])
@@ -92,8 +103,8 @@ static bool check_other(const Kernel *kernel, const Schedule *s, Diag *diag) {
 bool schedule_check(const Kernel *kernel, const Target *target, const Schedule *s, Diag *diag) {
     if (target->gpu && gpu_task_is_block(s))
         return gpu_check(kernel, s, diag);
-    if (!target->gpu && (s->block || s->split || s->matrix))
-        return REFUSE("block, split and matrix are for a GPU");
+    if (!target->gpu && (s->block || s->split || s->matrix || s->shrink))
+        return REFUSE("block, split, matrix and shrink are for a GPU");
     const char *obstacle =
         s->vector == NO_AXIS ? NULL : schedule_vector_obstacle(kernel, s->vector);
     if (obstacle)

@@ -32,6 +32,7 @@ typedef enum Word {
     BLOCK,
     SPLIT,
     MATRIX,
+    SHRINK,
     WORD_COUNT
 } Word;
 
@@ -44,6 +45,8 @@ void complete_schedule(const Kernel *kernel, const Target *target, const bool *g
 Schedule gpu_choose(const Kernel *kernel, unsigned skipped);
 // False if the threads of a block have little to share.
 bool gpu_choose_contraction(const Kernel *kernel, unsigned skipped, Schedule *schedule);
+// The steps along k whose code still fits the first instruction cache.
+int gpu_unroll(const Schedule *schedule);
 void gpu_complete(const Kernel *kernel, const bool *given, const Schedule *before,
                   Schedule *schedule);
 // The rules that only a GPU has. Where a task is a block, they are all the rules.

@@ -57,6 +57,23 @@ DType gpu_matrix_type(const Kernel *kernel) {
     return lhs == rhs && (lhs == DTYPE_F16 || lhs == DTYPE_BF16) ? lhs : DTYPE_F32;
 }
 
+Schedule gpu_shrunk(const Schedule *schedule) {
+    enum { HALVINGS = 2, DEPTH = 32 };
+    Schedule s = *schedule;
+    s.shrink = 0;
+    for (int a = AXIS_M; a <= AXIS_N; a++) {
+        for (int i = 0; i < HALVINGS && s.reg[a] % (2 * (s.matrix ? MATRIX_SIDE : 2)) == 0; i++) {
+            s.reg[a] /= 2;
+            s.tile[a] /= 2;
+        }
+    }
+    s.vector = s.reg[AXIS_N] % GPU_LANES ? NO_AXIS : s.vector;
+    // With few blocks nothing hides the wait for a tile, so there should be few tiles.
+    s.tile[AXIS_K] = (int)greater(s.tile[AXIS_K], DEPTH);
+    s.unroll = gpu_unroll(&s);
+    return s;
+}
+
 int gpu_chain_length(const Kernel *kernel) {
     int cut = reduction_of(kernel)->reduction.cut;
     return kernel->axes[AXIS_K].extent->high > cut ? cut : 0;
@@ -155,5 +172,9 @@ int gpu_shared_bytes(const Kernel *kernel, const Schedule *s) {
                     : kernel->kind == KERNEL_ROWS ? row_bytes(kernel, s)
                     : kernel->kind == KERNEL_MAP  ? transposition_bytes(kernel, s)
                                                   : contraction_bytes(kernel, s);
+    if (s->shrink) {
+        Schedule shrunk = gpu_shrunk(s);
+        bytes = greater(bytes, contraction_bytes(kernel, &shrunk));
+    }
     return (int)lesser(bytes, MAX_SHARED_BYTES + 1);
 }

@@ -13,7 +13,9 @@
 //     tile(d0=2) stage(row) register(d1=4) vector(d1) split(d1=128)
 //     tile(d0=32, d1=32) stage(loads) register(d0=4) vector(d1)
 //
-// With `matrix(stages=3)`, a register tile is a warp's, and the tensor cores compute it.
+// With `matrix(stages=3)`, a register tile is a warp's, and the tensor cores compute it. With
+// `shrink(blocks=48)`, a kernel also holds the loops of gpu_shrunk, for runs that would otherwise
+// leave most of the GPU idle.
 #ifndef EAVES_SCHEDULE_GPU_H
 #define EAVES_SCHEDULE_GPU_H
 
@@ -56,7 +58,9 @@ bool gpu_shares_operands(const Kernel *kernel);
 // that, and otherwise f32, as tf32.
 bool gpu_allows_matrices(const Kernel *kernel);
 DType gpu_matrix_type(const Kernel *kernel);
-// The chains of the sum, and the terms in each but the last; 0 terms if it is one chain.
+// The same threads, with tiles down to a quarter as long and wide.
+Schedule gpu_shrunk(const Schedule *schedule);
+// The terms in each chain of the sum but the last, or 0 if it is one chain.
 int gpu_chain_length(const Kernel *kernel);
 
 // One operand's tile in shared memory: `lines` lines of `length` elements, `pitch` apart.

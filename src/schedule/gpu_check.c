@@ -140,8 +140,10 @@ static bool check_block(const Kernel *kernel, const Schedule *s, Diag *diag) {
                 (kernel->kind == KERNEL_MAP && s->stage == STAGE_LOADS);
     if (!fits)
         return REFUSE("stage: this kernel has no such operand");
-    if (s->block || s->unroll > 1)
-        return REFUSE("block and unroll: with a stage, the tiles decide both");
+    if (s->block)
+        return REFUSE("block: with a stage, the tiles decide it");
+    if (s->unroll > (kernel->kind == KERNEL_CONTRACT && !s->matrix ? MAX_UNROLL : 1))
+        return REFUSE("unroll: only a contraction without matrix takes it, up to %d", MAX_UNROLL);
     if (s->matrix && kernel->kind != KERNEL_CONTRACT)
         return REFUSE("matrix: only a contraction uses the tensor cores");
     if (!check_tiles(kernel, s, diag) ||
@@ -158,7 +160,16 @@ static bool check_block(const Kernel *kernel, const Schedule *s, Diag *diag) {
 bool gpu_check(const Kernel *kernel, const Schedule *s, Diag *diag) {
     if (s->stream_kib)
         return REFUSE("stream is for a CPU");
-    return gpu_task_is_block(s) ? check_block(kernel, s, diag) : check_threads(kernel, s, diag);
+    if (s->shrink && !(kernel->kind == KERNEL_CONTRACT && gpu_task_is_block(s)))
+        return REFUSE("shrink: only a contraction with stage(lhs, rhs) takes it");
+    if (!gpu_task_is_block(s))
+        return check_threads(kernel, s, diag);
+    Schedule plain = *s;
+    plain.shrink = 0;
+    if (!check_block(kernel, &plain, diag))
+        return false;
+    Schedule shrunk = s->shrink ? gpu_shrunk(s) : plain;
+    return !s->shrink || check_block(kernel, &shrunk, diag) || diag_context(diag, "shrink");
 }
 
 bool gpu_accepts(const Kernel *kernel, const Schedule *s) {

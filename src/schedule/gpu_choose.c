@@ -15,6 +15,7 @@ enum {
     SHORTEST_SHARED = 32,   // row
     LONGEST_UNSTAGED = 512, // row whose threads are only as many as its chains
     ELEMENTS_EACH = 16,     // of a longer row, for one thread
+    MOST_COUNTED = 1 << 23, // elements of a sort
     TRANSPOSE_SIDE = 32,
     TRANSPOSE_EACH = 8,
 };
@@ -29,17 +30,24 @@ static int power_of_two_from(int64_t least, int most) {
 static double thread_count(const Kernel *kernel, const Schedule *s) {
     double count = 1;
     for (int a = 0; a < kernel->axis_count; a++)
-        count *= s->tile[a] && !kernel->axes[a].reduced
-                     ? (double)ceil_div(typical_extent(kernel, a), s->tile[a])
-                     : 1;
+        count *= s->tile[a] ? (double)ceil_div(typical_extent(kernel, a), s->tile[a]) : 1;
     return count;
+}
+
+// Counting an element's place takes a step for each of its row's, so all must not be too many.
+static bool counts_places(const Kernel *kernel) {
+    double elements = 1;
+    for (int a = 0; a < kernel->axis_count; a++)
+        elements *= (double)typical_extent(kernel, a);
+    return kernel->kind == KERNEL_SORT && elements <= MOST_COUNTED;
 }
 
 // One thread for each result, neighbours along the last axis.
 static Schedule one_each(const Kernel *kernel) {
     Schedule s = schedule_naive(kernel);
-    for (int a = 0; kernel->kind != KERNEL_SCATTER && a < kernel->axis_count; a++) {
-        if (!kernel->axes[a].reduced) {
+    for (int a = 0; a < kernel->axis_count; a++) {
+        if (kernel->kind == KERNEL_SCATTER ? schedule_scatters_alone(kernel, a)
+                                           : !kernel->axes[a].reduced || counts_places(kernel)) {
             s.tile[a] = 1;
             s.threads.axes[s.threads.count++] = a;
         }

@@ -26,6 +26,9 @@ enum {
     FEWEST_RESULTS = 16,
     LARGEST_SIDE = 128,
     LARGEST_BLOCK = 256,
+    MOST_UNROLLED = 1024, // multiplications
+    // Below this many, sixteen times as many blocks end sooner, though they read more.
+    FEW_BLOCKS = 48,
 };
 
 typedef struct Search {
@@ -135,6 +138,14 @@ static void consider_warps(Search *search, Schedule s) {
                 consider(search, &s);
 }
 
+int gpu_unroll(const Schedule *s) {
+    int unroll = 1;
+    while (!s->matrix && unroll < MAX_UNROLL && s->tile[AXIS_K] % (2 * unroll) == 0 &&
+           2.0 * unroll * s->reg[AXIS_M] * s->reg[AXIS_N] <= MOST_UNROLLED)
+        unroll *= 2;
+    return unroll;
+}
+
 bool gpu_choose_contraction(const Kernel *kernel, unsigned skipped, Schedule *schedule) {
     Search search = {.kernel = kernel,
                      .chain = gpu_chain_length(kernel),
@@ -166,6 +177,11 @@ bool gpu_choose_contraction(const Kernel *kernel, unsigned skipped, Schedule *sc
     }
     if (isinf(search.least))
         return false;
-    *schedule = search.best;
+    search.best.unroll = gpu_unroll(&search.best);
+    s = search.best;
+    for (int a = AXIS_B; a <= AXIS_N; a++)
+        s.shrink = expr_is_const(kernel->axes[a].extent) ? s.shrink : FEW_BLOCKS;
+    bool shrinks = gpu_shrunk(&s).reg[AXIS_M] < s.reg[AXIS_M] && gpu_accepts(kernel, &s);
+    *schedule = shrinks ? s : search.best;
     return true;
 }

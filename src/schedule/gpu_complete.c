@@ -55,7 +55,9 @@ static void complete_block(const Kernel *kernel, const bool *given, const Schedu
         bool reshaped = given[TILE] || given[REGISTER] || given[MATRIX];
         s->split = given[SPLIT] || !reshaped ? s->split : 0;
         s->matrix = given[MATRIX] || !(given[REGISTER] || given[SPLIT]) ? s->matrix : 0;
+        s->shrink = given[SHRINK] || !reshaped ? s->shrink : 0;
         complete_contraction(kernel, given, before, s);
+        s->unroll = given[UNROLL] ? s->unroll : gpu_unroll(s);
     } else if (kernel->kind == KERNEL_ROWS && !given[SPLIT]) {
         s->split = s->split >= SUM_LANES ? s->split : SUM_LANES;
     } else if (kernel->kind == KERNEL_MAP && !gpu_task_is_block(before)) {
@@ -71,6 +73,8 @@ static void complete_thread(const Kernel *kernel, const bool *given, const Sched
                             Schedule *s) {
     s->split = given[SPLIT] ? s->split : 0;
     s->matrix = given[MATRIX] ? s->matrix : 0;
+    s->shrink = given[SHRINK] ? s->shrink : 0;
+    s->unroll = given[UNROLL] || !gpu_task_is_block(before) ? s->unroll : 1;
     s->block = s->block ? s->block : BLOCK_SIZE;
     for (int a = 0; gpu_task_is_block(before) && a < kernel->axis_count; a++) {
         s->reg[a] = given[REGISTER] ? s->reg[a] : 1;
@@ -89,6 +93,6 @@ void gpu_complete(const Kernel *kernel, const bool *given, const Schedule *befor
         return;
     s->threads = (AxisList){0};
     for (int a = 0; a < kernel->axis_count; a++)
-        if (s->tile[a] && !kernel->axes[a].reduced)
+        if (s->tile[a] && (!kernel->axes[a].reduced || kernel->kind == KERNEL_SORT))
             s->threads.axes[s->threads.count++] = a;
 }

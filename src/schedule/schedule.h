@@ -47,6 +47,7 @@ typedef struct Schedule {
     int block;  // threads in a block, where each is a task
     int split;  // threads, or groups of them, that share one sum, if several do
     int matrix; // the tensor cores do the work, with this many stages in flight
+    int shrink; // a run with fewer blocks than this takes smaller tiles
 } Schedule;
 
 // Plain nested loops: no tiles, vectors or threads.
@@ -68,6 +69,9 @@ MUST_USE bool schedule_check(const Kernel *kernel, const Target *target, const S
 // In the form that schedule_parse reads.
 void schedule_print(Text *text, const Kernel *kernel, const Schedule *schedule);
 
+// Whether the place of a scatter's update tells its position along an axis, so that updates at
+// different positions never meet.
+bool schedule_scatters_alone(const Kernel *kernel, int axis);
 // Why vectors cannot lie along an axis, or NULL if they can.
 const char *schedule_vector_obstacle(const Kernel *kernel, int axis);
 

@@ -165,7 +165,9 @@ const Target *target_cuda(void) {
                    [OP_MUL] = "mul($0, $1)",
                    [OP_DIV] = "divide($0, $1)",
                    [OP_FMA] = "fused($0, $1, $2)",
-                   [OP_SQRT] = "root($0)"},
+                   [OP_SQRT] = "root($0)",
+                   [OP_MIN] = "minimum($0, $1)",
+                   [OP_MAX] = "maximum($0, $1)"},
         .widen_f16 = "widen_f16($0)",
         .narrow_f16 = "narrow_f16($0)",
     };

@@ -153,6 +153,18 @@ SIM_INLINE unsigned short narrow_f16(float value) {
     return sim_narrow_f16(value);
 }
 
+// min.NaN and max.NaN: either NaN gives the canonical one, and +0 is above -0.
+SIM_ARITHMETIC(min_nan, float,
+               a != a || b != b                            ? a + b
+               : a < b || (a == b && __builtin_signbit(a)) ? a
+                                                           : b,
+               float a, float b)
+SIM_ARITHMETIC(max_nan, float,
+               a != a || b != b                            ? a + b
+               : a > b || (a == b && __builtin_signbit(b)) ? a
+                                                           : b,
+               float a, float b)
+
 SIM_INLINE float round_tf32(float value) {
     return sim_round_tf32(value);
 }

@@ -191,6 +191,9 @@ def lookups():
     x, at = m.input("n", 13), m.input("n", 13, dtype=np.int64, values=indices)
     m.add("Gather", m.weights(13, 24), at)
     m.add("ScatterElements", x, at, m.input("n", 13), axis=1, reduction="add")
+    rows = m.input("n", 1, dtype=np.int64, values=indices)  # some repeat, and the last one wins
+    m.add("ScatterND", m.input(13, 24), rows, m.input("n", 24))
+    m.add("TopK", m.input(3, 40, values=hard), m.constant([40]), results=2)
     m.add("CumSum", x, m.constant(0))
     m.add("TopK", x, m.constant([5]), results=2)
     m.add("NonZero", m.add("Relu", x))

@@ -54,6 +54,7 @@ def shared_contraction(draw):
             f"tile(b=1, m={m}, n={n}, k={draw.choice([4, 8, 12, 16, 32, 64])}) stage(lhs, rhs) "
             f"register(m={rows}, n={columns}) vector({draw.choice(['n', ''])}) "
             + draw.choice(["", "", "split(k=2)", "split(k=3)", "split(k=4)"])
+            + draw.choice(["", " shrink(blocks=4)"])
         )
 
     return contraction(draw, draw.choice([np.float32] * 4 + [np.float16, np.float64])), schedule
@@ -79,6 +80,7 @@ def tensor_cores(draw):
         return (
             f"tile(b=1, m={m}, n={n}, k={draw.choice([16, 32, 48, 64])}) stage(lhs, rhs) "
             f"register(m={rows}, n={columns}) matrix(stages={draw.randint(2, 5)})"
+            + draw.choice(["", " shrink(blocks=4)"])
         )
 
     return contraction(draw, draw.choice([np.float16, ml_dtypes.bfloat16, np.float32])), schedule

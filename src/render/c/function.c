@@ -235,8 +235,8 @@ static void write_stmt(Writer *w, const Stmt *stmt) {
         name && !stmt->doubles && c_fits_int(w->r, stmt->variable) ? "int" : "int64_t";
     switch (stmt->kind) {
     case STMT_FOR:
-        if (stmt->unrolls)
-            c_line(w, "#pragma unroll");
+        if (stmt->unroll)
+            c_line(w, "#pragma unroll %d", stmt->unroll);
         c_line(w, "for (%s %s = %s; %s < %s; %s%s) {", type, name, c_index(w, stmt->begin), name,
                c_index(w, stmt->value), name, stmt->doubles ? " *= 2" : "++");
         write_nested(w, stmt);

@@ -43,6 +43,14 @@ static const char instructions[] =
     "    asm(\"cvt.rna.tf32.f32 %0, %1;\" : \"=r\"(bits) : \"f\"(x));\n"
     "    return __uint_as_float(bits);\n"
     "}\n"
+    "#define EXTREME(name) \\\n"
+    "    HELPER float name##_nan(float a, float b) { \\\n"
+    "        float result; \\\n"
+    "        asm(#name \".NaN.f32 %0, %1, %2;\" : \"=f\"(result) : \"f\"(a), \"f\"(b)); \\\n"
+    "        return result; \\\n"
+    "    }\n"
+    "EXTREME(min)\n"
+    "EXTREME(max)\n"
     "HELPER float widen_f16(unsigned short x) {\n"
     "    float wide;\n"
     "    asm(\"cvt.f32.f16 %0, %1;\" : \"=f\"(wide) : \"h\"(x));\n"
@@ -114,9 +122,13 @@ static const char helpers[] =
     "    HELPER T fused(T a, T b, T c) { return fma(a, b, c); }\n"
     "ROUNDED(float, f, __fmaf_rn)\n"
     "ROUNDED(double, d, __fma_rn)\n"
-    "#undef signbit\n"
-    "HELPER bool signbit(float x) { return bits_as<float, int32_t>(x) < 0; }\n"
-    "HELPER bool signbit(double x) { return bits_as<double, int64_t>(x) < 0; }\n";
+    "// NaN wins, and -0 is below +0.\n"
+    "HELPER float minimum(float a, float b) { return min_nan(a, b); }\n"
+    "HELPER float maximum(float a, float b) { return max_nan(a, b); }\n"
+    "HELPER double minimum(double a, double b) {\n"
+    "    return a < b || a != a || (a == b && bits_as<double, int64_t>(a) < 0) ? a : b;\n"
+    "}\n"
+    "HELPER double maximum(double a, double b) { return -minimum(-a, -b); }\n";
 
 // Indices have 32 bits where their ranges allow.
 static const char indices[] =
