@@ -71,6 +71,12 @@ def test_the_manual_page_is_sound_and_complete(cli, options):
             assert " ".join(re.sub("^(usage|options):", "", line).split()) in shown
 
 
+def test_the_manual_page_has_every_variable_of_the_environment(cli):
+    source = "".join(path.read_text() for path in DOCS.parent.glob("src/**/*.c"))
+    read = set(re.findall(r'"(EAVES_\w+)"', source)) - {"EAVES_EARLIER_PRELOAD"}  # set by bench
+    assert read == set(re.findall(r"EAVES_\w+", cli("manual").stdout))
+
+
 START = {
     "bash": (["bash", "--norc", "-i"], "source <(eaves completion bash)"),
     "zsh": (["zsh", "-fi"], "autoload compinit; compinit -Du; source <(eaves completion zsh)"),
