@@ -264,6 +264,8 @@ static void a_child_forked_during_a_run_gets_new_workers(void **state) {
 #ifdef __SANITIZE_THREAD__
     skip(); // ThreadSanitizer does not support threads in such a child
 #endif
+    // AddressSanitizer may hang in a child that was forked while a thread was starting.
+    assert_true(all_come(*state, 3));
     Caller caller;
     start_calling(&caller, 3);
     for (int round = 0; round < 20; round++) {
