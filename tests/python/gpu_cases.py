@@ -112,7 +112,7 @@ def matmuls_of_edge_values():
 
 def matmuls_of_other_types():
     m = Model()
-    for dtype in np.float16, ml_dtypes.bfloat16, np.float64, np.int32:
+    for dtype in [np.float16, np.float64] + [ml_dtypes.bfloat16, np.int32] * EXHAUSTIVE:
         m.add("MatMul", m.input(18, 270, dtype=dtype), m.input(270, 21, dtype=dtype))
     operands = m.input(19, 70, dtype=np.uint8), m.weights(70, 22, dtype=np.int8)
     m.add("MatMulInteger", *operands, m.constant(np.uint8(3)))
@@ -211,8 +211,15 @@ def float_arithmetic():
             dtype != np.float64
         ):
             m.add(op, x, y)
-        m.add("Mod", x, y, fmod=1)
         m.add("Add", m.add("Mul", x, y), x)
+    return m
+
+
+def remainders():
+    """CUDA's fmod is exact, though it approximates on its way."""
+    m = Model()
+    for dtype in np.float32, np.float64:
+        m.add("Mod", *(m.input(1001, dtype=dtype, values=hard) for _ in range(2)), fmod=1)
     return m
 
 
@@ -242,5 +249,5 @@ def casts():
 CASES = [
     *(matmuls, symbolic_matmuls, matmuls_of_edge_values, matmuls_of_other_types),
     *(convolutions, winograd, rows, symbolic_rows, rows_of_edge_values, movements, lookups),
-    *(float_arithmetic, integer_arithmetic, casts),
+    *(float_arithmetic, remainders, integer_arithmetic, casts),
 ]

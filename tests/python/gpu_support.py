@@ -5,6 +5,8 @@ import functools
 import os
 import re
 import shutil
+import subprocess
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,11 +14,13 @@ import numpy as np
 import pytest
 
 import eaves
+from conftest import BUILD
 from helpers import assert_same_bits
 
 # By default the tests take a sample of their cases on the simulator, and all on a real GPU.
 EXHAUSTIVE = os.environ.get("EAVES_TEST_ALL", os.environ.get("EAVES_TEST_GPU")) == "1"
 FIRST_SEED = int(os.environ.get("EAVES_TEST_SEED", "0"))
+NVCC = shutil.which("nvcc") or shutil.which("nvcc", path="/usr/local/cuda/bin")
 ARCHITECTURES = ("sm_80", "sm_90a")
 
 
@@ -40,6 +44,7 @@ def runs(gpu, session, feed):
 
 
 def expect_bits(gpu, model, feeds, compare=assert_same_bits, math="repro", **options):
+    """`model` is bytes. On the simulator, NVIDIA's compiler also gets its kernels."""
     reference = eaves.InferenceSession(model, engine="interpreter", math=math)
     session = eaves.InferenceSession(model, device="cuda", math=math, **options)
     for feed in feeds:
@@ -51,14 +56,15 @@ def expect_bits(gpu, model, feeds, compare=assert_same_bits, math="repro", **opt
                 except AssertionError as error:
                     shapes = {name: np.shape(x) for name, x in list(feed.items())[:9]}
                     raise AssertionError(f"output {port.name}, for {shapes}: {error}") from None
+    if gpu and NVCC:
+        expect_exact_code(emit(model, math, **options))
 
 
 def toolkit():
     """The folder of the CUDA toolkit."""
-    nvcc = shutil.which("nvcc") or shutil.which("nvcc", path="/usr/local/cuda/bin")
-    if not nvcc:
-        pytest.skip("the CUDA toolkit is not installed")
-    return Path(nvcc).resolve().parents[1]
+    if not NVCC:
+        pytest.skip("the CUDA toolkit is not installed, so NVIDIA's compiler checks no kernel")
+    return Path(NVCC).resolve().parents[1]
 
 
 @functools.cache
@@ -86,8 +92,7 @@ class Compiled:
     def loose_instructions(self):
         """Those that approximate, flush subnormals, or may be fused, and so change an f32's bits.
 
-        An add or a multiply with no rounding in its name may be fused. CUDA's own f64 functions
-        approximate on their way, and have no promise to keep.
+        An add or a multiply with no rounding in its name may be fused.
         """
         pattern = r"\b(?:\w+\.[\w.]*(?:approx|ftz|full)[\w.]*|(?:add|sub|mul|mad))\.f32\b"
         return sorted(set(re.findall(pattern, self.ptx)))
@@ -114,7 +119,24 @@ def compile_for_real(source, architecture):
         nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
 
 
-def emit(cli, folder, model, *options):
-    """The CUDA source of a model, which is given as bytes."""
-    (folder / "model.onnx").write_bytes(model)
-    return cli("-emit=cuda", "-O2", folder / "model.onnx", *options).stdout
+def expect_exact_code(source):
+    """It compiles for both architectures. One PTX serves, as it takes most of the time."""
+    compiled = compile_for_real(source, ARCHITECTURES[0])
+    command = [toolkit() / "bin" / "ptxas", f"-arch={ARCHITECTURES[1]}", "-o", os.devnull, "-"]
+    process = subprocess.run(command, input=compiled.ptx, capture_output=True, text=True)
+    assert process.returncode == 0, process.stderr
+    # CUDA's own functions approximate on their way to a result: an exact one, in the case of fmod.
+    if not re.search(r"^[^/]*\b(fmodf?|exp|log|tanh|erf|sin|cos|pow)\(", source, re.MULTILINE):
+        assert not compiled.loose_instructions
+
+
+def emit(model, math="repro", schedules=None, optimize="O2", stage="cuda"):
+    """What the command prints for a model, which is given as bytes, on the GPU."""
+    options = [f"--schedule={name}={text}" for name, text in (schedules or {}).items()]
+    options += ["--device=cuda", f"--math={math}", f"--optimize={optimize}"]
+    with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
+        Path(file.name).write_bytes(model)
+        command = [BUILD / "eaves", f"-emit={stage}", file.name, *options]
+        process = subprocess.run(command, capture_output=True, text=True)
+    assert process.returncode == 0, process.stderr
+    return process.stdout

@@ -38,7 +38,7 @@ MODES = ["repro", "strict"] if EXHAUSTIVE else ["repro"]
 
 
 @pytest.mark.parametrize("math", MODES)
-@pytest.mark.parametrize("name", HEADLINE)
+@pytest.mark.parametrize("name", HEADLINE if EXHAUSTIVE else ["mobilenet_v2", "minilm"])
 def test_a_model_has_the_cpus_bits(gpu, tmp_path, name, math):
     expect_cpu_bits(gpu, model_path(name, tmp_path), math, 128 if EXHAUSTIVE else 21)
 

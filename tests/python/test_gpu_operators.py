@@ -32,7 +32,7 @@ def test_operators(gpu, cases):
     expect_bits(gpu, model, [feed], same_but_for_f64_functions)
 
 
-@pytest.mark.parametrize("cases", list(batches(1 if EXHAUSTIVE else 37)))
+@pytest.mark.parametrize("cases", list(batches(1 if EXHAUSTIVE else 53)))
 def test_operators_with_symbolic_shapes(gpu, cases):
     model, feed = model_of(cases, symbolic=True)
     expect_bits(gpu, model, [feed], same_but_for_f64_functions)

@@ -9,7 +9,7 @@ import pytest
 
 import eaves
 from gpu_cases import Model
-from gpu_support import expect_bits, seeds
+from gpu_support import emit, expect_bits, seeds
 from helpers import assert_close, assert_same_bits
 
 MOST_DRAWS = 200
@@ -93,9 +93,13 @@ def shared_rows(draw):
             f"vector({draw.choice(['d0', 'd1', 'd1', ''])}) split(d1={2 ** draw.randint(2, 9)})"
         )
 
-    m, shape = model_with(draw, count=[2, 5, 9], length=[17, 64, 333, 1024, 4095, 4100, 8200])
+    m, shape = model_with(
+        draw, count=[2, 5, 9], length=[17, 64, 333, 1024, 4095, 4100, 8200, 12289]
+    )
     x = m.input(*shape, dtype=draw.choice([np.float32] * 3 + [np.float16]))
-    op = draw.choice(["Softmax", "LogSoftmax", "ReduceSum", "ReduceMax", "LpNormalization"])
+    # A long reduction alone would become three kernels, with other axes.
+    alone = ["ReduceSum", "ReduceMax"] * (m.settings[0]["length"] < 4096 and shape[1] != "length")
+    op = draw.choice(["Softmax", "LogSoftmax", "LpNormalization", *alone])
     m.add(op, x, *[m.constant([1])] * op.startswith("Reduce"))
     return m, schedule
 
@@ -127,7 +131,7 @@ def lone_map(draw):
 
     m, (rows, columns) = model_with(draw, rows=[5, 32], columns=[9, 62, 64])
     dtype = draw.choice([np.float32, np.float16, np.float64, np.int8])
-    m.add("Mul", m.input(rows, columns, dtype=dtype), m.input(rows, 1, dtype=dtype))
+    m.add("Mul", m.input(rows, columns, dtype=dtype), m.input(columns, dtype=dtype))
     return m, schedule
 
 
@@ -135,12 +139,10 @@ def close(actual, expected):
     assert_close(actual.astype("f"), expected.astype("f"), 1e-2)
 
 
-def main_kernel(cli, path, math):
-    """The name of the model's last contraction, or else of its first kernel."""
-    printed = cli("-emit=kernels", "-O2", "--device=cuda", f"--math={math}", path).stdout
-    return re.findall(r"--schedule '(\w+)=.*\bm=", printed) or re.findall(
-        r"--schedule '(\w+)=", printed
-    )
+def main_kernel(model, math):
+    """The name of the model's contraction, or else of its first kernel."""
+    printed = emit(model, math, stage="kernels")
+    return (re.search(r"(\w+): contract,", printed) or re.search(r"(\w+): \w+,", printed))[1]
 
 
 @pytest.mark.parametrize("seed", seeds(4, 30))
@@ -148,18 +150,17 @@ def main_kernel(cli, path, math):
     "kind",
     [shared_contraction, lone_contraction, tensor_cores, shared_rows, transposition, lone_map],
 )
-def test_a_random_schedule(gpu, cli, tmp_path, kind, seed):
+def test_a_random_schedule(gpu, kind, seed):
     draw = random.Random(f"{kind.__name__} {seed}")
     math = "fast" if kind is tensor_cores else draw.choice(["repro"] * 3 + ["strict"])
     math = "repro" if kind is shared_rows else math  # in strict, a row's sum is one chain
     model, schedule = kind(draw)
-    path = tmp_path / "model.onnx"
-    path.write_bytes(model.serialize())
-    name = main_kernel(cli, path, math)[0]
+    file = model.serialize()
+    name = main_kernel(file, math)
     for _ in range(MOST_DRAWS):
         schedules = {name: schedule()}
         try:
-            eaves.InferenceSession(path, device="cuda", math=math, schedules=schedules)
+            eaves.InferenceSession(file, device="cuda", math=math, schedules=schedules)
             break
         except eaves.Error as error:
             assert error.status == "argument", f"{schedules}: {error}"
@@ -168,4 +169,4 @@ def test_a_random_schedule(gpu, cli, tmp_path, kind, seed):
         pytest.fail(f"every schedule was refused: {refusal}")
     print(math, schedules, model.nodes[0].op_type, model.inputs, model.settings)
     compare = close if kind is tensor_cores else assert_same_bits
-    expect_bits(gpu, path, model.feeds(), compare, math, schedules=schedules)
+    expect_bits(gpu, file, model.feeds(), compare, math, schedules=schedules)
