@@ -47,6 +47,11 @@ void block_finish(Lowering *l, Expr row, Expr column, int width, const Reg *sums
     emit_end(&l->e);
 }
 
+Expr block_line(const SharedTile *tile, Expr line) {
+    return expr_add(expr_mul_int(line, tile->pitch),
+                    expr_mul_int(expr_div_int(line, GPU_LANES), tile->skew));
+}
+
 Piece block_piece(Lowering *l, const SharedTile *tile, Expr number, int width, Expr first_term) {
     const int *sizes = l->schedule->tile;
     int count = sizes[tile->axis] * sizes[AXIS_K] / width, in_line = sizes[tile->along] / width;
@@ -63,8 +68,8 @@ Piece block_piece(Lowering *l, const SharedTile *tile, Expr number, int width, E
         block_move(l, &piece.point, AXIS_K, expr_add(first_term, term), along_k ? width : 1);
     piece.others = block_move(l, &piece.point, tile->axis,
                               expr_add(l->spans[tile->axis].start, other), along_k ? 1 : width);
-    piece.at = tile->major == AXIS_K ? expr_add(expr_mul_int(term, tile->pitch), other)
-                                     : expr_add(expr_mul_int(other, tile->pitch), term);
+    piece.at = tile->major == AXIS_K ? expr_add(block_line(tile, term), other)
+                                     : expr_add(block_line(tile, other), term);
     return piece;
 }
 

@@ -22,6 +22,9 @@ void block_if_any(Lowering *l, Expr remaining);
 // Stores a contraction's result, given its sums for `width` columns of one row of the block's tile.
 void block_finish(Lowering *l, Expr row, Expr column, int width, const Reg *sums);
 
+// Where a line of a shared tile starts.
+Expr block_line(const SharedTile *tile, Expr line);
+
 // A piece of an operand's tile, which one thread moves to shared memory.
 typedef struct Piece {
     Point point;

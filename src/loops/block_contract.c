@@ -63,7 +63,7 @@ static Expr position_in_tile(const Side *side, Expr element) {
 
 static Expr buffer_start(const Product *p, const Side *side, Expr step) {
     Expr buffer = expr_add(expr_mul_int(p->team, 2), expr_mod_int(step, 2));
-    return expr_mul_int(buffer, (int64_t)side->tile.lines * side->tile.pitch);
+    return expr_mul_int(buffer, side->tile.size);
 }
 
 // Starts the loads of a step's tiles. Nothing waits for them until `put`.
@@ -106,9 +106,13 @@ static const Reg *read_group(const Product *p, const Side *side, Expr line, int 
 static void multiply(Product *p, Expr step) {
     Emitter *e = p->e;
     const Side *lhs = &p->sides[0], *rhs = &p->sides[1];
-    Expr k = emit_for_unrolled(e, "k", p->l->schedule->tile[AXIS_K], p->l->schedule->unroll);
-    Expr rows = expr_add(buffer_start(p, lhs, step), expr_mul_int(k, lhs->tile.pitch));
-    Expr columns = expr_add(buffer_start(p, rhs, step), expr_mul_int(k, rhs->tile.pitch));
+    // In two loops, so that the skew needs no division.
+    const Schedule *s = p->l->schedule;
+    int quads = (s->unroll + GPU_LANES - 1) / GPU_LANES;
+    Expr k = expr_mul_int(emit_for_unrolled(e, "k", s->tile[AXIS_K] / GPU_LANES, quads), GPU_LANES);
+    k = expr_add(k, emit_for_unrolled(e, "k", GPU_LANES, GPU_LANES));
+    Expr rows = expr_add(buffer_start(p, lhs, step), block_line(&lhs->tile, k));
+    Expr columns = expr_add(buffer_start(p, rhs, step), block_line(&rhs->tile, k));
     for (int row = 0; row < lhs->count * lhs->width; row++) {
         const Reg *x = emit_lane(e, read_group(p, lhs, rows, row / lhs->width), row % lhs->width);
         for (int vector = 0; vector < p->vectors; vector++) {
@@ -120,6 +124,7 @@ static void multiply(Product *p, Expr step) {
                 emit_accumulate(e, sum, OP_ADD, emit_binary(e, OP_MUL, x, y), NULL);
         }
     }
+    emit_end(e);
     emit_end(e);
 }
 
@@ -212,8 +217,8 @@ static void start_sides(Product *p) {
         side->width = (i ? s->vector == AXIS_N : reg % GPU_LANES == 0) ? GPU_LANES : 1;
         side->count = reg / side->width;
         side->threads = s->tile[side->tile.axis] / reg;
-        side->shared = emit_shared(p->e, i ? "rhs" : "lhs", side->tile.dtype,
-                                   2 * p->teams * side->tile.lines * side->tile.pitch);
+        side->shared =
+            emit_shared(p->e, i ? "rhs" : "lhs", side->tile.dtype, 2 * p->teams * side->tile.size);
     }
     place_threads(p);
     for (Side *side = p->sides; side < p->sides + 2; side++) {

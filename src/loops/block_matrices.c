@@ -49,8 +49,7 @@ static bool can_copy(const Matrices *m, const Side *side) {
 }
 
 static Expr stage_start(const Matrices *m, const Side *side, Expr step) {
-    return expr_mul_int(expr_mod_int(step, m->l->schedule->matrix),
-                        (int64_t)side->tile.lines * side->tile.pitch);
+    return expr_mul_int(expr_mod_int(step, m->l->schedule->matrix), side->tile.size);
 }
 
 static void copy_piece(const Matrices *m, const Side *side, Piece *piece, Expr start) {
@@ -106,7 +105,7 @@ static const Reg *read_fragment(const Matrices *m, const Side *side, Expr step, 
     }
     Expr line = by_terms ? term : other;
     line = wide ? line : expr_add(line, expr_mod_int(m->member, HALF));
-    Expr at = expr_add(expr_mul_int(line, side->tile.pitch), by_terms ? other : term);
+    Expr at = expr_add(block_line(&side->tile, line), by_terms ? other : term);
     at = expr_add(stage_start(m, side, step), at);
     return wide ? emit_tf32(e, emit_load(e, side->shared, at, NULL))
                 : emit_matrices(e, side->shared, at, by_terms);
@@ -165,8 +164,7 @@ void lower_block_matrices(Lowering *l) {
     for (int i = 0; i < 2; i++) {
         Side *side = &m.sides[i];
         side->tile = gpu_shared_tile(l->kernel, s, i);
-        side->shared = emit_shared(e, i ? "rhs" : "lhs", m.dtype,
-                                   s->matrix * side->tile.lines * side->tile.pitch);
+        side->shared = emit_shared(e, i ? "rhs" : "lhs", m.dtype, s->matrix * side->tile.size);
         side->copies = can_copy(&m, side);
         side->squares = s->reg[side->tile.axis] / MATRIX_SIDE;
         side->first =

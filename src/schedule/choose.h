@@ -45,7 +45,7 @@ void complete_schedule(const Kernel *kernel, const Target *target, const bool *g
 Schedule gpu_choose(const Kernel *kernel, unsigned skipped);
 // False if the threads of a block have little to share.
 bool gpu_choose_contraction(const Kernel *kernel, unsigned skipped, Schedule *schedule);
-// The steps along k whose code still fits the first instruction cache.
+// The steps along k that a block's threads unroll by default.
 int gpu_unroll(const Schedule *schedule);
 void gpu_complete(const Kernel *kernel, const bool *given, const Schedule *before,
                   Schedule *schedule);

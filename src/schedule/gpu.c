@@ -112,11 +112,13 @@ SharedTile gpu_shared_tile(const Kernel *kernel, const Schedule *s, int operand)
     tile.major = s->matrix && tile.along == AXIS_K ? axis : AXIS_K;
     tile.lines = s->tile[tile.major];
     tile.length = s->tile[tile.major == AXIS_K ? axis : AXIS_K];
-    // The gap puts what a warp reads or writes at once in different banks.
-    int gap = !s->matrix             ? (tile.along == AXIS_K) * GPU_LANES
-              : tile.major == AXIS_K ? MATRIX_SIDE / 2
-                                     : WIDE_ACCESS / dtype_size(tile.dtype);
-    tile.pitch = tile.length + gap;
+    // The gaps put what a warp reads or writes at once in different banks.
+    tile.pitch = tile.length;
+    if (s->matrix)
+        tile.pitch += tile.major == AXIS_K ? MATRIX_SIDE / 2 : WIDE_ACCESS / dtype_size(tile.dtype);
+    else if (tile.along == AXIS_K)
+        tile.skew = GPU_LANES * (int)greater(WARP_SIZE / tile.lines, 1);
+    tile.size = tile.lines * tile.pitch + tile.lines / GPU_LANES * tile.skew;
     return tile;
 }
 
@@ -124,7 +126,7 @@ static int64_t contraction_bytes(const Kernel *kernel, const Schedule *s) {
     int64_t bytes = 0, copies = s->matrix ? s->matrix : 2 * (int64_t)gpu_split(s);
     for (int operand = 0; operand < 2; operand++) {
         SharedTile tile = gpu_shared_tile(kernel, s, operand);
-        bytes += gpu_array_bytes(tile.dtype, copies * tile.lines * tile.pitch);
+        bytes += gpu_array_bytes(tile.dtype, copies * tile.size);
     }
     DType dtype = reduction_of(kernel)->dtype;
     int64_t rows = s->tile[AXIS_M], columns = s->tile[AXIS_N];

@@ -63,13 +63,15 @@ Schedule gpu_shrunk(const Schedule *schedule);
 // The terms in each chain of the sum but the last, or 0 if it is one chain.
 int gpu_chain_length(const Kernel *kernel);
 
-// One operand's tile in shared memory: `lines` lines of `length` elements, `pitch` apart.
+// One operand's tile in shared memory: `lines` lines of `length` elements, `pitch` apart, with a
+// further `skew` after every GPU_LANES lines.
 typedef struct SharedTile {
     int value;
     int axis;  // m or n
     int along; // the axis along which threads read the operand: that, or k
     int major; // the axis that counts lines: that, or k
-    int lines, length, pitch;
+    int lines, length, pitch, skew;
+    int size; // elements, gaps included
     DType dtype;
 } SharedTile;
 

@@ -1,5 +1,6 @@
 // The block of a contraction on a GPU: of all shapes, the one that a small model of the machine
-// finds quickest. The model's figures are those that NVIDIA publishes for an H100.
+// finds quickest. Its sizes are an H100's. Its rates and latencies are estimates, which
+// no measurement has checked yet.
 #include <math.h>
 
 #include "schedule/choose.h"
@@ -14,7 +15,7 @@ enum {
     THREADS_AT_ONCE = 2048,
     L2_BYTES_PER_CYCLE = 24,
     SHARED_BYTES_PER_CYCLE = 128,
-    F16_TERMS_PER_CYCLE = 2560, // as much of 4096 as mma.sync reaches
+    F16_TERMS_PER_CYCLE = 1280, // as much of 2048 as mma.sync reaches
     // In cycles.
     MEMORY_LATENCY = 600,
     BARRIER_LATENCY = 80,
@@ -26,7 +27,9 @@ enum {
     FEWEST_RESULTS = 16,
     LARGEST_SIDE = 128,
     LARGEST_BLOCK = 256,
-    MOST_UNROLLED = 1024, // multiplications
+    // More of either would mostly slow the compile.
+    MOST_PIECES = 10,
+    MOST_UNROLLED = 16,
     // Below this many, sixteen times as many blocks end sooner, though they read more.
     FEW_BLOCKS = 48,
 };
@@ -44,9 +47,9 @@ typedef struct Search {
 // What a block does for one tile along k, and what it holds meanwhile.
 typedef struct Demand {
     double steps, threads, registers;
+    double pieces;        // that each thread stages
     double instructions;  // of each warp
     double shared_cycles; // of each warp
-    double matrix_cycles; // likewise
     double latency;
 } Demand;
 
@@ -59,12 +62,11 @@ static Demand demand_of(const Search *search, const Schedule *s) {
     double rows = s->reg[AXIS_M], columns = s->reg[AXIS_N], depth = s->tile[AXIS_K];
     Demand d = {.threads = gpu_block_size(search->kernel, s),
                 .steps = ceil(search->extents[AXIS_K] / depth)};
-    double pieces = ceil(staged_bytes(search, s) / WIDE_ACCESS / d.threads);
+    double pieces = d.pieces = ceil(staged_bytes(search, s) / WIDE_ACCESS / d.threads);
     if (s->matrix) {
         double terms = rows * columns * depth * search->size / 2;
-        d.matrix_cycles = terms / F16_TERMS_PER_CYCLE;
         d.shared_cycles = (rows + columns) * depth * search->size / SHARED_BYTES_PER_CYCLE;
-        d.instructions = d.matrix_cycles * SCHEDULERS;
+        d.instructions = terms / F16_TERMS_PER_CYCLE * SCHEDULERS;
         d.registers = rows * columns / WARP_SIZE + (rows + columns) / 2;
         d.latency = (double)MEMORY_LATENCY / (s->matrix - 1);
     } else {
@@ -107,7 +109,8 @@ static void consider(Search *search, const Schedule *s) {
     if (s->tile[AXIS_M] < s->reg[AXIS_M] || s->tile[AXIS_N] < s->reg[AXIS_N])
         return;
     Demand demand = demand_of(search, s);
-    if (demand.threads > LARGEST_BLOCK || demand.registers > target_cuda()->registers)
+    if (demand.threads < WARP_SIZE || demand.threads > LARGEST_BLOCK ||
+        demand.pieces > MOST_PIECES || demand.registers > target_cuda()->registers)
         return;
     double time = cycles(search, s, &demand);
     if (time < search->least && gpu_accepts(search->kernel, s)) {
@@ -140,8 +143,7 @@ static void consider_warps(Search *search, Schedule s) {
 
 int gpu_unroll(const Schedule *s) {
     int unroll = 1;
-    while (!s->matrix && unroll < MAX_UNROLL && s->tile[AXIS_K] % (2 * unroll) == 0 &&
-           2.0 * unroll * s->reg[AXIS_M] * s->reg[AXIS_N] <= MOST_UNROLLED)
+    while (!s->matrix && unroll < MOST_UNROLLED && s->tile[AXIS_K] % (2 * unroll) == 0)
         unroll *= 2;
     return unroll;
 }
