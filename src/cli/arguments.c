@@ -28,7 +28,7 @@ typedef enum OptionId {
 #define EVERY_COMMAND (~0U)
 
 static const Option common_options[] = {
-    {"-emit", NULL, "mlir|kernels|mlir-memref|c|llvm|asm|jit", OPTION_STAGE, EMIT,
+    {"-emit", NULL, "mlir|kernels|mlir-memref|c|cuda|llvm|asm|jit", OPTION_STAGE, EMIT,
      "the stage to show"},
     {"-transpose", NULL, NULL, OPTION_STEP, EMIT,
      "copy a product's second operand into the order of use"},

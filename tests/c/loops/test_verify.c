@@ -3,15 +3,19 @@
 #include "loops/executable.h"
 #include "support/graph_fixture.h"
 
-static Function *tiled_matmul(Fixture *f) {
+static Function *matmul_for(Fixture *f, const Target *target) {
     fixture_restart(f);
     Node *x = random_input(f, SHAPE(f, 96, 1024));
     set_output(f, build_matmul(f->b, x, random_input(f, SHAPE(f, 1024, 96))));
     graph_sort(f->graph);
-    PipelineOptions options = {.math = MATH_REPRO, .target = target_find("avx2")};
+    PipelineOptions options = {.math = MATH_REPRO, .target = target};
     Compiled compiled;
     assert_true(pipeline_compile(f->graph, &options, &compiled, &f->diag));
     return compiled.executable->launches.items[0];
+}
+
+static Function *tiled_matmul(Fixture *f) {
+    return matmul_for(f, target_find("avx2"));
 }
 
 static Stmt *find_store(const Block *block, MemorySpace space) {
@@ -72,6 +76,15 @@ static void mismatches_of_stride(void **state) {
     expect_fault(f, function, "a stride of 0");
 }
 
+static void a_loop_with_barriers_may_not_depend_on_the_thread(void **state) {
+    Fixture *f = *state;
+    Function *function = matmul_for(f, target_cuda());
+    LIST_EACH (stmt, function->body.stmts)
+        if (stmt->kind == STMT_FOR)
+            stmt->value = expr_sub(stmt->value, expr_mod_int(function->thread, 2));
+    expect_fault(f, function, "a barrier that not every thread reaches");
+}
+
 // Counts the blocks that accumulate.
 static int check_block(const Block *block) {
     int found = 0;
@@ -98,6 +111,7 @@ int main(void) {
         GRAPH_TEST(mismatches_of_memory_space),
         GRAPH_TEST(mismatches_of_layout),
         GRAPH_TEST(mismatches_of_stride),
+        GRAPH_TEST(a_loop_with_barriers_may_not_depend_on_the_thread),
         GRAPH_TEST(the_k_loop_stores_nothing_and_no_buffer_is_copied_onto_itself),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
