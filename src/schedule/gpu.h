@@ -26,6 +26,7 @@ enum {
     GPU_LANES = 4,
     WIDE_ACCESS = 16, // bytes that a thread moves with one instruction
     MAX_BLOCK_SIZE = 1024,
+    MAX_BLOCK_TILE = 4096,       // along one axis
     MAX_SHARED_BYTES = 99 << 10, // the least that any supported GPU gives a block
     MATRIX_SIDE = 16,            // a warp's register tile is made of squares this large
 };

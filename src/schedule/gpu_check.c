@@ -9,7 +9,6 @@ enum {
     MOST_SUMS = 128,  // that one thread keeps in registers
     MOST_PIECES = 64, // of a tile that one thread stages, in unrolled code
     MOST_STAGES = 8,
-    LARGEST_TILE = 4096,
 };
 
 static bool check_threads(const Kernel *kernel, const Schedule *s, Diag *diag) {
@@ -36,8 +35,8 @@ static bool check_tiles(const Kernel *kernel, const Schedule *s, Diag *diag) {
                 return REFUSE("tile(%s): a row is reduced whole", name);
             continue;
         }
-        if (!s->tile[a] || s->tile[a] > LARGEST_TILE)
-            return REFUSE("tile(%s): a block needs one, of at most %d", name, LARGEST_TILE);
+        if (!s->tile[a] || s->tile[a] > MAX_BLOCK_TILE)
+            return REFUSE("tile(%s): a block needs one, of at most %d", name, MAX_BLOCK_TILE);
         if (!reduced && !axis_list_has(&s->threads, a))
             return REFUSE("threads: a block takes one tile, so %s must be among them", name);
         if (s->tile[a] % s->reg[a] != 0)
@@ -95,7 +94,8 @@ static bool check_contraction(const Kernel *kernel, const Schedule *s, Diag *dia
 }
 
 static bool check_rows(const Kernel *kernel, const Schedule *s, Diag *diag) {
-    int axis = kernel->axis_count - 1, step = s->split * s->reg[axis];
+    int axis = kernel->axis_count - 1;
+    int64_t step = (int64_t)s->split * s->reg[axis];
     const char *obstacle = schedule_vector_obstacle(kernel, axis);
     LIST_EACH (value, kernel->values)
         if (value->kind == VALUE_REDUCE && !value_regroups(value))

@@ -1,14 +1,16 @@
 // Filling in what a GPU's schedule, written by hand, leaves out.
+#include "base/integer.h"
 #include "schedule/choose.h"
 #include "schedule/gpu.h"
 
 enum {
     BLOCK_SIZE = 128,
     THREADS_ALONG = 16, // each side of a block's tile, where it is long enough
+    WARPS_ALONG = 2,
     THREAD_SIDE = 8,
     WARP_SIDE = 64,
     DEPTH = 16,
-    STAGES = 3,
+    STAGES = 4,
 };
 
 // The largest power of two up to `most` that divides `size`.
@@ -19,31 +21,42 @@ static int part_of(int size, int most) {
     return part;
 }
 
+static bool suits_matrices(const Kernel *kernel, const Schedule *s) {
+    int sides = s->tile[AXIS_M] | s->tile[AXIS_N] | s->tile[AXIS_K];
+    return gpu_allows_matrices(kernel) && !s->split && sides % MATRIX_SIDE == 0 &&
+           sides < MAX_BLOCK_TILE;
+}
+
+// One side of a thread's or a warp's register tile.
+static int register_side(int tile, bool matrix) {
+    if (matrix)
+        return part_of(tile, (int)lesser(greater(tile / WARPS_ALONG, MATRIX_SIDE), WARP_SIDE));
+    return part_of(tile, (int)lesser(tile / THREADS_ALONG, THREAD_SIDE));
+}
+
 static void complete_contraction(const Kernel *kernel, const bool *given, const Schedule *before,
                                  Schedule *s) {
-    bool same_form = gpu_task_is_block(before);
-    if (!given[MATRIX] && given[TILE] && !given[REGISTER])
-        s->matrix = gpu_allows_matrices(kernel) && !s->split &&
-                            part_of(s->tile[AXIS_M] | s->tile[AXIS_N] | s->tile[AXIS_K],
-                                    MATRIX_SIDE) == MATRIX_SIDE
-                        ? STAGES
-                        : 0;
-    bool new_units = !s->matrix != !before->matrix;
+    bool reshaped = given[TILE] || given[REGISTER] || given[MATRIX];
+    s->split = given[SPLIT] || !reshaped ? s->split : 0;
+    s->shrink = given[SHRINK] || !reshaped ? s->shrink : 0;
+    if (!given[MATRIX] && (reshaped || given[SPLIT]))
+        s->matrix = !given[REGISTER] && suits_matrices(kernel, s) ? STAGES : 0;
+    // The compiler's sizes are no guide if they were for other units.
+    bool afresh = !gpu_task_is_block(before) || !s->matrix != !before->matrix;
     for (int a = AXIS_M; a <= AXIS_N; a++) {
-        if (!s->tile[a] || (!given[TILE] && (given[REGISTER] || new_units || !same_form)))
-            s->tile[a] = !given[REGISTER] ? WARP_SIDE : s->reg[a] * (s->matrix ? 2 : THREADS_ALONG);
-        if (given[REGISTER] || (!given[TILE] && !new_units && same_form))
-            continue;
-        int most = s->tile[a] / (s->matrix ? 2 : THREADS_ALONG);
-        s->reg[a] = s->matrix ? part_of(s->tile[a], most < MATRIX_SIDE ? MATRIX_SIDE
-                                                    : most < WARP_SIDE ? most
-                                                                       : WARP_SIDE)
-                              : part_of(s->tile[a], most < THREAD_SIDE ? most : THREAD_SIDE);
+        if (!s->tile[a] || (!given[TILE] && (given[REGISTER] || afresh)))
+            s->tile[a] =
+                given[REGISTER] ? s->reg[a] * (s->matrix ? WARPS_ALONG : THREADS_ALONG) : WARP_SIDE;
+        if (!given[REGISTER] && (given[TILE] || afresh))
+            s->reg[a] = register_side(s->tile[a], s->matrix);
     }
-    if (!s->tile[AXIS_K] || (!given[TILE] && new_units))
+    if (!s->tile[AXIS_K] || (!given[TILE] && (given[REGISTER] || afresh)))
         s->tile[AXIS_K] = DEPTH;
     if (!given[VECTOR])
         s->vector = s->reg[AXIS_N] % GPU_LANES == 0 ? AXIS_N : NO_AXIS;
+    s->unroll = given[UNROLL] ? s->unroll : gpu_unroll(s);
+    while (!given[MATRIX] && s->matrix > 2 && gpu_shared_bytes(kernel, s) > MAX_SHARED_BYTES)
+        s->matrix--;
 }
 
 static void complete_block(const Kernel *kernel, const bool *given, const Schedule *before,
@@ -52,12 +65,7 @@ static void complete_block(const Kernel *kernel, const bool *given, const Schedu
     s->block = given[BLOCK] ? s->block : 0;
     s->unroll = given[UNROLL] ? s->unroll : 1;
     if (kernel->kind == KERNEL_CONTRACT) {
-        bool reshaped = given[TILE] || given[REGISTER] || given[MATRIX];
-        s->split = given[SPLIT] || !reshaped ? s->split : 0;
-        s->matrix = given[MATRIX] || !(given[REGISTER] || given[SPLIT]) ? s->matrix : 0;
-        s->shrink = given[SHRINK] || !reshaped ? s->shrink : 0;
         complete_contraction(kernel, given, before, s);
-        s->unroll = given[UNROLL] ? s->unroll : gpu_unroll(s);
     } else if (kernel->kind == KERNEL_ROWS && !given[SPLIT]) {
         s->split = s->split >= SUM_LANES ? s->split : SUM_LANES;
     } else if (kernel->kind == KERNEL_MAP && !gpu_task_is_block(before)) {
