@@ -1,6 +1,8 @@
 // eaves_inspect and eaves_survey: run the compiler as far as the C source or the graph, and report
 // what it found.
-#include "driver/compilation.h"
+#include <stdlib.h>
+
+#include "driver/archive_use.h"
 #include "driver/error.h"
 
 // Lives in its arena.
@@ -121,12 +123,30 @@ static bool inspect(Inspector *inspector, Diag *diag) {
     return diag_fail(diag, inspector->refusal.status, "%s", diag_message(&inspector->refusal));
 }
 
+static bool describe_archive(void *state) {
+    Inspector *inspector = state;
+    Arena *arena = inspector->compilation.arena;
+    inspector->inspection = ARENA_NEW(arena, Inspection, 1);
+    eaves_inspection *result = &inspector->inspection->public;
+    if (!archive_describe(&inspector->compilation, arena, inspector->thorough, result))
+        return false;
+    list_dims(arena, result);
+    return true;
+}
+
+static bool inspect_archive(Inspector *inspector, Diag *diag) {
+    Arena *arena = inspector->compilation.arena = calloc(1, sizeof(Arena));
+    return arena ? arena_guard(arena, diag, describe_archive, inspector) : fail_for_memory(diag);
+}
+
 static eaves_error *look(Compilation compilation, bool thorough, eaves_inspection **inspection) {
     Diag diag = {0};
     compilation.diag = &diag;
     Inspector inspector = {.compilation = compilation, .thorough = thorough};
     *inspection = NULL;
-    if (compilation_open(&inspector.compilation) && inspect(&inspector, &diag)) {
+    if (archive_is_source(&compilation)
+            ? inspect_archive(&inspector, &diag)
+            : compilation_open(&inspector.compilation) && inspect(&inspector, &diag)) {
         inspector.inspection->arena = compilation_take_arena(&inspector.compilation);
         *inspection = &inspector.inspection->public;
     }
