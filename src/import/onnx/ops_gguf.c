@@ -13,10 +13,6 @@ typedef struct Blocks {
 
 // Fields, as i32. Offsets count bytes from the start of the block.
 
-static Expr modulo(Expr x, int64_t y) {
-    return expr_mod(x, expr_const(x->pool, y));
-}
-
 static Node *byte_at(const Blocks *k, int offset, Expr more) {
     Index index = {2, {expr_index(0, k->shape.at[0]), expr_add_int(more, offset)}};
     return build_cast(k->b, build_view(k->b, k->bytes, &k->shape, &index), DTYPE_I32);
@@ -34,9 +30,9 @@ static Node *joined(Builder *b, Node *low, int low_bits, Node *high) {
 // the next `run` in the bits above those, and so on.
 static Node *item(const Blocks *k, int offset, int bits, int run, Expr i) {
     int per_run = 8 / bits * run;
-    Node *byte =
-        byte_at(k, offset, expr_add(expr_mul_int(expr_div_int(i, per_run), run), modulo(i, run)));
-    Node *shift = number(k, expr_mul_int(expr_div_int(modulo(i, per_run), run), bits));
+    Node *byte = byte_at(
+        k, offset, expr_add(expr_mul_int(expr_div_int(i, per_run), run), expr_mod_int(i, run)));
+    Node *shift = number(k, expr_mul_int(expr_div_int(expr_mod_int(i, per_run), run), bits));
     return build_binary_scalar(k->b, OP_AND, build_binary(k->b, OP_SHR, byte, shift),
                                (1 << bits) - 1);
 }
@@ -130,7 +126,7 @@ static Node *tq1_0(const Blocks *k) {
         Expr e = expr_index(1, part.shape.at[1]);
         Node *power =
             build_view(b, table, &part.shape, &(Index){1, {expr_div_int(e, runs[i].run)}});
-        parts[i] = mul(b, byte_at(&part, runs[i].offset, modulo(e, runs[i].run)), power);
+        parts[i] = mul(b, byte_at(&part, runs[i].offset, expr_mod_int(e, runs[i].run)), power);
     }
     Node *rest = build_binary_scalar(b, OP_AND, build_concat(b, COUNT_OF(runs), parts, 1), 255);
     return scaled(k, half(k, 52), build_binary_scalar(b, OP_SHR, times(b, rest, 3), 8), 1);
@@ -156,7 +152,7 @@ static Node *q3_k(const Blocks *k) {
 // have their top bits above those, and their low bits in bytes that the two lists share.
 static Node *six_bits(const Blocks *k, int list) {
     Builder *b = k->b;
-    Expr group = expr_div_int(k->e, 32), place = modulo(group, 4);
+    Expr group = expr_div_int(k->e, 32), place = expr_mod_int(group, 4);
     Node *byte = byte_at(k, 4 + 4 * list, place);
     Node *low = item(k, 12, 4, 4, expr_add_int(place, list ? 4 : 0));
     Node *split = joined(b, low, 4, build_binary_scalar(b, OP_SHR, byte, 6));
