@@ -26,6 +26,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes
                     -ffp-contract=off)
+if(CMAKE_C_COMPILER_ID STREQUAL "Clang")
+  # Unlike gcc, it also objects to the short rows of tables with designated rows.
+  add_compile_options(-Wno-missing-field-initializers)
+endif()
 if(EAVES_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -33,6 +37,12 @@ if(EAVES_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all
                       -fno-omit-frame-pointer -O1 -g1)
   add_link_options(-fsanitize=address,undefined)
+  add_compile_definitions(EAVES_SANITIZE)
+  # libFuzzer's counters cost the tests little, so one build serves both.
+  if(CMAKE_C_COMPILER_ID STREQUAL "Clang")
+    set(EAVES_FUZZ ON)
+    add_compile_options(-fsanitize-coverage=inline-8bit-counters,pc-table)
+  endif()
 endif()
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)

@@ -9,7 +9,7 @@ CLANG_TIDY ?= clang-tidy
 
 BUILD_PACKAGES := gcc libc6-dev cmake libjansson-dev libxxhash-dev libprotobuf-c-dev \
                   protobuf-c-compiler libzstd-dev libelf-dev libdw-dev
-TEST_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev clang python3-dev python3-venv \
+TEST_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev clang libclang-rt-dev python3-dev python3-venv \
                  valgrind jq zstd binutils g++ pkg-config groff-base zsh fish
 ifeq ($(shell uname -m),x86_64)
 TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
@@ -34,8 +34,8 @@ unexport PYTHONDONTWRITEBYTECODE
 MAKEFLAGS += --no-print-directory
 
 .NOTPARALLEL:
-.PHONY: all demo wheel test test-lit test-models test-install sanitize lint format bench clean \
-        test-packages test-build test-gpu bench-gpu gpu-install
+.PHONY: all demo wheel test test-lit test-models test-install sanitize fuzz lint format bench clean \
+        test-packages test-build sanitize-configure test-gpu bench-gpu gpu-install
 
 all:
 	@scripts/install-packages.sh $(BUILD_PACKAGES)
@@ -72,10 +72,14 @@ test-install: wheel
 	@scripts/install-packages.sh git
 	scripts/test-install.sh dist
 
-sanitize: test-packages
-	$(CONFIGURE) -B $(BUILD)/sanitize -DEAVES_TESTS=ON -DEAVES_SANITIZE=ON
+sanitize: sanitize-configure
 	cmake --build $(BUILD)/sanitize
 	$(CTEST) --test-dir $(BUILD)/sanitize
+
+fuzz: test-build sanitize-configure
+	cmake --build $(BUILD)/sanitize --target fuzz_onnx fuzz_text fuzz_tensor fuzz_trace
+	PYTHONPATH=$(BUILD)/python:tests/python:. $(PYTHON) tests/fuzz/run.py \
+	    --build $(BUILD)/sanitize --command $(BUILD)/eaves $(ARGS)
 
 lint: test-build
 	@scripts/install-packages.sh clang-format clang-tidy
@@ -116,6 +120,10 @@ clean:
 
 test-packages:
 	@scripts/install-packages.sh $(TEST_PACKAGES)
+
+# With clang, since libFuzzer is its own.
+sanitize-configure: test-packages
+	CC=clang $(CONFIGURE) -B $(BUILD)/sanitize -DEAVES_TESTS=ON -DEAVES_SANITIZE=ON
 
 test-build: test-packages
 	@scripts/install-python.sh $(VENV) test

@@ -29,3 +29,23 @@ foreach(test IN LISTS tests)
   endif()
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+# The libFuzzer targets, which tests/fuzz/run.py runs. Every build has their objects, for the linter.
+function(add_fuzzer name)
+  list(TRANSFORM ARGN PREPEND "${PROJECT_SOURCE_DIR}/tests/fuzz/")
+  if(EAVES_FUZZ)
+    add_executable(fuzz_${name} EXCLUDE_FROM_ALL ${ARGN})
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+    # The mutators' own branches are no progress.
+    target_compile_options(fuzz_${name} PRIVATE -fno-sanitize-coverage=inline-8bit-counters,pc-table)
+  else()
+    add_library(fuzz_${name} OBJECT EXCLUDE_FROM_ALL ${ARGN})
+  endif()
+  target_include_directories(fuzz_${name} PRIVATE "${test_root}")
+  target_link_libraries(fuzz_${name} PRIVATE eaves_core)
+endfunction()
+
+add_fuzzer(onnx onnx.c onnx_mutator.c compile.c)
+add_fuzzer(text text.c compile.c)
+add_fuzzer(tensor tensor.c)
+add_fuzzer(trace trace.c)

@@ -8,7 +8,17 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { CHUNK_SIZE = 1 << 18, ALIGNMENT = _Alignof(max_align_t) };
+// AddressSanitizer sees only whole chunks, unless it is told of the gaps within them.
+#ifdef EAVES_SANITIZE
+#include <sanitizer/asan_interface.h>
+enum { GAP = 16, CHUNK_SIZE = 1 << 15 };
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size)
+#define ASAN_UNPOISON_MEMORY_REGION(start, size)
+enum { GAP = 0, CHUNK_SIZE = 1 << 18 };
+#endif
+
+enum { ALIGNMENT = _Alignof(max_align_t) };
 
 typedef struct ArenaBlock {
     struct ArenaBlock *previous, *next;
@@ -94,13 +104,15 @@ void arena_drop_pages(const Arena *arena) {
 void *arena_alloc(Arena *arena, size_t size) {
     if (size > CHUNK_SIZE / 4)
         return arena_alloc_block(arena, size);
-    size = (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-    if (!arena->next || size > (size_t)(arena->end - arena->next)) {
+    size_t taken = (size + GAP + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    if (!arena->next || taken > (size_t)(arena->end - arena->next)) {
         arena->next = arena_alloc_block(arena, CHUNK_SIZE);
         arena->end = arena->next + CHUNK_SIZE;
+        ASAN_POISON_MEMORY_REGION(arena->next, CHUNK_SIZE);
     }
-    arena->next += size;
-    return arena->next - size;
+    ASAN_UNPOISON_MEMORY_REGION(arena->next, size);
+    arena->next += taken;
+    return arena->next - taken;
 }
 
 void *arena_copy(Arena *arena, const void *source, size_t size) {

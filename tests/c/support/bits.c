@@ -187,7 +187,9 @@ static void build_graph(Fixture *f, const Trial *trial) {
 }
 
 void expect_same_bits(const Trial *trial) {
-#ifdef __SANITIZE_ADDRESS__
+#if defined(EAVES_SANITIZE) && defined(__clang__) // the sanitizers' runtimes do not mix
+    setenv("CC", "clang -O0 -fsanitize=address,undefined -fno-sanitize-recover=all", 0);
+#elif defined(EAVES_SANITIZE)
     setenv("CC", "cc -O0 -fsanitize=address,undefined -fno-sanitize-recover=all", 0);
 #else
     setenv("CC", "cc -O1", 0); // builds in half the time; test_same_bits.py covers the other levels

@@ -1,0 +1,186 @@
+#include "compile.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "driver/pipeline.h"
+#include "graph/interpret.h"
+#include "import/text/text.h"
+#include "loops/executable.h"
+#include "render/mlir/render.h"
+#include "support/random.h"
+
+// A run is kept this small, so that the time goes to the compiler.
+enum { MOST_LATE = 12, MOST_ELEMENTS = 1 << 15 };
+
+typedef struct Exercise {
+    Import *import;
+    const void *bytes;
+    size_t size;
+    Arena arena;
+    Diag diag;
+    Random random;
+    Graph *graph;
+} Exercise;
+
+static void require(bool holds, const char *promise, const char *detail) {
+    if (holds)
+        return;
+    fprintf(stderr, "broken promise: %s\n%s\n", promise, detail);
+    abort();
+}
+
+static void forgive(Diag *diag) {
+    require(diag->status != EAVES_ERROR_INTERNAL, "no internal error", diag_message(diag));
+    diag_clear(diag);
+}
+
+// A copy whose runs fail as soon as a late symbol, such as a loop's counter, passes MOST_LATE.
+static Graph with_small_late_symbols(const Graph *graph) {
+    Arena *arena = graph->arena;
+    Graph copy = *graph;
+    copy.checks.count = copy.checks.capacity = copy.nodes.count = copy.nodes.capacity = 0;
+    Check small = {.right = expr_const(graph->pool, MOST_LATE), .origin = "", .message = ""};
+    int copied = 0;
+    LIST_EACH (each, graph->nodes) {
+        Node *node = *each;
+        if (node->kind == NODE_CONTROL) {
+            node = arena_copy(arena, node, sizeof *node);
+            Control *control = node->control = arena_copy(arena, node->control, sizeof *control);
+            while (copied < control->first_check)
+                LIST_PUSH(arena, copy.checks, graph->checks.items[copied++]);
+            control->first_check = copy.checks.count;
+            for (int i = graph_early_symbols(graph); i < graph->symbols.count; i++) {
+                small.left = graph->symbols.items[i];
+                LIST_PUSH(arena, copy.checks, small);
+            }
+        }
+        LIST_PUSH(arena, copy.nodes, node);
+    }
+    while (copied < graph->checks.count)
+        LIST_PUSH(arena, copy.checks, graph->checks.items[copied++]);
+    return copy;
+}
+
+static double element_count(const Node *node, const int64_t *symbols) {
+    double count = 1;
+    for (int d = 0; d < node->shape.rank; d++)
+        count *= fabs((double)expr_evaluate(node->shape.at[d], symbols, NULL));
+    return count;
+}
+
+// With each late symbol at `late`, and each loop as long as it may be.
+static double estimate_work(const Graph *graph, int64_t *symbols, int64_t late) {
+    for (int i = graph_early_symbols(graph); i < graph->symbols.count; i++)
+        symbols[i] = late;
+    double work = 0, turns = 1;
+    LIST_EACH (each, graph->nodes) {
+        const Node *node = *each;
+        if (node->kind == NODE_CONTROL && node->control->kind == CONTROL_LOOP)
+            turns *= MOST_LATE;
+        work += turns * (1 + element_count(node, symbols));
+    }
+    return work;
+}
+
+// Mostly small numbers, which are valid as indices and extents.
+static void *draw_input(Exercise *e, const Port *port, const int64_t *symbols) {
+    static const double extremes[] = {-1, 0x1p31, -0x1p31, 0x1p63, -0x1p63, INFINITY, NAN};
+    DType dtype = port->node->dtype;
+    int64_t count = (int64_t)element_count(port->node, symbols);
+    void *data = arena_alloc(&e->arena, (size_t)(count * dtype_size(dtype)));
+    for (int64_t i = 0; i < count; i++) {
+        double value = random_between(&e->random, 0, 15)
+                           ? random_between(&e->random, 0, 2)
+                           : extremes[random_between(&e->random, 0, COUNT_OF(extremes) - 1)];
+        scalar_store(dtype, data, i, scalar_from_double(dtype, value));
+    }
+    return data;
+}
+
+static void *place_output(void *arena, int output, int64_t bytes, Diag *diag) {
+    (void)output;
+    (void)diag;
+    return arena_alloc(arena, (size_t)bytes);
+}
+
+static void interpret(Exercise *e) {
+    const Graph *graph = e->graph;
+    int64_t *symbols = ARENA_NEW(&e->arena, int64_t, graph->symbols.count);
+    int64_t usual = random_between(&e->random, 1, 6);
+    for (int i = 0; i < graph_early_symbols(graph); i++)
+        symbols[i] = random_between(&e->random, 0, 3) ? usual : random_between(&e->random, 0, 2);
+    if (estimate_work(graph, symbols, MOST_LATE) + estimate_work(graph, symbols, 0) > MOST_ELEMENTS)
+        return;
+    const void **inputs = ARENA_NEW(&e->arena, const void *, graph->inputs.count);
+    for (int i = 0; i < graph->inputs.count; i++) {
+        const Port *port = &graph->inputs.items[i];
+        inputs[i] = port->value ? port->value : draw_input(e, port, symbols);
+    }
+    Graph bounded = with_small_late_symbols(graph);
+    if (!interpret_graph_placing(&bounded, symbols, inputs, place_output, &e->arena, &e->diag))
+        forgive(&e->diag);
+}
+
+static void read_back(Exercise *e) {
+    Text text = {.arena = &e->arena};
+    text_print_graph(&text, e->graph);
+    TextRequest request = {.file_name = "printed", .bytes = text.chars, .size = text.length};
+    require(text_read(&e->arena, &request, &(OnnxModel){0}, &e->diag), "the text reads back",
+            diag_message(&e->diag));
+}
+
+static void require_printable(const char *code) {
+    for (const char *at = code; *at; at++)
+        require((*at >= ' ' && *at <= '~') || *at == '\n', "the C is printable", code);
+}
+
+static bool discard(void *state, const void *bytes, size_t size) {
+    (void)state;
+    (void)bytes;
+    (void)size;
+    return true;
+}
+
+static bool generate(Exercise *e) {
+    static const char *const targets[] = {"generic", "avx2", "avx512", "neon"};
+    static const MathMode modes[] = {MATH_REPRO, MATH_REPRO, MATH_STRICT, MATH_FAST};
+    Random *random = &e->random;
+    PipelineOptions options = {0};
+    options.target = target_find(targets[random_between(random, 0, COUNT_OF(targets) - 1)]);
+    options.math = modes[random_between(random, 0, COUNT_OF(modes) - 1)];
+    options.skipped = random_between(random, 0, 7) ? 0 : random_bits(random) & ALL_STEPS;
+    Compiled compiled = {0};
+    if (!pipeline_compile(e->graph, &options, &compiled, &e->diag))
+        return false;
+    require_printable(compiled.source.module);
+    LIST_EACH (kernel, compiled.source.kernels)
+        require_printable(*kernel);
+    if (compiled.weights_size > MOST_ELEMENTS)
+        return true;
+    if (!compiled.executable->program->outline.controls.count && !random_between(random, 0, 7))
+        render_mlir(&(Text){.arena = &e->arena}, compiled.executable);
+    return pipeline_write_weights(&compiled, discard, NULL);
+}
+
+static bool exercise(void *state) {
+    Exercise *e = state;
+    OnnxModel model = {0};
+    if (!e->import(&e->arena, e->bytes, e->size, &model, &e->diag) || !model.graph)
+        return false;
+    e->graph = model.graph;
+    interpret(e);
+    if (!random_between(&e->random, 0, 3))
+        read_back(e);
+    return generate(e);
+}
+
+void exercise_compiler(Import *import, const void *bytes, size_t size) {
+    Exercise e = {import, bytes, size, .random = {size}};
+    random_bits(&e.random);
+    if (!arena_guard(&e.arena, &e.diag, exercise, &e))
+        forgive(&e.diag);
+    arena_free(&e.arena);
+}
