@@ -169,8 +169,11 @@ static Node *stft(Builder *b, Call *c) {
     Index at = shape_axes(&shape);
     Index index = {3, {at.at[0], expr_add(expr_mul(at.at[1], step), at.at[2]), at.at[3]}};
     Node *frames = build_view(b, x, &shape, &index);
+    // In f64 the products are exact. Rounded ones can cancel to a bin of 0 + 0i, whose phase, taken
+    // as atan(imaginary / real), is NaN.
     if (window)
-        frames = mul(b, frames, formula_along(b, window, 4, 2));
+        frames = mul(b, build_cast(b, frames, DTYPE_F64),
+                     formula_along(b, build_cast(b, window, DTYPE_F64), 4, 2));
     Node *y = build_cast(b, transform(b, c, frames, false), x->dtype);
     return attr_flag(c, "onesided", true) ? first_bins(b, y, n) : y;
 }
