@@ -178,6 +178,8 @@ static bool read_file(Gathering *gathering, int slot) {
     bool raw = ends_with(path, ".bin");
     if (!raw && !ends_with(path, ".pb"))
         return read_npy(gathering, slot);
+    if (!raw && !onnx_check_file_size(path, gathering->diag))
+        return diag_context(gathering->diag, "%s", path);
     FileMap file;
     if (!file_map(path, &file, gathering->diag))
         return false;

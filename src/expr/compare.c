@@ -45,7 +45,9 @@ static bool holds_at_bounds(Expr rest, Expr scale, Expr atom, int *steps) {
     switch (atom->kind) {
     case EXPR_INDEX: return falls && holds_at(rest, scale, expr_add_int(atom->a, -1), steps);
     case EXPR_MOD:
-        return falls && atom->b->low >= 0 &&
+        // A remainder is not below a divisor of 0. An index is only divided by the extent of an
+        // axis that it lies in, or else by what has been shown to be positive.
+        return falls && atom->b->low >= !atom->a->has_index &&
                holds_at(rest, scale, expr_add_int(atom->b, -1), steps);
     case EXPR_DIV: {
         // x - (c - 1) <= c * (x / c) <= x. Being whole, the sum is >= 0 once it is above -1.

@@ -126,7 +126,10 @@ int64_t expr_estimate(Expr e);
 // Index variables print as i0, i1, ...
 void expr_print(Text *text, Expr e);
 const char *expr_string(Expr e);
-// Likewise, but an index variable whose number has a name prints as that.
+// For listings, where a user's name must not start a line or reach a terminal: one that is not
+// printable ASCII is quoted and escaped.
+const char *expr_shown(Expr e);
+// Likewise, and an index variable whose number has a name prints as that.
 void expr_print_named(Text *text, Expr e, const char *const *index_names, int name_count);
 
 #endif

@@ -5,6 +5,7 @@
 typedef struct Names {
     const char *const *of_index;
     int count;
+    bool quotes; // around the names of symbols that are not printable ASCII
 } Names;
 
 static void print(Text *text, Expr e, Names names);
@@ -46,10 +47,18 @@ static void print_sum(Text *text, Expr e, Names names) {
         text_printf(text, " %c %" PRIu64, e->value < 0 ? '-' : '+', magnitude(e->value));
 }
 
+static bool is_plain(const char *name) {
+    while (*name >= ' ' && *name <= '~')
+        name++;
+    return !*name;
+}
+
 static void print(Text *text, Expr e, Names names) {
     switch (e->kind) {
     case EXPR_CONST: text_printf(text, "%" PRId64, e->value); break;
-    case EXPR_SYMBOL: text_append(text, e->name); break;
+    case EXPR_SYMBOL:
+        (names.quotes && !is_plain(e->name) ? text_append_literal : text_append)(text, e->name);
+        break;
     case EXPR_INDEX:
         if (names.of_index && e->value < names.count && names.of_index[e->value])
             text_append(text, names.of_index[e->value]);
@@ -80,7 +89,7 @@ static void print(Text *text, Expr e, Names names) {
 }
 
 void expr_print_named(Text *text, Expr e, const char *const *index_names, int name_count) {
-    print(text, e, (Names){index_names, name_count});
+    print(text, e, (Names){index_names, name_count, true});
 }
 
 void expr_print(Text *text, Expr e) {
@@ -90,5 +99,11 @@ void expr_print(Text *text, Expr e) {
 const char *expr_string(Expr e) {
     Text text = {.arena = e->pool->arena};
     expr_print(&text, e);
+    return text_string(&text);
+}
+
+const char *expr_shown(Expr e) {
+    Text text = {.arena = e->pool->arena};
+    expr_print_named(&text, e, NULL, 0);
     return text_string(&text);
 }

@@ -13,12 +13,20 @@
 
 // The most work that build_known_data spends on one value: a few seconds.
 #define MAX_KNOWN_WORK 0x1p29
+// And on all of them: a fraction of a second, and more for a model with data.
+#define FOLDING_FOR_ANY_MODEL 0x1p24
+#define FOLDING_PER_BYTE 4
 
 Builder builder_new(Graph *graph, Diag *diag) {
     Node *poison = ARENA_NEW(graph->arena, Node, 1);
     *poison = (Node){.kind = NODE_CONSTANT, .id = -1, .dtype = DTYPE_F32, .origin = ""};
     poison->data = ARENA_NEW(graph->arena, float, 1);
-    return (Builder){.graph = graph, .diag = diag, .origin = "", .poison = poison};
+    return (Builder){
+        .graph = graph, .diag = diag, .origin = "", .poison = poison, .folding_left = INFINITY};
+}
+
+void builder_limit_folding(Builder *b, double weight_bytes) {
+    b->folding_left = FOLDING_FOR_ANY_MODEL + FOLDING_PER_BYTE * weight_bytes;
 }
 
 Node *build_fail(Builder *b, const char *format, ...) {
@@ -254,8 +262,14 @@ const void *build_known_data(Builder *b, Node *x) {
         return NULL;
     if (x->kind == NODE_CONSTANT)
         return x->data;
-    if (!x->known_data && interpret_constant_work(x, b->diag) <= MAX_KNOWN_WORK)
+    if (x->known_data || b->folding_left <= 0)
+        return x->known_data;
+    FoldingWork work = interpret_constant_work(x, b->diag);
+    b->folding_left -= work.planning;
+    if (work.computing <= fmin(MAX_KNOWN_WORK, b->folding_left)) {
+        b->folding_left -= work.computing;
         x->known_data = interpret_constant(b->graph, x, b->diag);
+    }
     return x->known_data;
 }
 

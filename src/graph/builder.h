@@ -14,9 +14,13 @@ typedef struct Builder {
     Diag *diag;
     const char *origin; // given to new nodes and checks
     Node *poison;
+    double folding_left; // the work that build_known_data may still do
 } Builder;
 
 Builder builder_new(Graph *graph, Diag *diag);
+// Bounds the work of all the values that are known while building, for a model that holds this much
+// data, so that a small file cannot take long.
+void builder_limit_folding(Builder *b, double weight_bytes);
 // Records EAVES_ERROR_MODEL, and returns the poison.
 Node *build_fail(Builder *b, const char *format, ...) PRINTF_LIKE(2, 3);
 
@@ -79,8 +83,11 @@ Node *build_slice(Builder *b, Node *x, int axis, Expr start, Expr count, int64_t
 Node *build_unsqueeze(Builder *b, Node *x, AxisSet axes);
 Node *build_squeeze(Builder *b, Node *x, AxisSet axes);
 Node *build_concat(Builder *b, int count, Node *const *parts, int axis);
-// Adds before[d] and after[d] copies of the scalar `fill` to each axis. A negative constant
-// removes elements.
+// Adds `before` and `after` copies of the scalar `fill` to an axis. A negative constant removes
+// elements.
+Node *build_pad_axis(Builder *b, Node *x, int axis, Expr before, Expr after, Node *fill);
+// The same for every axis. It may bring in late symbols, as build_shorten_extents does, so it is
+// not for passes.
 Node *build_pad(Builder *b, Node *x, const Expr *before, const Expr *after, Node *fill);
 // The general gather of graph.h. picks[d] is NULL, or an integer tensor that broadcasts to `shape`
 // and gives the position along axis d of `data`.
@@ -113,8 +120,9 @@ Expr build_read_extent(Builder *b, Node *x);
 // The elements of an integer or bool tensor of a static shape and at most MAX_CONTENTS elements.
 // Those that are read in the run are clamped to EXPR_SYMBOL_MAX either side of 0. NULL on failure.
 const Expr *build_read_ints(Builder *b, Node *x);
-// `x`, with a late symbol in place of each extent whose formula has grown long. A front end calls
-// it on every result, since formulas of formulas would grow without limit.
+// `x`, with a late symbol in place of each extent whose formula has grown long, alone or in its
+// product with the others. A front end calls it on every result, since formulas of formulas would
+// grow without limit.
 Node *build_shorten_extents(Builder *b, Node *x);
 
 // Control flow. Of the nodes that a branch or a body builds, only constants and views of them may
@@ -144,5 +152,8 @@ typedef struct Loop {
 } Loop;
 
 void build_loop(Builder *b, const Loop *loop);
+// How many operations a front end should build before it gives up, for a model that has `size`. The
+// bodies of nested loops could otherwise be built exponentially often.
+int64_t builder_rebuilding_limit(int64_t size);
 
 #endif

@@ -1,6 +1,7 @@
 // The builder's control flow, and extents that are read during the run.
 #include <string.h>
 
+#include "base/integer.h"
 #include "graph/builder_core.h"
 
 Expr builder_late_symbol(Builder *b, const char *name) {
@@ -166,17 +167,14 @@ const Expr *build_read_ints(Builder *b, Node *x) {
 }
 
 // A late extent costs a store in place of a slot, so a formula that is not yet late may be longer.
-// The terms of a shape's extents multiply in its count of elements.
 static bool is_long(const Graph *graph, Expr extent) {
     if (graph_is_late(graph, extent))
         return extent->size > 12 || expr_term_count(extent) > 2;
     return extent->size > 128;
 }
 
-static Expr shortened(Builder *b, Expr extent) {
+static Expr as_symbol(Builder *b, Expr extent) {
     Graph *graph = b->graph;
-    if (!is_long(graph, extent))
-        return extent;
     Expr symbol = table_get(&graph->read, (const void *)&extent, sizeof(Expr));
     if (!symbol) {
         symbol = new_symbol(b, "extent");
@@ -186,11 +184,54 @@ static Expr shortened(Builder *b, Expr extent) {
     return symbol;
 }
 
+static int summands(Expr extent) {
+    return expr_is_const(extent) ? 1 : expr_term_count(extent) + (expr_constant_part(extent) != 0);
+}
+
+// The terms of the extents multiply in the count of elements, and in every offset.
+bool builder_is_crowded(const Builder *b, const Shape *shape) {
+    enum { MOST_TERMS = 64, MOST_LATE_TERMS = 16, MOST_SUMS = 3 };
+    double terms = 1, late_terms = 1;
+    int sums = 0;
+    for (int d = 0; d < shape->rank; d++) {
+        terms *= summands(shape->at[d]);
+        late_terms *= graph_is_late(b->graph, shape->at[d]) ? summands(shape->at[d]) : 1;
+        sums += summands(shape->at[d]) > 1;
+    }
+    return terms > MOST_TERMS || late_terms > MOST_LATE_TERMS || sums > MOST_SUMS;
+}
+
+Node *builder_shorten_sums(Builder *b, Node *x) {
+    Shape shape = x->shape;
+    for (int d = 0; d < shape.rank; d++)
+        if (summands(shape.at[d]) > 1)
+            shape.at[d] = as_symbol(b, shape.at[d]);
+    return builder_conform(b, x, &shape);
+}
+
+// A stored tensor is measured in each run, and a view is not. With extents from data, it could have
+// more elements than a position can count. This leaves room for the other extents.
+static void require_countable(Builder *b, const Node *view) {
+    double most = 1;
+    for (int d = 0; d < view->shape.rank; d++) {
+        Expr extent = view->shape.at[d];
+        most *= (double)(graph_is_late(b->graph, extent) ? extent->high : greater(extent->low, 1));
+    }
+    if (most > (double)MAX_TENSOR_BYTES * 16)
+        build_require_le(b, shape_count(b->graph->pool, &view->shape),
+                         build_extent(b, (int64_t)MAX_VIEW_ELEMENTS), "a tensor is too large");
+}
+
 Node *build_shorten_extents(Builder *b, Node *x) {
     Shape shape = x->shape;
     for (int d = 0; d < shape.rank; d++)
-        shape.at[d] = shortened(b, shape.at[d]);
-    return builder_conform(b, x, &shape);
+        if (is_long(b->graph, shape.at[d]))
+            shape.at[d] = as_symbol(b, shape.at[d]);
+    x = builder_conform(b, x, &shape);
+    x = builder_is_crowded(b, &shape) ? builder_shorten_sums(b, x) : x;
+    if (x->kind == NODE_VIEW)
+        require_countable(b, x);
+    return x;
 }
 
 // If.
@@ -371,6 +412,10 @@ static bool try_loop(Builder *b, const Loop *loop, Attempt *attempt) {
         *(i < carried ? &loop->carried[i] : &loop->stacked[i - carried]) =
             builder_read_variable(b, variables[i]);
     return true;
+}
+
+int64_t builder_rebuilding_limit(int64_t size) {
+    return lesser(32 * size + (1 << 14), 1 << 22);
 }
 
 void build_loop(Builder *b, const Loop *loop) {

@@ -35,6 +35,9 @@ Node *builder_add(Builder *b, const Node *draft);
 
 // The parts of control flow.
 
+// Whether the shape has too many extents that are sums, and the remedy: a late symbol for each.
+bool builder_is_crowded(const Builder *b, const Shape *shape);
+Node *builder_shorten_sums(Builder *b, Node *x);
 Expr builder_late_symbol(Builder *b, const char *name);
 // With no shape yet.
 Variable *builder_variable(Builder *b);

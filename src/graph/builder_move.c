@@ -245,7 +245,7 @@ static bool is_negative_constant(Expr e) {
     return expr_is_const(e) && e->value < 0;
 }
 
-static Node *pad_axis(Builder *b, Node *x, int axis, Expr before, Expr after, Node *fill) {
+Node *build_pad_axis(Builder *b, Node *x, int axis, Expr before, Expr after, Node *fill) {
     Expr zero = build_extent(b, 0);
     Expr pads[] = {before, after};
     Expr cuts[] = {zero, zero};
@@ -278,8 +278,14 @@ Node *build_pad(Builder *b, Node *x, const Expr *before, const Expr *after, Node
                           builder_type(b, x), builder_type(b, fill));
     if (fill->shape.rank > 0)
         fill = build_reshape(b, fill, &(Shape){0});
-    for (int d = 0; d < x->shape.rank; d++)
-        x = pad_axis(b, x, d, before[d], after[d], fill);
+    Shape padded = x->shape;
+    for (int d = 0; d < padded.rank; d++)
+        padded.at[d] = expr_add(padded.at[d], expr_add(before[d], after[d]));
+    bool crowded = builder_is_crowded(b, &padded);
+    for (int d = 0; d < padded.rank && !builder_failed(b); d++) {
+        x = build_pad_axis(b, x, d, before[d], after[d], fill);
+        x = crowded ? builder_shorten_sums(b, x) : x;
+    }
     return x;
 }
 

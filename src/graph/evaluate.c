@@ -312,7 +312,7 @@ static void evaluate_scan(const Evaluator *e, const Value *value, void *result) 
 }
 
 bool evaluate_value(const Evaluator *e, const Value *value, void *result) {
-    if (value->count == 0)
+    if (value->count == 0 && value->node->kind != NODE_SCATTER) // whose indices are still tested
         return true;
     switch (value->data ? NODE_CONSTANT : value->node->kind) {
     case NODE_INPUT:

@@ -138,6 +138,14 @@ bool node_is_splat(const Node *node, Scalar *value) {
     return true;
 }
 
+double graph_constant_bytes(const Graph *graph) {
+    double bytes = 0;
+    LIST_EACH (node, graph->nodes)
+        if ((*node)->kind == NODE_CONSTANT)
+            bytes += (double)node_static_count(*node) * dtype_size((*node)->dtype);
+    return bytes;
+}
+
 bool node_has_constant_contents(const Node *node) {
     if (!node->contents)
         return false;

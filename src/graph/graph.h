@@ -235,6 +235,8 @@ bool node_has_constant_contents(const Node *node);
 // The number of elements of a node whose shape is static.
 int64_t node_static_count(const Node *node);
 
+double graph_constant_bytes(const Graph *graph);
+
 // Whether any of the node's own extents and index expressions has a symbol.
 bool node_has_symbol(const Node *node);
 
@@ -261,6 +263,9 @@ Outline graph_outline(const Graph *graph, Arena *arena);
 
 // Fails with EAVES_ERROR_INTERNAL if the graph breaks a rule stated above.
 MUST_USE bool graph_verify(const Graph *graph, Diag *diag);
+// For when the pool has overflowed in a pass: fails, and names the node most likely to be the
+// cause.
+bool graph_refuse_formulas(const Graph *graph, Diag *diag);
 void graph_print(Text *text, const Graph *graph);
 const char *control_name(ControlKind kind);
 // All but its name and its operands.

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "graph/evaluate.h"
+#include "graph/recipe.h"
 
 // A variable's value.
 typedef struct Cell {
@@ -340,18 +341,50 @@ static bool run_constant(void *state) {
     return measure(run, result) && store(run, result, run->outputs[0]);
 }
 
+// The weights of FoldingWork.
+enum { PLANNING_A_NODE = 16, EXPRESSION_NODES = 4, COSTLY_STEP = 16 };
+
+// Of reading all of a value. A view's index is evaluated for each element, unless the reader can
+// split it into rows.
+static double reading_work(const Value *value) {
+    double each = 0;
+    bool in_rows = !value->data && value->node->kind == NODE_VIEW &&
+                   node_under_views(value->node) == value->node->operands[0];
+    for (const Value *view = value; !view->data && view->node->kind == NODE_VIEW;
+         view = view->operands[0]) {
+        for (int d = 0; d < view->node->index.rank; d++) {
+            Expr at = view->node->index.at[d];
+            each += (double)at->size / EXPRESSION_NODES;
+            in_rows &= at->size <= 1 + expr_term_count(at); // it is linear
+        }
+        each += 1.0 / EXPRESSION_NODES;
+    }
+    return in_rows ? 0 : each * (double)node_static_count(value->node);
+}
+
+static double computing_work(const Value *value) {
+    const Node *node = value->node;
+    double work = (double)node_static_count(node);
+    if (node->kind == NODE_IOTA)
+        work += work * node->iota->size / EXPRESSION_NODES;
+    if (node->kind == NODE_SORT || node->kind == NODE_GATHER ||
+        (node->kind == NODE_MAP && recipe_exists(node->op, node->operands[0]->dtype)))
+        work *= COSTLY_STEP;
+    if (node->kind == NODE_REDUCE || node->kind == NODE_CONTRACT)
+        work += (double)node_static_count(node->operands[0]);
+    if (node->kind == NODE_SCATTER)
+        work += COSTLY_STEP * (double)node_static_count(node->operands[1]);
+    for (int i = 0; i < value->operand_count; i++)
+        work += reading_work(value->operands[i]);
+    return work;
+}
+
 static bool count_work(void *state) {
     Run *run = state;
-    run->work = (double)node_static_count(run->constant);
-    plan(run, run->constant);
-    LIST_EACH (each, run->order) {
-        const Node *node = (*each)->node;
-        if ((*each)->data || node->kind == NODE_VIEW)
-            continue;
-        bool reduces = node->kind == NODE_REDUCE || node->kind == NODE_CONTRACT;
-        run->work += (double)node_static_count(node);
-        run->work += reduces ? (double)node_static_count(node->operands[0]) : 0;
-    }
+    run->work = (double)node_static_count(run->constant) + reading_work(plan(run, run->constant));
+    LIST_EACH (value, run->order)
+        if (!(*value)->data && (*value)->node->kind != NODE_VIEW)
+            run->work += computing_work(*value);
     return true;
 }
 
@@ -404,8 +437,9 @@ void *interpret_constant(Graph *graph, const Node *node, Diag *diag) {
     return NULL;
 }
 
-double interpret_constant_work(const Node *node, Diag *diag) {
+FoldingWork interpret_constant_work(const Node *node, Diag *diag) {
     assert(node->dependence != DEPENDS_ON_RUN);
     Run run = {.diag = diag, .constant = node};
-    return run_isolated(&run, count_work) ? run.work : INFINITY;
+    double computing = run_isolated(&run, count_work) ? run.work : INFINITY;
+    return (FoldingWork){computing, (double)PLANNING_A_NODE * run.order.count};
 }

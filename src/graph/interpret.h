@@ -23,7 +23,12 @@ MUST_USE bool interpret_graph_placing(Graph *graph, int64_t *symbols, const void
 // NULL on failure.
 void *interpret_constant(Graph *graph, const Node *node, Diag *diag);
 
-// About how many elements interpret_constant would read and write.
-double interpret_constant_work(const Node *node, Diag *diag);
+// In units of about the time that it takes to read or write one element.
+typedef struct FoldingWork {
+    double computing; // what interpret_constant would take
+    double planning;  // what it took to find that out
+} FoldingWork;
+
+FoldingWork interpret_constant_work(const Node *node, Diag *diag);
 
 #endif

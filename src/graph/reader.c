@@ -17,6 +17,12 @@ void value_advance(const Value *value, int first, int end, int64_t *position) {
         position[d] = 0;
 }
 
+// Folding has no symbols, and runs no checks. So it may meet a view that strays, where no run gets:
+// after a check that must fail, or in a loop of no iterations. Any value will do there.
+static inline bool strays(const Value *source, const int64_t *symbols, uint64_t offset) {
+    return !symbols && offset >= (uint64_t)source->count;
+}
+
 Scalar value_at(const Value *value, const int64_t *symbols, const int64_t *position) {
     int64_t positions[2][MAX_RANK] = {0};
     for (int turn = 0; !value->data; turn ^= 1) {
@@ -26,19 +32,22 @@ Scalar value_at(const Value *value, const int64_t *symbols, const int64_t *posit
         position = positions[turn];
         value = value->operands[0];
     }
-    int64_t offset = 0;
+    uint64_t offset = 0;
     for (int d = 0; d < value->node->shape.rank; d++)
-        offset = offset * value->extents[d] + position[d];
-    return scalar_load(value->node->dtype, value->data, offset);
+        offset = offset * (uint64_t)value->extents[d] + (uint64_t)position[d];
+    if (strays(value, symbols, offset))
+        return (Scalar){0};
+    return scalar_load(value->node->dtype, value->data, (int64_t)offset);
 }
 
 // The offset in the source of the view's element at `position`.
-static int64_t source_offset(const Reader *reader, const int64_t *position) {
+static uint64_t source_offset(const Reader *reader, const int64_t *position) {
     const Index *index = &reader->value->node->index;
     const int64_t *extents = reader->value->operands[0]->extents;
-    int64_t offset = 0;
+    uint64_t offset = 0;
     for (int d = 0; d < index->rank; d++)
-        offset = offset * extents[d] + expr_evaluate(index->at[d], reader->symbols, position);
+        offset = offset * (uint64_t)extents[d] +
+                 (uint64_t)expr_evaluate(index->at[d], reader->symbols, position);
     return offset;
 }
 
@@ -99,7 +108,8 @@ static inline Scalar load(DType dtype, const void *data, int64_t offset) {
 
 static void take_from_rows(Reader *reader, int64_t count, Scalar *elements) {
     DType dtype = reader->value->node->dtype;
-    const void *data = reader->value->operands[0]->data;
+    const Value *source = reader->value->operands[0];
+    const int64_t *symbols = reader->symbols;
     while (count > 0) {
         if (reader->column == reader->row_length) {
             value_advance(reader->value, 0, reader->row_axis, reader->position);
@@ -108,10 +118,13 @@ static void take_from_rows(Reader *reader, int64_t count, Scalar *elements) {
         }
         int64_t left = reader->row_length - reader->column;
         int64_t taken = count < left ? count : left;
-        int64_t row_offset = reader->row_offset;
-        const int64_t *offsets = reader->offsets + reader->column;
-        for (int64_t i = 0; i < taken; i++)
-            *elements++ = load(dtype, data, row_offset + offsets[i]);
+        uint64_t row_offset = reader->row_offset;
+        const uint64_t *offsets = reader->offsets + reader->column;
+        for (int64_t i = 0; i < taken; i++) {
+            uint64_t at = row_offset + offsets[i];
+            *elements++ =
+                strays(source, symbols, at) ? (Scalar){0} : load(dtype, source->data, (int64_t)at);
+        }
         reader->column += taken;
         count -= taken;
     }

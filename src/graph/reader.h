@@ -33,8 +33,8 @@ typedef struct Reader {
     int64_t position[MAX_RANK]; // of the current row
     int row_axis;               // the first axis of a row
     int64_t row_length, column;
-    int64_t row_offset;
-    int64_t *offsets; // by column. NULL unless the value is one view of stored data.
+    uint64_t row_offset;
+    uint64_t *offsets; // by column. NULL unless the value is one view of stored data.
 } Reader;
 
 Reader reader_open(Arena *arena, const Value *value, const int64_t *symbols);

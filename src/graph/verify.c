@@ -1,5 +1,7 @@
 #include "graph/graph.h"
 
+#include <limits.h>
+
 // Each function gives the rule that is broken, or NULL.
 
 static bool belongs(const Graph *graph, const Node *node) {
@@ -276,4 +278,30 @@ bool graph_verify(const Graph *graph, Diag *diag) {
     const char *fault = verify_ports(graph);
     fault = fault ? fault : verify_scopes(graph);
     return !fault || diag_fail(diag, EAVES_ERROR_INTERNAL, "the graph is malformed: %s", fault);
+}
+
+// The size of the node's formulas, or INT_MAX if the offset of one of its elements overflows alone.
+static int intricacy(ExprPool *pool, const Node *node) {
+    Index at = shape_axes(&node->shape);
+    pool->overflowed = false;
+    int size = shape_count(pool, &node->shape)->size;
+    size += index_flatten(pool, &at, &node->shape)->size;
+    const Node *source = node_source(node, &at);
+    size += index_flatten(pool, &at, &source->shape)->size;
+    return pool->overflowed ? INT_MAX : size;
+}
+
+bool graph_refuse_formulas(const Graph *graph, Diag *diag) {
+    const char *origin = "";
+    int most = 0;
+    for (int i = 0; i < graph->nodes.count && most < INT_MAX; i++) {
+        int size = intricacy(graph->pool, graph->nodes.items[i]);
+        origin = size > most ? graph->nodes.items[i]->origin : origin;
+        most = size > most ? size : most;
+    }
+    graph->pool->overflowed = true;
+    return diag_fail(diag, EAVES_ERROR_UNSUPPORTED,
+                     "the shapes or indices %s node '%s' are too large or too intricate%s",
+                     most == INT_MAX ? "of" : "around", origin,
+                     graph_early_symbols(graph) ? "; binding dimensions with --dim may help" : "");
 }

@@ -48,8 +48,7 @@ static void print_value(Text *text, const Kernel *kernel, const Value *value) {
             text_printf(text, " cut(%d)", reduction->cut);
         break;
     case VALUE_PICK:
-        text_printf(text, "pick %s < %s from", expr_string(value->index),
-                    expr_string(value->limit));
+        text_printf(text, "pick %s < %s from", expr_shown(value->index), expr_shown(value->limit));
         break;
     }
     for (int i = 0; i < value->operand_count; i++)
@@ -60,7 +59,7 @@ void kernel_print(Text *text, const Kernel *kernel) {
     text_printf(text, "%s: %s", kernel->name, kind_names[kernel->kind]);
     for (int a = 0; a < kernel->axis_count; a++)
         text_printf(text, ", %s%s < %s", kernel->axes[a].reduced ? "reduced " : "",
-                    kernel_axis_name(kernel, a), expr_string(kernel->axes[a].extent));
+                    kernel_axis_name(kernel, a), expr_shown(kernel->axes[a].extent));
     text_append(text, "\n");
     for (int v = 0; v < kernel->values.count; v++) {
         const Value *value = &kernel->values.items[v];

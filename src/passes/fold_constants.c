@@ -13,11 +13,11 @@ typedef struct Budget {
 } Budget;
 
 static Budget node_budget(double bytes) {
-    return (Budget){4 * bytes + 0x1p20, 4 * bytes + 0x1p26};
+    return (Budget){4 * bytes + 0x1p20, 16 * bytes + 0x1p25};
 }
 
 static Budget pass_budget(double bytes) {
-    return (Budget){12 * bytes + 0x1p26, 32 * bytes + 0x1p29};
+    return (Budget){12 * bytes + 0x1p26, 128 * bytes + 0x1p26};
 }
 
 typedef struct Slot {
@@ -104,7 +104,7 @@ static bool afford(Folder *f, const Node *node) {
     }
     Budget own = node_budget(stored);
     double bytes = size_in_bytes(node);
-    double work = interpret_constant_work(node, f->builder.diag);
+    double work = interpret_constant_work(node, f->builder.diag).computing;
     if (bytes > fmin(own.bytes, f->left.bytes) || work > fmin(own.work, f->left.work))
         return false;
     f->left.bytes -= bytes;
@@ -176,16 +176,14 @@ static void fold_node(Folder *f, Node *node) {
 bool pass_fold_constants(Graph *graph, Diag *diag) {
     graph_sort(graph);
     Folder f = {.builder = builder_new(graph, diag)};
-    double stored = 0;
     LIST_EACH (each, graph->nodes) {
         const Node *node = *each;
-        stored += node->kind == NODE_CONSTANT ? size_in_bytes(node) : 0;
         for (int i = 0; i < node->operand_count; i++)
             slot_of(&f, node->operands[i])->users++;
     }
     LIST_EACH (output, graph->outputs)
         slot_of(&f, output->node)->users++;
-    f.left = pass_budget(stored);
+    f.left = pass_budget(graph_constant_bytes(graph));
 
     int count = graph->nodes.count;
     for (int i = 0; i < count && !diag_failed(diag); i++)

@@ -116,15 +116,18 @@ static Node *image_of(Builder *b, const Node *conv, const Transforms *t, const E
                    {extents[BATCH], extents[CHANNEL], expr_add_int(extents[ROW], TAPS - 1),
                     expr_add_int(extents[COLUMN], TAPS - 1)}};
     Index at = shape_axes(&shape), index = {7, {[BATCH] = at.at[0], zero, [CHANNEL] = at.at[1]}};
-    Expr before[] = {zero, zero, zero, zero}, after[] = {zero, zero, zero, zero};
+    Expr after[2];
     for (int d = 0; d < 2; d++) {
         build_require_le(b, build_extent(b, 1), extents[ROW + d], "a convolution has an output");
         index.at[ROW + d] = expr_min(at.at[2 + d], expr_add_int(extents[ROW + d], -1));
         index.at[TAP_ROW + d] = expr_sub(at.at[2 + d], index.at[ROW + d]);
-        after[2 + d] = expr_sub(expr_mul_int(tiles[d], t->m), extents[ROW + d]);
+        after[d] = expr_sub(expr_mul_int(tiles[d], t->m), extents[ROW + d]);
     }
     Node *image = build_view(b, conv->operands[0], &shape, &index);
-    return build_pad(b, image, before, after, build_scalar(b, DTYPE_F32, 0));
+    Node *fill = build_scalar(b, DTYPE_F32, 0);
+    for (int d = 0; d < 2; d++)
+        image = build_pad_axis(b, image, 2 + d, zero, after[d], fill);
+    return image;
 }
 
 static Node *contract(Builder *b, const Node *conv, Node *x, Node *y) {
@@ -243,6 +246,9 @@ static Node *find_weights(Builder *b, Table *made, const Transforms *t, const No
 
 bool pass_winograd(Graph *graph, MathMode math, Diag *diag) {
     Builder b = builder_new(graph, diag);
+    // Quantised weights take several steps for each byte. The budget is for a vast filter made of
+    // next to nothing, which then stays a direct convolution.
+    builder_limit_folding(&b, 16 * graph_constant_bytes(graph));
     Table made = {.arena = graph->arena};
     int count = math == MATH_STRICT ? 0 : graph->nodes.count;
     for (int id = 0; id < count && !diag_failed(diag); id++) {

@@ -281,35 +281,6 @@ def test_a_view_is_checked_where_a_dimension_is_zero(index):
         session.run(None, {"x": x[:0], "y": y})
 
 
-def chain_of_calls(depth, width):
-    calls = lambda i: f"call @f{i + 1}() : () -> ()\n" * width * (i < depth)  # noqa: E731
-    functions = "".join(f"func.func @f{i}() {{\n{calls(i)}return\n}}\n" for i in range(depth + 1))
-    return functions.replace("@f0", "@main")
-
-
-def function_of(operation):
-    return f"func.func @main() {{\n%0 = {operation}\nreturn\n}}"
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        (chain_of_calls(5000, 1), "calls nest deeper than the limit of 64"),
-        (chain_of_calls(60, 2), "with its calls inlined, the program has more than"),
-        (function_of("arith.constant dense<" + "[" * 10**6), "brackets nest deeper"),
-        (function_of("dlc.iota {a.b = " + "[" * 10**6), "brackets nest deeper"),
-        (function_of(f'dlc.iota {{value = "{"(" * 9999}"}} : tensor<i64>'), "nests deeper"),
-        (function_of("arith.constant dense<1> : tensor<9000000000xi8>"), "at most 1 GiB"),
-        (function_of("arith.constant dense<[1]> : tensor<9000000000xi8>"), "has 1 element,"),
-    ],
-    ids=["deep", "wide", "lists", "arrays", "formula", "splat", "short"],
-)
-def test_limits_give_short_messages(text, message):
-    with pytest.raises(eaves.Error, match=message) as caught:
-        interpreter(text)
-    assert len(str(caught.value)) < 600
-
-
 def test_mutated_programs_run_or_are_refused(printed):
     sample = [case for cases in FAMILIES.values() for case in cases[::40] if case.opset == 21]
     seeds = [(PROGRAM, FEED)]

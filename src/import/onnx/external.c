@@ -2,9 +2,7 @@
 
 #include <string.h>
 
-#include "import/onnx/importer.h"
-
-// Where the files may be.
+#include "import/onnx/scan.h"
 
 static bool climbs(const char *location) {
     int depth = 0;
@@ -60,12 +58,14 @@ typedef struct Search {
     const char *model_path;
 } Search;
 
-static void add_file(const Search *search, const char *location) {
+static void add_file(void *state, const char *name, size_t length) {
+    const Search *search = state;
     ExternalFiles *files = search->files;
-    if (!*location || table_get_string(&files->by_location, location))
+    if (!length || table_get(&files->by_location, name, length))
         return;
+    const char *location = arena_format(search->arena, "%.*s", (int)length, name);
     ExternalFile *file = ARENA_NEW(search->arena, ExternalFile, 1);
-    file->location = arena_format(search->arena, "%s", location);
+    file->location = location;
     table_put_string(&files->by_location, location, file);
     LIST_PUSH(search->arena, files->files, file);
 
@@ -79,85 +79,11 @@ static void add_file(const Search *search, const char *location) {
     diag_clear(&diag);
 }
 
-// Finding the locations in protobuf's wire format. Whatever is malformed is left to the import.
-
-typedef struct Span {
-    const uint8_t *at, *end;
-} Span;
-
-static uint64_t take_number(Span *span) {
-    uint64_t number = 0;
-    for (int shift = 0; span->at < span->end && shift < 64; shift += 7) {
-        number |= (uint64_t)(*span->at & 0x7f) << shift;
-        if (*span->at++ < 0x80)
-            break;
-    }
-    return number;
-}
-
-// The next field that has a length. False at the end of the message.
-static bool take_field(Span *message, uint64_t *number, Span *field) {
-    enum { VARINT = 0, FIXED_64 = 1, WITH_LENGTH = 2, FIXED_32 = 5 };
-    while (message->at < message->end) {
-        uint64_t tag = take_number(message), type = tag & 7;
-        uint64_t size = type == FIXED_64 ? 8 : type == FIXED_32 ? 4 : take_number(message);
-        if (type == VARINT)
-            continue;
-        if (size > (uint64_t)(message->end - message->at))
-            return false;
-        *number = tag >> 3;
-        *field = (Span){message->at, message->at + size};
-        message->at = field->end;
-        if (type == WITH_LENGTH)
-            return true;
-    }
-    return false;
-}
-
-static void search_entry(const Search *search, Span entry) {
-    Span field, pair[2] = {{entry.at, entry.at}, {entry.at, entry.at}};
-    for (uint64_t number = 0; take_field(&entry, &number, &field);)
-        if (number == 1 || number == 2)
-            pair[number - 1] = field;
-    static const char key[] = "location";
-    if (pair[0].end - pair[0].at == sizeof key - 1 && memcmp(pair[0].at, key, sizeof key - 1) == 0)
-        add_file(search, arena_format(search->arena, "%.*s", (int)(pair[1].end - pair[1].at),
-                                      (const char *)pair[1].at));
-}
-
-typedef enum Message { MODEL, FUNCTION, GRAPH, NODE, ATTRIBUTE, SPARSE, TENSOR, ENTRY } Message;
-
-// The fields of onnx.proto that lead to a tensor's external_data.
-static const struct {
-    Message outer;
-    unsigned number;
-    Message inner;
-} fields[] = {
-    {MODEL, 7, GRAPH},         {MODEL, 25, FUNCTION},   {FUNCTION, 7, NODE},
-    {FUNCTION, 11, ATTRIBUTE}, {GRAPH, 1, NODE},        {GRAPH, 5, TENSOR},
-    {GRAPH, 15, SPARSE},       {NODE, 5, ATTRIBUTE},    {ATTRIBUTE, 5, TENSOR},
-    {ATTRIBUTE, 6, GRAPH},     {ATTRIBUTE, 22, SPARSE}, {SPARSE, 1, TENSOR},
-    {SPARSE, 2, TENSOR},       {TENSOR, 13, ENTRY},
-};
-
-// `depth` counts graphs.
-static void search_message(const Search *search, Message kind, Span message, int depth) {
-    if (kind == ENTRY) {
-        search_entry(search, message);
-        return;
-    }
-    depth += kind == GRAPH;
-    Span field;
-    for (uint64_t number = 0; depth <= MAX_NESTING + 1 && take_field(&message, &number, &field);)
-        for (int i = 0; i < COUNT_OF(fields); i++)
-            if (fields[i].outer == kind && fields[i].number == number)
-                search_message(search, fields[i].inner, field, depth);
-}
-
 void external_map(ExternalFiles *files, Arena *arena, const char *model_path, const void *bytes,
                   size_t size) {
     files->by_location.arena = arena;
-    if (size <= INT32_MAX) // protobuf's limit
-        search_message(&(Search){files, arena, model_path}, MODEL,
-                       (Span){bytes, (const uint8_t *)bytes + size}, 0);
+    LocationListener listener = {add_file, &(Search){files, arena, model_path}};
+    Diag refusal = {0}; // the import reports it
+    if (!scan_message(&onnx__model__descriptor, bytes, size, &listener, &refusal))
+        diag_clear(&refusal);
 }

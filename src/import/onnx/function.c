@@ -37,6 +37,35 @@ static void include(Expansion *size, Expansion more) {
     size->levels = (int)greater(size->levels, more.levels);
 }
 
+// Names and lists are read again at each expansion, so a node counts once more for every so many
+// bytes of them.
+enum { BYTES_PER_NODE = 1024, BYTES_PER_ITEM = 16 };
+
+static size_t name_bytes(const char *name) {
+    return BYTES_PER_ITEM + strlen(wire_string(name));
+}
+
+static size_t list_bytes(char *const *names, size_t count) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < count; i++)
+        bytes += name_bytes(names[i]);
+    return bytes;
+}
+
+static size_t subgraph_bytes(const Subgraph *subgraph) {
+    const Onnx__Graph *graph = subgraph->graph;
+    size_t bytes =
+        list_bytes((char *const *)subgraph->inputs.items, (size_t)subgraph->inputs.count) +
+        list_bytes((char *const *)subgraph->outputs.items, (size_t)subgraph->outputs.count);
+    for (size_t i = 0; i < graph->n_initializer; i++)
+        bytes += name_bytes(graph->initializer[i]->name);
+    return bytes;
+}
+
+static Expansion weigh(size_t bytes) {
+    return (Expansion){.nodes = (int64_t)(bytes / BYTES_PER_NODE)};
+}
+
 static Expansion measure_node(Importer *importer, const Onnx__Node *node, int depth);
 
 // Of a function's or a subgraph's nodes, which lie at `depth`.
@@ -53,12 +82,20 @@ static Expansion measure_node(Importer *importer, const Onnx__Node *node, int de
     Expansion size = {.nodes = 1};
     if (diag_failed(importer->builder.diag))
         return size;
+    size_t bytes = name_bytes(node->name) + name_bytes(node->op_type) + name_bytes(node->domain) +
+                   list_bytes(node->input, node->n_input) +
+                   list_bytes(node->output, node->n_output);
     for (size_t i = 0; i < node->n_attribute; i++) {
-        const Subgraph *subgraph = subgraph_of(importer, node->attribute[i], depth + 1);
-        if (subgraph)
-            include(&size, measure_nodes(importer, subgraph->graph->node, subgraph->graph->n_node,
-                                         depth + 1));
+        const Onnx__Attribute *attribute = node->attribute[i];
+        bytes += name_bytes(attribute->name) + attribute->n_ints + attribute->n_floats;
+        const Subgraph *subgraph = subgraph_of(importer, attribute, depth + 1);
+        if (!subgraph)
+            continue;
+        bytes += subgraph_bytes(subgraph);
+        include(&size,
+                measure_nodes(importer, subgraph->graph->node, subgraph->graph->n_node, depth + 1));
     }
+    include(&size, weigh(bytes));
     Function *function = function_called(importer, node);
     if (!function)
         return size;
@@ -69,6 +106,7 @@ static Expansion measure_node(Importer *importer, const Onnx__Node *node, int de
     else if (!function->size.levels) {
         function->open = true;
         function->size = measure_nodes(importer, message->node, message->n_node, depth + 1);
+        include(&function->size, weigh(list_bytes(message->input, message->n_input)));
         function->open = false;
     }
     include(&size, function->size);
@@ -80,8 +118,7 @@ bool function_check_expansion(Importer *importer, const Onnx__Node *node, int64_
     Expansion size = measure_node(importer, node, 0);
     *total += size.nodes;
     if (size.levels > MAX_NESTING)
-        diag_fail(diag, EAVES_ERROR_UNSUPPORTED,
-                  "functions and subgraphs are nested more than %d deep", MAX_NESTING);
+        scan_refuse_nesting(diag);
     if (*total > MAX_NODES)
         diag_fail(diag, EAVES_ERROR_UNSUPPORTED,
                   "with its functions and subgraphs expanded, the model has more than %d nodes",
@@ -151,7 +188,7 @@ void function_expand(Call *c, const Function *function) {
     Scope scope = scope_below(c->scope);
     scope.function = function;
     scope.caller = c->node;
-    scope.prefix = scope.place = arena_format(arena, "%s/", c->b->origin);
+    scope.prefix = scope.place = scope_path(arena, arena_format(arena, "%s/", c->b->origin));
     for (int i = 0; i < (int)message->n_input; i++) {
         const Value *given = i < c->input_count ? scope_find(c->scope, c->node->input[i]) : NULL;
         scope_define(&scope, (Value){.name = message->input[i],

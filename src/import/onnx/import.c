@@ -14,7 +14,7 @@ static void describe_model(Importer *importer) {
     model->weight_bytes = stored_bytes(graph);
 }
 
-static bool check_limits(Importer *importer) {
+static bool check_opset(Importer *importer) {
     const OnnxModel *model = importer->model;
     Diag *diag = importer->builder.diag;
     if (!importer->file->n_opset_import)
@@ -22,9 +22,6 @@ static bool check_limits(Importer *importer) {
                   "the model declares no opset; the file may be truncated");
     else if (model->opset > NEWEST_OPSET)
         opset_refuse(diag, "the model", model->opset);
-    else if (model->node_count > MAX_NODES)
-        diag_fail(diag, EAVES_ERROR_UNSUPPORTED, "the model has %d nodes, above the limit of %d",
-                  model->node_count, MAX_NODES);
     return !problem_take(importer, "", "");
 }
 
@@ -35,6 +32,7 @@ static void build_graph(Scope *scope) {
     for (size_t i = 0; i < graph->n_output; i++)
         wanted[i] = wire_string(graph->output[i]->name);
     functions_list(importer);
+    builder_limit_folding(&importer->builder, (double)importer->model->weight_bytes);
     ports_build_inputs(scope);
     scope_run(scope, graph->node, graph->n_node, wanted, (int)graph->n_output);
     ports_build_outputs(scope);
@@ -60,7 +58,7 @@ bool onnx_import(Arena *arena, const OnnxRequest *request, OnnxModel *model, Dia
     ports_describe(&scope);
     if (!ports_check_request(&importer))
         return false;
-    if (check_limits(&importer))
+    if (check_opset(&importer))
         build_graph(&scope);
     if (!problems_report(&importer))
         return false;

@@ -10,11 +10,7 @@
 
 #include "import/onnx/onnx.h"
 #include "import/onnx/operator.h"
-
-enum {
-    MAX_NODES = 1 << 20, // with the functions and subgraphs expanded
-    MAX_NESTING = 100,   // of functions and subgraphs together
-};
+#include "import/onnx/scan.h"
 
 typedef struct Importer {
     Arena *arena;
@@ -26,7 +22,8 @@ typedef struct Importer {
     Table operators, functions;
     Table subgraphs;     // by attribute
     Table needs;         // those in the model's list
-    int64_t steps;       // run so far
+    int64_t steps_left;  // how many more nodes may be built
+    int64_t dense_bytes; // of the sparse tensors so far
     int rejections;      // the problems in which an operator found its node invalid
     bool asking;         // the failure at hand is a need
     eaves_status status; // of the gravest problem
@@ -72,8 +69,10 @@ typedef struct Scope {
 
 // scope.c
 
-// One level below `parent`, with no names of its own. They are added by the two functions below.
+// One level below `parent`, with no names of its own.
 Scope scope_below(const Scope *parent);
+// The path with which to begin its nodes' names. Each has a copy, so a long one loses its start.
+const char *scope_path(Arena *arena, const char *path);
 // Returns NULL for an empty name, and likewise after a problem if the name is taken.
 Value *scope_define(Scope *scope, Value value);
 void scope_define_initializers(Scope *scope, const Onnx__Graph *graph);

@@ -133,6 +133,9 @@ static _Noreturn void ask(Call *c, Search *search, const char *what) {
 
 void call_need(Call *c, const Node *x, const char *what) {
     Search search = {.graph = c->b->graph, .seen = {.arena = c->b->graph->arena}};
+    call_settle(c);
+    if (x->dependence != DEPENDS_ON_RUN)
+        call_refuse(c, "working out its %s would pass the limit on folding constants", what);
     want_value(&search, x);
     ask(c, &search, what);
 }

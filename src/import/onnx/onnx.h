@@ -64,6 +64,9 @@ typedef struct OnnxModel {
 // lacks is an error. Call it under arena_guard, with a diagnostic that holds no failure.
 MUST_USE bool onnx_import(Arena *arena, const OnnxRequest *request, OnnxModel *model, Diag *diag);
 
+// Refuses a file that is too large for a model or a tensor, before anything maps or hashes it.
+MUST_USE bool onnx_check_file_size(const char *path, Diag *diag);
+
 // Reads a serialised TensorProto, as in a `.pb` file. The data is put in the arena.
 MUST_USE bool onnx_read_tensor(Arena *arena, const void *bytes, size_t size, eaves_tensor *tensor,
                                Diag *diag);

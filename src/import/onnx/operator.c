@@ -141,7 +141,7 @@ static Exprs integers(Call *c, int i, const char *what, bool may_be_late) {
         call_fail(c, "its %s is %s, and must be an integer", what, dtype_info(x->dtype)->name);
     int count = list_length(c, i, what);
     const Expr *known = build_known_ints(c->b, x);
-    if (!known && may_be_late && count && count <= MAX_CONTENTS && x->dependence == DEPENDS_ON_RUN)
+    if (!known && may_be_late && count && count <= MAX_CONTENTS && !diag_failed(c->b->diag))
         known = build_read_ints(c->b, x);
     if (known)
         return (Exprs){count, known};

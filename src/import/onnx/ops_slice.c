@@ -114,16 +114,19 @@ static Expr padded_position(PadMode mode, Expr at, Expr extent) {
     return at;
 }
 
-// The part of a pad that is negative, in a form that adds up with the other part to the whole.
-static Expr cut(Expr pad) {
+// The part of a pad that is negative, in a form that adds up with the other part to the whole. For
+// a pad from data, a short form matters more.
+static Expr cut(const Builder *b, Expr pad) {
+    if (graph_is_late(b->graph, pad))
+        return expr_max_int(expr_mul_int(pad, -1), 0);
     return expr_sub(expr_max_int(pad, 0), pad);
 }
 
 // Applies the pads that are negative.
 static Node *crop(Builder *b, Node *x, const Expr *before, const Expr *after) {
     for (int d = 0; d < x->shape.rank; d++) {
-        Expr start = cut(before[d]);
-        Expr count = expr_sub(expr_sub(x->shape.at[d], start), cut(after[d]));
+        Expr start = cut(b, before[d]);
+        Expr count = expr_sub(expr_sub(x->shape.at[d], start), cut(b, after[d]));
         if (count != x->shape.at[d])
             x = build_slice(b, x, d, start, count, 1);
     }
@@ -145,23 +148,6 @@ static Node *extend(Builder *b, Node *x, PadMode mode, const Expr *before, const
             padded_position(mode, expr_sub(expr_index(d, shape.at[d]), before[d]), extent);
     }
     return build_view(b, x, &shape, &index);
-}
-
-// An axis at a time, so that pads which are read in the run never meet in one formula.
-static Node *pad_with_constant(Builder *b, Node *x, const Expr *before, const Expr *after,
-                               Node *fill) {
-    for (int axis = 0, rank = x->shape.rank; axis < rank; axis++) {
-        Expr pads[2][MAX_RANK], added[2][MAX_RANK];
-        for (int d = 0; d < MAX_RANK; d++) {
-            pads[0][d] = d == axis ? before[d] : build_extent(b, 0);
-            pads[1][d] = d == axis ? after[d] : build_extent(b, 0);
-            for (int side = 0; side < 2; side++)
-                added[side][d] = expr_max_int(pads[side][d], 0);
-        }
-        x = crop(b, build_pad(b, x, added[0], added[1], fill), pads[0], pads[1]);
-        x = build_shorten_extents(b, x);
-    }
-    return x;
 }
 
 static Node *pad(Builder *b, Call *c) {
@@ -189,7 +175,7 @@ static Node *pad(Builder *b, Call *c) {
     }
     // A negative pad may cut into the constants of the other side, but what it cuts is not copied.
     if (mode == PAD_CONSTANT)
-        return pad_with_constant(b, x, before, after, fill);
+        return crop(b, build_pad(b, x, added_before, added_after, fill), before, after);
     return extend(b, crop(b, x, before, after), mode, added_before, added_after);
 }
 

@@ -27,6 +27,14 @@ Scope scope_below(const Scope *parent) {
                    .values = {.arena = parent->importer->arena}};
 }
 
+const char *scope_path(Arena *arena, const char *path) {
+    enum { MOST_BYTES = 512 };
+    size_t length = strlen(path);
+    if (length <= MOST_BYTES)
+        return path;
+    return arena_format(arena, "...%s", strchr(path + length - MOST_BYTES, '/'));
+}
+
 Value *scope_find(const Scope *scope, const char *name) {
     Value *value = NULL;
     for (; *name && scope && !value; scope = scope->outer)
@@ -127,6 +135,7 @@ static bool check_expansion(Importer *importer, const Step *steps, size_t count)
         if (step->state == STEP_NEEDED && !step->refused &&
             !function_check_expansion(importer, step->node, &total))
             return !problem_take(importer, step->name, step->op);
+    importer->steps_left = builder_rebuilding_limit(total);
     return true;
 }
 
@@ -199,10 +208,11 @@ static bool gather_operands(const Scope *scope, const Step *step, Call *call) {
 
 // Nested loops may be built many times over, as the shapes that they carry settle.
 static bool count_step(Importer *importer) {
-    if (++importer->steps == 4 * (int64_t)MAX_NODES)
+    if (--importer->steps_left == 0)
         problem_add(importer, EAVES_ERROR_UNSUPPORTED,
-                    "the model's loops are nested too deeply for their shapes to be worked out");
-    return importer->steps < 4 * (int64_t)MAX_NODES;
+                    "the model's loops are nested too deeply for their shapes to be worked out "
+                    "within the limit");
+    return importer->steps_left > 0;
 }
 
 static void run_step(const Scope *scope, const Step *step) {

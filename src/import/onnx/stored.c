@@ -9,6 +9,9 @@
 
 enum { LOCATION_EXTERNAL = 1 };
 
+// What all the sparse tensors may grow to.
+#define MAX_DENSE_BYTES (INT64_C(1) << 32)
+
 // NULL if absent.
 static const char *entry(const Onnx__Tensor *tensor, const char *key) {
     for (size_t i = tensor->n_external_data; i-- > 0;)
@@ -141,6 +144,13 @@ Node *stored_sparse(Importer *importer, const Onnx__SparseTensor *tensor) {
         return build_fail(b, "the indices of the sparse tensor do not fit its values");
 
     DType dtype = values->dtype;
+    if (count * dtype_size(dtype) > MAX_DENSE_BYTES - importer->dense_bytes) {
+        diag_fail(b->diag, EAVES_ERROR_UNSUPPORTED,
+                  "made dense, the sparse tensors would pass the limit of %d GiB",
+                  (int)(MAX_DENSE_BYTES >> 30));
+        return b->poison;
+    }
+    importer->dense_bytes += count * dtype_size(dtype);
     void *data = arena_alloc(importer->arena, (size_t)(count * dtype_size(dtype)));
     for (int64_t i = 0; i < given; i++) {
         int64_t position = sparse_position(indices, i, tensor->dims, count);

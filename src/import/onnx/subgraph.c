@@ -62,8 +62,7 @@ const Subgraph *subgraph_of(Importer *importer, const Onnx__Attribute *attribute
     if (subgraph)
         return subgraph;
     if (depth > MAX_NESTING) {
-        diag_fail(diag, EAVES_ERROR_UNSUPPORTED,
-                  "functions and subgraphs are nested more than %d deep", MAX_NESTING);
+        scan_refuse_nesting(diag);
         return NULL;
     }
     subgraph = ARENA_NEW(importer->arena, Subgraph, 1);
@@ -82,9 +81,10 @@ const Subgraph *subgraph_of(Importer *importer, const Onnx__Attribute *attribute
 // With no `operands`, the inputs count as having failed.
 static Scope open_scope(const Scope *outer, const Subgraph *subgraph, const char *node,
                         Node *const *operands) {
+    Arena *arena = outer->importer->arena;
     Scope scope = scope_below(outer);
     scope.outer = outer;
-    scope.place = arena_format(outer->importer->arena, "%s/%s/", node, subgraph->name);
+    scope.place = scope_path(arena, arena_format(arena, "%s/%s/", node, subgraph->name));
     scope_define_initializers(&scope, subgraph->graph);
     for (int i = 0; i < subgraph->inputs.count; i++)
         scope_define(&scope, (Value){.name = subgraph->inputs.items[i],

@@ -2,13 +2,12 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "import/onnx/onnx.h"
+#include "import/onnx/scan.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "raw_data is used as it is stored");
-
-// Protobuf's own limit.
-#define MAX_FILE_BYTES ((size_t)INT32_MAX)
 
 enum { LOCATION_EXTERNAL = 1 };
 
@@ -39,13 +38,16 @@ void *wire_unpack(Arena *arena, const ProtobufCMessageDescriptor *type, const vo
     return protobuf_c_message_unpack(type, &allocator, size, bytes);
 }
 
-static bool check_file_size(size_t size, Diag *diag) {
+static bool check_file(const ProtobufCMessageDescriptor *type, const void *bytes, size_t size,
+                       Diag *diag) {
     if (size == 0)
         return diag_fail(diag, EAVES_ERROR_MODEL, "the file is empty");
-    if (size > MAX_FILE_BYTES)
-        return diag_fail(diag, EAVES_ERROR_UNSUPPORTED,
-                         "the file has %zu bytes, and an ONNX file is limited to 2 GB", size);
-    return true;
+    return scan_message(type, bytes, size, NULL, diag);
+}
+
+bool onnx_check_file_size(const char *path, Diag *diag) {
+    struct stat about;
+    return stat(path, &about) != 0 || scan_check_size((size_t)about.st_size, diag);
 }
 
 // What people mistake for an ONNX model.
@@ -85,7 +87,7 @@ static void explain_bad_model(const char *bytes, size_t size, Diag *diag) {
 }
 
 const Onnx__Model *wire_read_model(Arena *arena, const void *bytes, size_t size, Diag *diag) {
-    if (!check_file_size(size, diag))
+    if (!check_file(&onnx__model__descriptor, bytes, size, diag))
         return NULL;
     const Onnx__Model *model = wire_unpack(arena, &onnx__model__descriptor, bytes, size);
     if (model && model->graph)
@@ -233,7 +235,7 @@ Node *wire_constant(Builder *b, const Onnx__Tensor *message) {
 
 bool onnx_read_tensor(Arena *arena, const void *bytes, size_t size, eaves_tensor *tensor,
                       Diag *diag) {
-    if (!check_file_size(size, diag))
+    if (!check_file(&onnx__tensor__descriptor, bytes, size, diag))
         return false;
     const Onnx__Tensor *message = wire_unpack(arena, &onnx__tensor__descriptor, bytes, size);
     if (!message || !message->has_data_type)

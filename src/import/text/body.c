@@ -3,9 +3,6 @@
 
 #include "import/text/dialect.h"
 
-// The block of a loop is built again whenever one of its values turns out to change its shape.
-enum { MOST_BUILT = 2 * MAX_PROGRAM_SIZE };
-
 void body_locate_error(Translator *t, const char *at, const char *prefix) {
     if (builder_failed(&t->b) && !t->p->lexer.located)
         lex_locate_error(&t->p->lexer, at, prefix);
@@ -52,12 +49,11 @@ Site site_open(Translator *t, Frame *frame, int position) {
     for (int i = 0; i < op->operands.count; i++)
         site.in[i] = frame->values[op->operands.items[i].number];
     t->b.origin = origin_of(t->p, op);
-    t->built += 1 + op->operands.count;
-    if (t->built > MOST_BUILT)
+    t->builds_left -= 1 + op->operands.count;
+    if (t->builds_left < 0)
         diag_fail(t->b.diag, EAVES_ERROR_UNSUPPORTED,
-                  "is in loops whose shapes do not settle within the limit of %d operations and "
-                  "operands",
-                  MOST_BUILT);
+                  "is in loops that are nested too deeply for their shapes to be worked out within "
+                  "the limit");
     return site;
 }
 

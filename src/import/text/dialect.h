@@ -13,7 +13,7 @@ typedef struct Translator {
     Table empties;            // the nodes that tensor.empty gave
     LIST(const char *) names; // the dimensions that the open blocks and calls have defined
     int block_depth;
-    int64_t built;       // operations and operands so far
+    int64_t builds_left; // how many more operations and operands may be built
     int64_t evaluations; // what the whole program may still spend on proving views in range
 } Translator;
 

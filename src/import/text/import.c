@@ -163,7 +163,9 @@ static Graph *translate_root(Translator *t, const Function *function, Bindings b
     Parser *p = t->p;
     Arena *arena = p->lexer.arena;
     const Signature *signature = &function->signature;
+    double folding_left = t->b.folding_left;
     t->b = builder_new(graph_new(arena), p->lexer.diag);
+    t->b.folding_left = folding_left;
     t->dimensions = t->empties = (Table){.arena = arena};
 
     Table names = {.arena = arena};
@@ -225,8 +227,9 @@ bool text_read(Arena *arena, const TextRequest *request, OnnxModel *model, Diag 
         measure(&p, *function, 0);
 
     // A function that nothing calls is built even if it is not wanted, to verify it.
-    int64_t total_size = 0;
+    int64_t total_size = 0, allowed = 0;
     Translator t = {.p = &p, .evaluations = MAX_EVALUATIONS};
+    builder_limit_folding(&t.b, (double)request->size);
     Graph *entry_graph = NULL;
     for (int i = 0; i < p.functions.count && !diag_failed(diag); i++) {
         const Function *function = p.functions.items[i];
@@ -235,6 +238,8 @@ bool text_read(Arena *arena, const TextRequest *request, OnnxModel *model, Diag 
         if (!wanted && function->called)
             continue;
         total_size += function->inlined_size;
+        t.builds_left += builder_rebuilding_limit(total_size) - allowed;
+        allowed = builder_rebuilding_limit(total_size);
         limit_size(&p, total_size, function->at);
         if (diag_failed(diag))
             break;
