@@ -12,9 +12,13 @@
 #include "driver/tuning.h"
 #include "import/text/text.h"
 
+static bool is_named_text(const char *path) {
+    const char *ending = path ? strrchr(path, '.') : NULL;
+    return ending && strcasecmp(ending, ".mlir") == 0;
+}
+
 static bool is_text(const Compilation *compilation) {
-    const char *ending = compilation->path ? strrchr(compilation->path, '.') : NULL;
-    return (ending && strcasecmp(ending, ".mlir") == 0) ||
+    return is_named_text(compilation->path) ||
            text_is_program(compilation->input.bytes, compilation->input.size);
 }
 
@@ -32,6 +36,9 @@ bool compilation_open(Compilation *compilation) {
     compilation->arena = calloc(1, sizeof(Arena));
     if (!compilation->arena)
         return fail_for_memory(compilation->diag);
+    if (compilation->path && !is_named_text(compilation->path) &&
+        !onnx_check_file_size(compilation->path, compilation->diag))
+        return compilation_blame_file(compilation);
     if (compilation->path && !file_map(compilation->path, &compilation->input, compilation->diag))
         return false;
     if (!compilation->input.bytes)

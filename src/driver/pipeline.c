@@ -133,8 +133,7 @@ static const Pass target_passes[] = {
 // Each of these two works on the lowest IR that exists so far.
 static bool verify(State *s) {
     if (s->graph->pool->overflowed)
-        return diag_fail(s->diag, EAVES_ERROR_UNSUPPORTED,
-                         "the model's shapes or indices are too large or too intricate");
+        return graph_refuse_formulas(s->graph, s->diag);
     if (!s->executable)
         return s->program ? program_verify(s->program, s->diag) : graph_verify(s->graph, s->diag);
     LIST_EACH (function, s->executable->launches)

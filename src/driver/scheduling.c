@@ -72,8 +72,8 @@ static void print_tiles(Text *text, const Kernel *kernel, const Schedule *schedu
         int tile = schedule->tile[a];
         bool whole = !tile || extent->high <= tile;
         text_printf(text, "%s %s in %s of %s", a ? "," : "", kernel_axis_name(kernel, a),
-                    whole ? "1" : expr_string(expr_ceil_div_int(extent, tile)),
-                    expr_string(whole ? extent : expr_const(extent->pool, tile)));
+                    whole ? "1" : expr_shown(expr_ceil_div_int(extent, tile)),
+                    expr_shown(whole ? extent : expr_const(extent->pool, tile)));
     }
 }
 
@@ -92,11 +92,11 @@ void pipeline_print_kernels(Text *text, const Compiled *compiled) {
         print_tiles(text, kernel, &compiled->schedules[i]);
         if (function->block_size)
             text_printf(text, "\n  blocks: %s, of %d threads and %d bytes of shared memory",
-                        expr_string(function->task_count), function->block_size,
+                        expr_shown(function->task_count), function->block_size,
                         function->shared_size);
         else
             text_printf(text, "\n  tasks: %s, with %s bytes of scratch",
-                        expr_string(function->task_count), expr_string(function->scratch_size));
+                        expr_shown(function->task_count), expr_shown(function->scratch_size));
         text_printf(text, "\n  --schedule '%s=", kernel->name);
         schedule_print(text, kernel, &compiled->schedules[i]);
         text_append(text, "'\n");

@@ -78,7 +78,7 @@ int64_t packing_bytes(const Packing *packing) {
 // An offset as a part that depends on k alone, which is tabulated, and the rest.
 typedef struct Reader {
     const char *data;
-    size_t size;
+    size_t size, count;
     int64_t *along_k;
     Expr rest;
     bool rest_uses_k;
@@ -91,6 +91,7 @@ static Reader start_reader(const Packing *packing, Arena *arena) {
     Expr others[] = {axes[AXIS_B].variable, axes[AXIS_N].variable};
     Reader reader = {.data = packing->source->load.tensor->node->data,
                      .size = (size_t)dtype_size(packing->source->dtype),
+                     .count = (size_t)node_static_count(packing->source->load.tensor->node),
                      .word_terms = packing->word_terms,
                      .along_k = arena_alloc_block(arena, sizeof(int64_t) * (size_t)packing->k),
                      .rest = expr_terms_using(offset, COUNT_OF(others), others)};
@@ -117,8 +118,11 @@ static void copy_column(const Reader *reader, int64_t *at, int64_t count, char *
         at[AXIS_K] = first + term;
         if (reader->rest_uses_k)
             rest = expr_evaluate(reader->rest, NULL, at);
-        const char *from =
-            reader->data + (size_t)(rest + reader->along_k[at[AXIS_K]]) * reader->size;
+        // An offset can be out of range where the kernel never runs, as a check is bound to fail.
+        size_t offset = (size_t)rest + (size_t)reader->along_k[at[AXIS_K]];
+        if (offset >= reader->count)
+            continue;
+        const char *from = reader->data + offset * reader->size;
         if (reader->word_terms > 1)
             pack_term(from, term, reader->word_terms, to, step);
         else if (reader->size == sizeof(float))
