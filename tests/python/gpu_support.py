@@ -98,8 +98,8 @@ class Compiled:
         return sorted(set(re.findall(pattern, self.ptx)))
 
 
-def compile_for_real(source, architecture):
-    """With none of the options that Eaves gives, since the source must not need them."""
+def compile_for_real(source, architecture, *more):
+    """Without the options that Eaves gives, since the source must not need them."""
     nvrtc, program = real_nvrtc(), ctypes.c_void_p()
 
     def read(kind):
@@ -109,10 +109,11 @@ def compile_for_real(source, architecture):
         getattr(nvrtc, f"nvrtcGet{kind}")(program, text)
         return text.value.decode()
 
-    options = [f"--gpu-architecture={architecture}".encode(), b"--ptxas-options=-v"]
+    options = [f"--gpu-architecture={architecture}", "--ptxas-options=-v", *more]
+    words = (ctypes.c_char_p * len(options))(*map(str.encode, options))
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"test.cu", 0, None, None)
     try:
-        failed = nvrtc.nvrtcCompileProgram(program, 2, (ctypes.c_char_p * 2)(*options))
+        failed = nvrtc.nvrtcCompileProgram(program, len(words), words)
         assert not failed, read("ProgramLog")
         return Compiled(read("PTX"), read("ProgramLog"))
     finally:

@@ -44,6 +44,11 @@ def test_loose_instructions_are_noticed():
     assert not any(name.startswith("add") for name in found)
 
 
+def test_leave_to_fuse_changes_no_instruction():
+    source = emit(gpu_cases.float_arithmetic().serialize())
+    assert len({compile_for_real(source, "sm_80", f"--fmad={x}").ptx for x in ("true", "false")}) == 1
+
+
 def test_nvcc_compiles_the_emitted_file_alone(tmp_path):
     (tmp_path / "kernels.cu").write_text(emit(gpu_cases.symbolic_rows().serialize()))
     command = [toolkit() / "bin" / "nvcc", "-arch=sm_80", "-cubin", "-Werror=all-warnings"]
