@@ -116,20 +116,22 @@ static CUresult finish(CUstream stream) {
         if (work->action == WAIT)
             need(work->follows);
     }
+    for (long i = 0; i < driver.queued && !driver.failure; i++)
+        if (queue[i].needed)
+            driver.failure = perform(&queue[i]);
+    if (driver.failure) {
+        queue_discard();
+        return driver.failure;
+    }
     long kept = 0;
     for (long i = 0; i < driver.queued; i++) {
-        if (!queue[i].needed) {
+        if (queue[i].needed)
+            free(queue[i].launch);
+        else
             queue[kept++] = queue[i];
-            continue;
-        }
-        if (!driver.failure)
-            driver.failure = perform(&queue[i]);
-        free(queue[i].launch);
     }
     driver.queued = kept;
-    if (driver.failure)
-        queue_discard();
-    return driver.failure;
+    return CUDA_SUCCESS;
 }
 
 void queue_discard(void) {

@@ -46,7 +46,9 @@ def test_loose_instructions_are_noticed():
 
 def test_leave_to_fuse_changes_no_instruction():
     source = emit(gpu_cases.float_arithmetic().serialize())
-    assert len({compile_for_real(source, "sm_80", f"--fmad={x}").ptx for x in ("true", "false")}) == 1
+    assert (
+        len({compile_for_real(source, "sm_80", f"--fmad={x}").ptx for x in ("true", "false")}) == 1
+    )
 
 
 def test_nvcc_compiles_the_emitted_file_alone(tmp_path):
