@@ -65,7 +65,7 @@ foreach(schema IN LISTS schemas)
 endforeach()
 
 file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS src/*.[ch] src/*.in src/*.proto src/*.js
-     src/*.css src/*.json)
+     src/*.css src/*.json src/*.cu)
 add_custom_command(
   OUTPUT "${generated}/embedded.c"
   COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" "-DOUTPUT=${generated}/embedded.c"

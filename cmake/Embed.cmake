@@ -17,7 +17,7 @@ foreach(path IN LISTS pasted)
 endforeach()
 
 file(GLOB_RECURSE assets RELATIVE "${ROOT}/src" "${ROOT}/src/*.js" "${ROOT}/src/*.css"
-     "${ROOT}/src/*.json")
+     "${ROOT}/src/*.json" "${ROOT}/src/*.cu")
 string(APPEND code "const Asset embedded_assets[] = {\n")
 foreach(path IN LISTS assets)
   read_as_literal("${ROOT}/src/${path}" bytes)

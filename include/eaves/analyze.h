@@ -12,12 +12,12 @@ extern "C" {
 
 typedef struct eaves_device eaves_device;
 
-// `name` is a known machine such as "a100", the path of a device file, or "cpu" or NULL for this
-// machine, which is measured unless the cache holds its figures. Of the options, only the progress
-// and warning callbacks are used.
+// `name` is a known machine such as "a100", the path of a device file, or "cpu", "cuda" or "cuda:N"
+// for a part of this machine, which is measured unless the cache holds its figures. NULL is the
+// options' "device". Otherwise only their progress and warning callbacks are used.
 EAVES_API EAVES_MUST_USE eaves_error *
 eaves_device_open(const char *name, const eaves_options *options, eaves_device **device);
-// Measures this machine afresh, and keeps the result in the cache.
+// Measures the options' "device" afresh, and keeps the result in the cache.
 EAVES_API EAVES_MUST_USE eaves_error *eaves_device_measure(const eaves_options *options,
                                                            eaves_device **device);
 EAVES_API void eaves_device_free(eaves_device *device);
@@ -65,7 +65,7 @@ typedef struct eaves_analysis {
 } eaves_analysis;
 
 // Runs nothing, and needs no C compiler. Every symbolic dimension must be bound in the options. A
-// NULL device is this machine. The device may be freed afterwards.
+// NULL device is the options' own, and any other overrides that. It may be freed afterwards.
 EAVES_API EAVES_MUST_USE eaves_error *eaves_analyze(const char *path, const eaves_options *options,
                                                     const eaves_device *device,
                                                     eaves_analysis **analysis);
@@ -85,7 +85,7 @@ EAVES_API EAVES_MUST_USE eaves_error *eaves_analysis_report(const eaves_analysis
 // Profiles: an analysis with measured times.
 
 enum {
-    EAVES_PROFILE_CACHEGRIND = 1, // also simulate one run under Valgrind
+    EAVES_PROFILE_CACHEGRIND = 1, // also simulate one run under Valgrind; not for a GPU
 };
 
 typedef struct eaves_profile_request {
@@ -95,7 +95,7 @@ typedef struct eaves_profile_request {
     const char *trace_path; // if set, one run is written there as a trace that Perfetto opens
 } eaves_profile_request;
 
-// Compiles the model, or takes it from the cache, and runs it on this machine.
+// Compiles the model, or takes it from the cache, and runs it on the options' device.
 EAVES_API EAVES_MUST_USE eaves_error *eaves_profile(const char *path, const eaves_options *options,
                                                     const eaves_profile_request *request,
                                                     eaves_analysis **analysis);

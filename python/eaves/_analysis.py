@@ -52,7 +52,9 @@ class KernelAnalysis(_Figures):
     executed_flops: int
     global_bytes: int
     advice: tuple[Advice, ...]
+    threads_per_block: int | None = None
     shared_bytes_per_block: int | None = None
+    tensor_cores: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,9 +93,9 @@ def analyze(
 ) -> Analysis:
     """Gives the FLOPs, bytes, roof and estimated time of each kernel, and of the whole model.
 
-    `device` is a known machine such as "a100", or the path of a device file. By default it is this
-    machine, which is measured on first use. `dims` must bind every symbolic dimension. The other
-    keywords are those of `InferenceSession`.
+    `device` is a known machine such as "a100", the path of a device file, or a part of this
+    machine, which is measured on first use: "cpu" (the default), "cuda" or "cuda:N". `dims` must
+    bind every symbolic dimension. The other keywords are those of `InferenceSession`.
     """
     if not isinstance(device, str | os.PathLike | None):
         raise Error(f"a device is a name or a path, not {type(device).__name__}")

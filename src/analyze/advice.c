@@ -6,12 +6,12 @@
 #include "analyze/analysis.h"
 #include "loops/executable.h"
 #include "report/words.h"
+#include "schedule/gpu.h"
 
 enum {
     SMALL_WORK = 4096, // operations and bytes. Nothing about a smaller kernel is worth saying
     SUMS_FOR_PEAK = 8, // independent ones: two FMA units, with four cycles' latency
     SHORT_K_TILE = 16, // terms between two trips of a sum through memory
-    GPU_REGISTERS = 255,
 };
 
 // A kernel that takes less than this on one thread is not worth sharing out.
@@ -134,7 +134,7 @@ static void describe_copy(const Case *c) {
 
 static void check_registers(const Case *c) {
     const Schedule *s = c->schedule;
-    double have = c->target ? c->target->registers : GPU_REGISTERS;
+    double have = c->target ? c->target->registers : target_cuda()->registers;
     double need =
         c->target ? (c->sums ? region_accumulators(c->sums) + 1 : 0) : c->launch->gpu.registers;
     if (need > have)
@@ -143,6 +143,11 @@ static void check_registers(const Case *c) {
                    "rest go through memory at every term.",
                    need, c->target ? c->target->name : "a thread", have),
             "Make register(...) smaller.");
+    else if (c->report->measured.local_bytes > 0 && c->kernel->kind == KERNEL_CONTRACT)
+        say(c, "spilled_accumulator",
+            FORMAT("A thread has %d registers, and keeps another %d bytes in local memory.",
+                   c->report->measured.registers, c->report->measured.local_bytes),
+            "Make register(...) smaller, or give the block fewer threads.");
     else if (c->target && c->kernel->kind == KERNEL_CONTRACT && s->tile[AXIS_K] &&
              s->tile[AXIS_K] <= SHORT_K_TILE &&
              c->launch->work.extents[AXIS_K] >= 4 * s->tile[AXIS_K])
@@ -159,13 +164,15 @@ static void check_padding(const Case *c) {
     double useful = extents[AXIS_B] * extents[AXIS_M] * extents[AXIS_N] * extents[AXIS_K];
     if (useful == 0 || c->terms < 1.3 * useful)
         return;
-    const int *sizes = c->target ? c->schedule->reg : c->schedule->tile;
+    bool by_block = !c->target && gpu_task_is_block(c->schedule);
+    const int *sizes = by_block ? c->schedule->tile : c->schedule->reg;
     say(c, "padding_waste",
         FORMAT("The result is %s x %s and a %s tile is %d x %d, so %s of the terms are padding.",
                show_exact(c->arena, extents[AXIS_M]), show_exact(c->arena, extents[AXIS_N]),
-               c->target ? "register" : "block", sizes[AXIS_M], sizes[AXIS_N],
+               by_block ? "block" : "register", sizes[AXIS_M], sizes[AXIS_N],
                show_percent(c->arena, 1 - useful / c->terms)),
-        !c->target ? "Choose a tile(m, n) that divides the result."
+        !c->target
+            ? FORMAT("Choose a %s(m, n) that divides the result.", by_block ? "tile" : "register")
         : fmod(extents[AXIS_N], sizes[AXIS_N]) == 0
             ? "Choose a smaller register(m), or bind the dimensions with --dim so that the last "
               "tile fits."
@@ -188,8 +195,11 @@ static void check_tasks(const Case *c) {
         FORMAT("It has %.0f %s%s for %.0f %s, which keeps them %s busy at best.", cost->tasks,
                c->target ? "task" : "block", one ? "" : "s", threads,
                c->target ? "threads" : "multiprocessors", show_percent(c->arena, busy)),
-        "Cut the result into more tiles with tile(...) and threads(...), or run a larger batch. "
-        "Threads never share a sum.");
+        c->target ? "Cut the result into more tiles with tile(...) and threads(...), or run a "
+                    "larger batch. "
+                    "Threads never share a sum."
+                  : "Make tile(...) or block(...) smaller, or run a larger batch. Blocks never "
+                    "share a sum.");
 }
 
 static double count_subnormals(const Node *constant, int64_t count) {
@@ -243,7 +253,7 @@ void advise(const Analysis *analysis, KernelReport *report) {
     const Launch *launch = report->main;
     Case c = {analysis, analysis->arena,           report, report->kernel, report->schedule,
               launch,   .terms = launch->gpu.terms};
-    if (analysis->compiled) {
+    if (!analysis->device.gpu) {
         c.target = analysis->compiled->executable->target;
         check_subnormals(&c);
     }

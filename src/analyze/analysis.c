@@ -9,6 +9,7 @@
 #include "driver/guard.h"
 #include "loops/executable.h"
 #include "report/words.h"
+#include "schedule/gpu.h"
 
 enum { USUAL_L1_BYTES = 32 << 10, USUAL_WAYS = 8 };
 
@@ -17,7 +18,9 @@ const char *const event_names[EVENT_COUNT] = {"Ir",   "I1mr", "ILmr", "Dr",  "D1
 
 bool analysis_is_calibrated(const Analysis *analysis) {
     const Device *device = &analysis->device;
-    return !device->gpu && device->calibration.fma_ns > 0 && device->one.gflops[DTYPE_F32] > 0 &&
+    if (device->gpu)
+        return device->launch_ns > 0;
+    return device->calibration.fma_ns > 0 && device->one.gflops[DTYPE_F32] > 0 &&
            device->all.gflops[DTYPE_F32] > 0;
 }
 
@@ -44,24 +47,32 @@ void analysis_note(Analysis *analysis, const char *text) {
 
 // Roofs.
 
-// Tensor cores only multiply matrices. They round floats in their own way, which only `fast`
-// allows.
-static double peak_for(Analysis *analysis, DType dtype, bool product) {
+// Tensor cores count only where the schedule uses them. They have no integer form, and a GPU's
+// other units multiply integers no faster than f32.
+static double product_peak_on_gpu(Analysis *analysis, const KernelReport *report, DType dtype) {
     const double *peaks = analysis->rates.gflops;
-    bool real = dtype_is_float(dtype), fast = analysis->math == MATH_FAST;
+    if (report->schedule->matrix) {
+        DType staged = gpu_matrix_type(report->kernel);
+        return peaks[staged == DTYPE_F32 ? PEAK_TF32 : (int)staged];
+    }
     bool tensor = analysis->device.tensor_core[dtype];
-    if (product && dtype == DTYPE_F32 && fast)
-        return fmax(peaks[DTYPE_F32], peaks[PEAK_TF32]);
-    if (peaks[dtype] > 0 && (!tensor || (product && (fast || !real))))
-        return peaks[dtype];
-    if (tensor && product)
+    if (tensor && dtype_is_float(dtype) && analysis->math != MATH_FAST)
         analysis_note(
             analysis,
             arena_format(analysis->arena,
                          "The peak is f32's. Tensor cores reach %s GFLOP/s on %s, but only "
                          "--math=fast may use them.",
                          show_number(analysis->arena, peaks[dtype]), peak_name((int)dtype)));
-    if (!real) // a narrower type's peak is a bound for this one too
+    return dtype == DTYPE_F64 || (!tensor && peaks[dtype] > 0) ? peaks[dtype] : peaks[DTYPE_F32];
+}
+
+static double peak_for(Analysis *analysis, const Launch *launch, DType dtype, bool product) {
+    const double *peaks = analysis->rates.gflops;
+    if (product && analysis->device.gpu)
+        return product_peak_on_gpu(analysis, &analysis->kernels[launch->kernel], dtype);
+    if (peaks[dtype] > 0 && !analysis->device.tensor_core[dtype])
+        return peaks[dtype];
+    if (!dtype_is_float(dtype)) // a narrower type's peak is a bound for this one too
         return !product ? 0 : peaks[DTYPE_I16] > 0 ? peaks[DTYPE_I16] : peaks[DTYPE_I8];
     return dtype_is_narrow(dtype) ? peaks[DTYPE_F32] : 0;
 }
@@ -74,8 +85,9 @@ static double compute_time(Analysis *analysis, Launch *launch) {
     for (int i = 0; i < COUNT_OF(flops); i++) {
         bool product = i == DTYPE_COUNT;
         flops[i] = product ? work->products : work->others[i];
-        peaks[i] =
-            flops[i] > 0 ? peak_for(analysis, product ? work->product_type : (DType)i, product) : 0;
+        peaks[i] = flops[i] > 0 ? peak_for(analysis, launch,
+                                           product ? work->product_type : (DType)i, product)
+                                : 0;
         launch->peak = flops[i] > most ? peaks[i] : launch->peak;
         most = fmax(most, flops[i]);
         double sharing = 0;
@@ -110,8 +122,8 @@ static Cache cache_of(const Analysis *analysis, Level level, double otherwise) {
 static void count_cpu_traffic(const Analysis *analysis, Launch *launch) {
     const Executable *executable = analysis->compiled->executable;
     Arena *arena = analysis->arena;
-    launch->nest = nest_of(arena, executable->launches.items[launch->kernel],
-                           analysis->kernels[launch->kernel].schedule, launch->dims);
+    const KernelReport *report = &analysis->kernels[launch->kernel];
+    launch->nest = nest_of(arena, report->function, report->schedule, launch->dims);
     Cache caches[LEVEL_COUNT] = {[LEVEL_L1] = cache_of(analysis, LEVEL_L1, USUAL_L1_BYTES),
                                  [LEVEL_L2] =
                                      cache_of(analysis, LEVEL_L2, executable->target->l2_bytes),
@@ -135,7 +147,7 @@ static void count_cpu_traffic(const Analysis *analysis, Launch *launch) {
 static void count_gpu_traffic(const Analysis *analysis, Launch *launch) {
     const KernelReport *report = &analysis->kernels[launch->kernel];
     Cost *cost = &launch->cost;
-    launch->gpu = gpu_traffic(report->kernel, report->schedule, &launch->work);
+    launch->gpu = gpu_traffic(report->function, report->schedule, &launch->work, launch->dims);
     double least = launch->work.bytes, l2 = analysis->device.cache_bytes[LEVEL_L2];
     cost->tasks = launch->gpu.blocks;
     cost->global_bytes = cost->bytes[LEVEL_L2] = fmax(launch->gpu.global_bytes, least);
@@ -156,7 +168,7 @@ static void cost_launch(Analysis *analysis, Launch *launch) {
                    .memory_time = memory_time(analysis, work->bytes)};
     cost->estimated_time = cost->roof_time = fmax(cost->compute_time, cost->memory_time);
     cost->memory_bound_time = cost->memory_time >= cost->compute_time ? cost->roof_time : 0;
-    (analysis->compiled ? count_cpu_traffic : count_gpu_traffic)(analysis, launch);
+    (analysis->device.gpu ? count_gpu_traffic : count_cpu_traffic)(analysis, launch);
 }
 
 void analysis_add_launch(Analysis *analysis, int kernel, const int64_t *dims, double count) {
@@ -203,12 +215,10 @@ static void plan_memory(Analysis *analysis) {
             if (at >= 0)
                 places[at] = fmax(places[at], work_tensor_bytes(root, launch->dims));
         }
-        if (launch->nest.function)
-            memory->scratch =
-                fmax(memory->scratch, (double)expr_evaluate(launch->nest.function->scratch_size,
-                                                            launch->dims, NULL));
+        Expr scratch = analysis->kernels[launch->kernel].function->scratch_size;
+        memory->scratch = fmax(memory->scratch, (double)expr_evaluate(scratch, launch->dims, NULL));
     }
-    memory->scratch *= analysis->public.threads;
+    memory->scratch *= analysis->device.gpu ? 1 : analysis->public.threads;
     for (int i = 0; i < count; i++)
         memory->workspace += ceil(places[i] / TENSOR_ALIGNMENT) * TENSOR_ALIGNMENT;
     if (analysis->launches.count) {
@@ -216,11 +226,7 @@ static void plan_memory(Analysis *analysis) {
         memory->inputs = port_bytes(graph->inputs.items, graph->inputs.count, dims);
         memory->outputs = port_bytes(graph->outputs.items, graph->outputs.count, dims);
     }
-    LIST_EACH (tensor, program->tensors)
-        if (!analysis->compiled && !(*tensor)->whole && (*tensor)->space == SPACE_CONSTANT)
-            memory->weights += work_tensor_bytes(*tensor, NULL);
-    if (analysis->compiled)
-        memory->weights = (double)analysis->compiled->weights_size;
+    memory->weights = (double)analysis->compiled->weights_size;
 }
 
 // Summing up.
@@ -307,7 +313,7 @@ static void sum_up(Analysis *analysis) {
 
 typedef struct Job {
     Compilation compilation;
-    eaves_options options; // the caller's, with the device's instruction set
+    eaves_options options; // the caller's, but for this device
     const Device *device;
     LaunchFinder *find;
     void *state;
@@ -343,33 +349,24 @@ static bool begin(void *state) {
     else if (!device_find(arena, NULL, false, &job->options, &analysis->device,
                           job->compilation.diag))
         return false;
+    job->options.on_gpu = analysis->device.gpu;
+    job->options.gpu_number = analysis->device.present ? analysis->device.number : -1;
     if (!job->options.target)
         job->options.target = analysis->device.target;
     return choose_threads(job);
-}
-
-static bool schedule_for_gpu(void *state) {
-    Job *job = state;
-    PipelineOptions pipeline = {.math = job->options.math, .skipped = job->options.skipped};
-    Diag *diag = job->compilation.diag;
-    Compiled *compiled = &job->compilation.compiled;
-    job->analysis->program = pipeline_plan(job->compilation.model.graph, &pipeline, diag);
-    return job->analysis->program &&
-           (compiled->schedules = gpu_schedule(job->analysis->program, &job->options, diag));
 }
 
 static bool finish(void *state) {
     Job *job = state;
     Analysis *analysis = job->analysis;
     const Compiled *compiled = &job->compilation.compiled;
-    if (!analysis->device.gpu) {
-        analysis->compiled = arena_copy(analysis->arena, compiled, sizeof *compiled);
-        analysis->program = compiled->executable->program;
-    }
+    analysis->compiled = arena_copy(analysis->arena, compiled, sizeof *compiled);
+    analysis->program = compiled->executable->program;
     int count = analysis->public.kernel_count = analysis->program->kernels.count;
     analysis->kernels = ARENA_NEW(analysis->arena, KernelReport, count);
     for (int i = 0; i < count; i++) {
         analysis->kernels[i].kernel = analysis->program->kernels.items[i];
+        analysis->kernels[i].function = compiled->executable->launches.items[i];
         analysis->kernels[i].schedule = &compiled->schedules[i];
     }
     if (!job->find(analysis, job->state, job->compilation.diag))
@@ -378,7 +375,7 @@ static bool finish(void *state) {
         cost_launch(analysis, *launch);
     plan_memory(analysis);
     if (analysis_is_calibrated(analysis))
-        estimate_launches(analysis);
+        (analysis->device.gpu ? estimate_gpu_launches : estimate_launches)(analysis);
     sum_up(analysis);
     return true;
 }
@@ -393,8 +390,7 @@ static bool analyze(Job *job) {
         return compilation_blame_file(compilation);
     if (!guard_run(compilation->arena, diag, begin, job))
         return false;
-    if (job->analysis->device.gpu ? !guard_run(compilation->arena, diag, schedule_for_gpu, job)
-                                  : !compilation_generate(compilation))
+    if (!compilation_generate(compilation))
         return compilation_blame_file(compilation);
     return guard_run(compilation->arena, diag, finish, job);
 }

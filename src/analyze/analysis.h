@@ -41,7 +41,8 @@ typedef struct Measurement {
     double busiest_time, busy_time; // in tasks: of each launch's busiest thread, and of all
     double counters[COUNTER_COUNT]; // NaN where the machine lacks one
     double events[EVENT_COUNT];
-    double modelled_misses[2]; // lines, in the two simulated caches
+    double modelled_misses[2];  // lines, in the two simulated caches
+    int registers, local_bytes; // of a GPU's thread
 } Measurement;
 
 // The launches of one kernel at one size.
@@ -59,6 +60,7 @@ typedef struct Launch {
 typedef struct KernelReport {
     eaves_kernel_analysis public;
     const Kernel *kernel;
+    const Function *function;
     const Schedule *schedule;
     const Launch *main; // the one that takes the most time; NULL if it never runs
     Cost cost;
@@ -80,6 +82,7 @@ typedef struct PlannedMemory {
 typedef struct Profile {
     int runs;
     double wall_time;
+    double device_time;      // of a run, by a GPU's timestamps; NaN on a CPU
     double overhead;         // of timing the kernels, as a share of a plain run; may be NaN
     const char *no_counters; // why there are none, or NULL
     const char *simulated;   // the caches that Cachegrind simulated, or NULL
@@ -94,7 +97,7 @@ typedef struct Analysis {
     Device device;
     Rates rates; // of the threads in use
     const Program *program;
-    const Compiled *compiled; // NULL on a GPU
+    const Compiled *compiled;
     LIST(DimBinding) dims;
     LIST(Launch *) launches; // in the order of their first runs
     Table by_size;
@@ -109,8 +112,8 @@ typedef struct Analysis {
 // Decides what the analysis's launches are, by calling analysis_add_launch.
 typedef bool LaunchFinder(Analysis *analysis, void *state, Diag *diag);
 
-// Compiles the model that `compilation` names, which is not yet open. A NULL device is this
-// machine. `find` runs under a guard on the analysis's arena. NULL on failure.
+// Compiles the model that `compilation` names, which is not yet open. A NULL device is the
+// options' own. `find` runs under a guard on the analysis's arena. NULL on failure.
 MUST_USE Analysis *analysis_new(Compilation compilation, const Device *device, LaunchFinder *find,
                                 void *state);
 // `dims` has a value for each symbol, and is not kept.

@@ -4,11 +4,14 @@
 #include <math.h>
 #include <string.h>
 #include <strings.h>
+#include <time.h>
 #include <unistd.h>
 
+#include "analyze/gpu_measure.h"
 #include "analyze/host.h"
 #include "driver/cache.h"
 #include "driver/embedded.h"
+#include "driver/error.h"
 
 #define MACHINES "analyze/machines/"
 
@@ -70,7 +73,7 @@ static bool adopt(Arena *arena, json_t *document, const char *path, Device *devi
     return ok;
 }
 
-// The cache's key already tells CPUs apart.
+// The cache's key already tells CPUs apart. GPUs of one model share their figures.
 static bool locate_kept(const Device *described, CacheSlot *slot, Path *path, Diag *diag) {
     Hash id = {0};
     hash_add_number(&id, MEASUREMENT_VERSION);
@@ -105,16 +108,22 @@ static bool recall(Arena *arena, const Device *described, Device *device) {
     return found;
 }
 
-static bool find_host(Arena *arena, bool afresh, const eaves_options *options, Device *device,
-                      Diag *diag) {
-    Device described;
-    host_describe(arena, &described);
-    if (!afresh && recall(arena, &described, device))
-        return true;
-    if (!host_measure(arena, &options->progress, &described, diag))
-        return false;
+static bool measure(Arena *arena, const Progress *progress, Device *described, Device *device,
+                    Diag *diag) {
+    char date[32];
+    strftime(date, sizeof date, "%Y-%m-%d %H:%M UTC",
+             gmtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
+    described->measured = arena_format(arena, "%s", date);
     // Through the stored form, so that the first answer has the same digits as later ones.
-    if (!adopt(arena, device_json(arena, &described), "the measurement", device, diag))
+    return (described->gpu ? gpu_measure : host_measure)(arena, progress, described, diag) &&
+           adopt(arena, device_json(arena, described), "the measurement", device, diag);
+}
+
+static bool recall_or_measure(Arena *arena, Device *described, bool afresh,
+                              const eaves_options *options, Device *device, Diag *diag) {
+    if (!afresh && recall(arena, described, device))
+        return true;
+    if (!measure(arena, &options->progress, described, device, diag))
         return false;
     Diag trouble = {0};
     if (!keep(arena, device, &trouble) && options->warning.hear)
@@ -123,6 +132,35 @@ static bool find_host(Arena *arena, bool afresh, const eaves_options *options, D
                                            diag_message(&trouble)));
     diag_clear(&trouble);
     return true;
+}
+
+// The device that the options would run a model on.
+static bool find_here(Arena *arena, bool afresh, const eaves_options *options, Device *device,
+                      Diag *diag) {
+    Device described;
+    if (!options->on_gpu)
+        host_describe(arena, &described);
+    else if (!gpu_describe(arena, options->gpu_number, &described, diag))
+        return false;
+    if (!recall_or_measure(arena, &described, afresh, options, device, diag))
+        return false;
+    device->present = described.present;
+    device->number = described.number;
+    return true;
+}
+
+bool device_is_here(const char *name) {
+    return !name || strcmp(name, "cpu") == 0 || strcmp(name, "cuda") == 0 ||
+           strncmp(name, "cuda:", strlen("cuda:")) == 0;
+}
+
+static bool choose_device(const char *name, eaves_options *options, Diag *diag) {
+    eaves_options parsed = {0};
+    bool ok = error_to_diag(eaves_options_set(&parsed, "device", name), diag);
+    options->on_gpu = parsed.on_gpu;
+    options->gpu_number = parsed.gpu_number;
+    arena_free(&parsed.arena);
+    return ok;
 }
 
 // In lower case, with only its letters and digits: "RTX 4090" gives "rtx4090".
@@ -136,8 +174,10 @@ static const char *plain_name(Arena *arena, const char *name) {
 
 bool device_find(Arena *arena, const char *name, bool afresh, const eaves_options *options,
                  Device *device, Diag *diag) {
-    if (!name || strcmp(name, "cpu") == 0)
-        return find_host(arena, afresh, options_or_defaults(options), device, diag);
+    eaves_options chosen = *options_or_defaults(options);
+    if (device_is_here(name))
+        return (!name || choose_device(name, &chosen, diag)) &&
+               find_here(arena, afresh, &chosen, device, diag);
     Text known = {.arena = arena};
     const char *wanted = plain_name(arena, name);
     for (const Asset *asset = embedded_assets; asset->path; asset++) {
@@ -153,7 +193,7 @@ bool device_find(Arena *arena, const char *name, bool afresh, const eaves_option
     if (strchr(name, '/') || (ending && strcasecmp(ending, ".json") == 0) || !access(name, F_OK))
         return adopt(arena, report_read(name, diag), name, device, diag);
     return diag_fail(diag, EAVES_ERROR_ARGUMENT,
-                     "the device '%s' is not known. The known ones are cpu (this machine)%s; or "
-                     "give the path of a JSON file",
+                     "the device '%s' is not known. The known ones are cpu (this machine), cuda "
+                     "(its GPU)%s; or give the path of a JSON file",
                      name, text_string(&known));
 }

@@ -1,5 +1,5 @@
-// A machine as the analysis sees it: peak rates, and the sizes of its caches. It is this machine,
-// measured; one of the files in analyze/machines; or a user's file in the same form.
+// A machine as the analysis sees it: peak rates, and the sizes of its caches. It is this machine or
+// one of its GPUs, measured; one of the files in analyze/machines; or a user's file in that form.
 //
 // A figure that is not known is 0.
 #ifndef EAVES_ANALYZE_DEVICE_H
@@ -37,6 +37,8 @@ typedef struct Calibration {
 typedef struct Device {
     const char *name;
     bool gpu;
+    bool present; // it is this machine's "cuda:N", for this `number`. Neither is in a file
+    int number;
     const Target *target; // may be NULL
     double threads;       // or a GPU's multiprocessors
     Rates all, one;       // for all the threads, and for one
@@ -45,6 +47,8 @@ typedef struct Device {
     double cache_sharers[LEVEL_COUNT]; // threads to each cache
     double cache_ways[LEVEL_COUNT];
     double clock_GHz, lanes, fma_units, cores;
+    double capability;    // a GPU's, such as 8.6
+    double launch_ns;     // what an empty kernel adds to a GPU's stream
     const char *measured; // the date, or NULL
     Calibration calibration;
     LIST(const char *) sources;
@@ -60,9 +64,11 @@ const char *peak_name(int peak);
 
 // These run under a guard on `arena`, which gets the device's strings.
 
-// `name` is as for eaves_device_open. With `afresh`, this machine is measured even if it has been.
+// `name` is as for eaves_device_open. With `afresh`, it is measured even if it has been.
 MUST_USE bool device_find(Arena *arena, const char *name, bool afresh, const eaves_options *options,
                           Device *device, Diag *diag);
+// Whether the name is that of this machine or of one of its GPUs.
+bool device_is_here(const char *name);
 // A failure names the field.
 MUST_USE bool device_from_json(Arena *arena, json_t *document, Device *device, Diag *diag);
 // A device file.

@@ -31,6 +31,8 @@ static const Field fields[] = {
     {NULL, "clock_GHz", ONE_NUMBER, AT(clock_GHz), false},
     {NULL, "lanes", A_COUNT, AT(lanes), false},
     {NULL, "fma_units", A_COUNT, AT(fma_units), false},
+    {NULL, "compute_capability", ONE_NUMBER, AT(capability), false},
+    {NULL, "launch_ns", ONE_NUMBER, AT(launch_ns), false},
     {NULL, "cache_bytes", BY_LEVEL, AT(cache_bytes), false},
     {NULL, "cache_sharers", BY_LEVEL, AT(cache_sharers), false},
     {NULL, "cache_ways", BY_LEVEL, AT(cache_ways), false},

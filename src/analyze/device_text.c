@@ -10,11 +10,10 @@ static const char *show_known(Arena *arena, double number) {
 }
 
 static const char *show_size(Arena *arena, double bytes) {
-    bool large = bytes >= 1 << 20;
-    return bytes > 0
-               ? arena_format(arena, "%s %s", show_number(arena, ldexp(bytes, large ? -20 : -10)),
-                              large ? "MiB" : "KiB")
-               : "";
+    int unit = (bytes >= 1 << 20) + (bytes >= 1 << 30);
+    return bytes > 0 ? arena_format(arena, "%s %ciB",
+                                    show_number(arena, ldexp(bytes, -10 * (unit + 1))), "KMG"[unit])
+                     : "";
 }
 
 static void print_heading(Text *text, const Device *device) {
@@ -23,6 +22,8 @@ static void print_heading(Text *text, const Device *device) {
     if (device->threads > 0)
         text_printf(text, " with %.0f %s%s", device->threads,
                     device->gpu ? "multiprocessor" : "thread", device->threads > 1 ? "s" : "");
+    if (device->capability > 0)
+        text_printf(text, ", compute capability %.1f", device->capability);
     if (device->target)
         text_printf(text, ", %s", device->target->name);
     if (device->measured)
@@ -73,6 +74,9 @@ void device_print(Text *text, const Device *device) {
         text_printf(
             text, "\nFrom memory, f32 needs %s FLOPs a byte to reach the peak.\n",
             show_number(arena, device->all.gflops[DTYPE_F32] / device->all.GBps[LEVEL_DRAM]));
+    if (device->launch_ns > 0)
+        text_printf(text, "An empty kernel adds %s to a stream.\n",
+                    show_seconds(arena, 1e-9 * device->launch_ns));
     text_append(text, device->sources.count ? "\nSources:\n" : "");
     LIST_EACH (source, device->sources)
         text_printf(text, "  %s\n", printable(arena, *source));

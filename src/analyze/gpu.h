@@ -1,23 +1,21 @@
-// A kernel on a GPU. Each tile is a thread block, and each register tile a thread. A staged operand
-// is read from global memory once for each block, and any other once for each thread.
+// What a kernel's schedule asks of a GPU's memories. An operand that is staged is read from global
+// memory once for each block, and any other operand of a sum once for each register tile. What else
+// the threads of a block read in common, L1 gives them after the first.
 #ifndef EAVES_ANALYZE_GPU_H
 #define EAVES_ANALYZE_GPU_H
 
-#include "analyze/device.h"
 #include "analyze/work.h"
-#include "schedule/schedule.h"
-
-// A default schedule for each kernel, with what the user has written on top. NULL on failure.
-MUST_USE Schedule *gpu_schedule(const Program *program, const eaves_options *options, Diag *diag);
+#include "loops/loops.h"
 
 typedef struct GpuTraffic {
     double blocks;
     double global_bytes, shared_bytes; // moved
-    double staged_bytes;               // held by one block
-    double registers;                  // of one thread: its sums and operands
+    double registers;                  // of one thread: its sums and their operands
     double terms;                      // of a contraction, the padding of its tiles included
 } GpuTraffic;
 
-GpuTraffic gpu_traffic(const Kernel *kernel, const Schedule *schedule, const Work *work);
+// `function` is the kernel as lowered under the schedule.
+GpuTraffic gpu_traffic(const Function *function, const Schedule *schedule, const Work *work,
+                       const int64_t *dims);
 
 #endif

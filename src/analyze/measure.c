@@ -3,13 +3,12 @@
 #include <math.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "analyze/host.h"
 #include "analyze/probes.h"
 #include "base/clock.h"
+#include "base/distribution.h"
 #include "base/integer.h"
 #include "driver/error.h"
 
@@ -39,14 +38,9 @@ typedef struct Runner {
     Speed speed;
 } Runner;
 
-static int compare_numbers(const void *a, const void *b) {
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
 static Speed summarise(double *speeds) {
-    qsort(speeds, TRIALS, sizeof *speeds, compare_numbers);
-    return (Speed){speeds[TRIALS - 1], speeds[TRIALS / 2]};
+    Distribution all = distribution_of(speeds, TRIALS);
+    return (Speed){all.max, all.p50};
 }
 
 // A trial goes many times over a small buffer, or over the next part of a large one.
@@ -203,8 +197,8 @@ static Calibration median_of(const Calibration *rounds) {
         double figures[ROUNDS];
         for (int round = 0; round < ROUNDS; round++)
             memcpy(&figures[round], (const char *)&rounds[round] + at, sizeof(double));
-        qsort(figures, ROUNDS, sizeof *figures, compare_numbers);
-        memcpy((char *)&median + at, &figures[ROUNDS / 2], sizeof(double));
+        double middle = distribution_of(figures, ROUNDS).p50;
+        memcpy((char *)&median + at, &middle, sizeof middle);
     }
     return median;
 }
@@ -248,10 +242,5 @@ bool host_measure(Arena *arena, const Progress *progress, Device *device, Diag *
     memset(m.memory.bytes, 1, m.memory.size);
     bool ok = measure_all(&m, progress, diag);
     rt_region_release(&m.memory);
-
-    char date[32];
-    time_t now = time(NULL);
-    strftime(date, sizeof date, "%Y-%m-%d %H:%M UTC", gmtime_r(&now, &(struct tm){0}));
-    device->measured = arena_format(arena, "%s", date);
     return ok;
 }

@@ -111,6 +111,16 @@ static json_t *advice_json(Arena *arena, const KernelReport *report) {
     return list;
 }
 
+static void put_block(json_t *kernel, const Analysis *analysis, const KernelReport *report) {
+    put(kernel, "threads_per_block", json_integer(report->function->block_size));
+    put(kernel, "shared_bytes_per_block", json_integer(report->function->shared_size));
+    put(kernel, "tensor_cores", json_boolean(report->schedule->matrix));
+    if (!analysis->profile)
+        return;
+    put(kernel, "registers_per_thread", json_integer(report->measured.registers));
+    put(kernel, "local_bytes_per_thread", json_integer(report->measured.local_bytes));
+}
+
 static json_t *kernel_json(Arena *arena, const Analysis *analysis, const KernelReport *report) {
     const eaves_kernel_analysis *public = &report->public;
     // clang-format off
@@ -125,8 +135,8 @@ static json_t *kernel_json(Arena *arena, const Analysis *analysis, const KernelR
         "tasks", report_count(report->main ? report->main->cost.tasks : 0));
     // clang-format on
     put_cost(arena, kernel, analysis, &report->cost, "");
-    if (!analysis->compiled && report->main)
-        put(kernel, "shared_bytes_per_block", report_count(report->main->gpu.staged_bytes));
+    if (analysis->device.gpu)
+        put_block(kernel, analysis, report);
     if (analysis->profile) {
         put(kernel, "measured_time", report_number(report->measured.time));
         put(kernel, "least_time", report_number(report->measured.least_time));
@@ -147,8 +157,6 @@ static void put_code(Arena *arena, json_t *document, const Analysis *analysis) {
         Text values = {.arena = arena};
         kernel_print(&values, analysis->kernels[i].kernel);
         put(kernel, "values", report_string(arena, text_string(&values)));
-        if (!analysis->compiled)
-            continue;
         const char *code = analysis->compiled->source.of_launch[i];
         size_t *number = table_get(&numbers, &code, sizeof code);
         if (!number) {
@@ -185,6 +193,8 @@ static void put_profile(json_t *document, Arena *arena, const Analysis *analysis
     const Profile *profile = analysis->profile;
     Measurement total = measured_total(analysis);
     put(document, "wall_time", report_number(profile->wall_time));
+    if (analysis->device.gpu)
+        put(document, "device_time", report_number(profile->device_time));
     put(document, "runs", json_integer(profile->runs));
     put(document, "overhead", report_number(profile->overhead));
     put_measurement(document, profile, &total, &analysis->total, profile->wall_time);
@@ -209,7 +219,7 @@ json_t *analysis_json(Arena *arena, const Analysis *analysis, bool with_code) {
         "model", report_string(arena, analysis->model),
         "dimensions", dims,
         "math", modes[analysis->math],
-        "isa", analysis->compiled ? analysis->compiled->executable->target->name : NULL,
+        "isa", analysis->device.gpu ? NULL : analysis->compiled->executable->target->name,
         "threads", public->threads);
     // clang-format on
     put_cost(arena, document, analysis, &analysis->total, "total_");

@@ -20,6 +20,7 @@ typedef struct Printer {
     const Analysis *analysis;
     Row *rows; // the weightiest first
     int count, shown;
+    double whole; // the time that a profile's shares are of
 } Printer;
 
 #define FORMAT(...) arena_format(p->arena, __VA_ARGS__)
@@ -72,7 +73,7 @@ static void print_heading(const Printer *p) {
     LIST_EACH (dim, analysis->dims)
         text_printf(p->text, ", %s=%lld", printable(p->arena, dim->name), (long long)dim->value);
     text_printf(p->text, " on %s", printable(p->arena, analysis->device.name));
-    if (analysis->compiled)
+    if (!analysis->device.gpu)
         text_printf(p->text, " (%s, %d thread%s)", analysis->compiled->executable->target->name,
                     public->threads, public->threads == 1 ? "" : "s");
     text_printf(p->text, ": peak %s GFLOP/s, memory %s GB/s\n\n",
@@ -94,15 +95,22 @@ static void add_analysis_row(const Printer *p, Columns *table, const char *numbe
 }
 
 static void add_profile_row(const Printer *p, Columns *table, const char *number, const Cost *cost,
-                            double time, double imbalance, const char *nodes) {
+                            double time, const char *sharing, const char *nodes) {
     Arena *arena = p->arena;
-    columns_add_all(table, number, show_seconds(arena, time),
-                    show_percent(arena, time / p->analysis->profile->wall_time),
+    columns_add_all(table, number, show_seconds(arena, time), show_percent(arena, time / p->whole),
                     show_seconds(arena, cost->estimated_time), show_seconds(arena, cost->roof_time),
                     show_percent(arena, cost->roof_time / time),
                     show_seconds(arena, fmax(time - cost->roof_time, 0)), bound_of(cost),
-                    rate_of(p, cost, time),
-                    isnan(imbalance) ? "" : FORMAT("%.0f%%", 100 * imbalance), nodes, NULL);
+                    rate_of(p, cost, time), sharing, nodes, NULL);
+}
+
+// How the work is shared out: among a GPU's blocks, or how unevenly among a CPU's threads.
+static const char *sharing_of(const Printer *p, const KernelReport *report) {
+    if (p->analysis->device.gpu)
+        return FORMAT("%s x %d", show_exact(p->arena, report->main ? report->main->cost.tasks : 0),
+                      report->function->block_size);
+    double imbalance = measured_imbalance(p->analysis, report);
+    return isnan(imbalance) ? "" : FORMAT("%.0f%%", 100 * imbalance);
 }
 
 static void print_kernels(const Printer *p) {
@@ -111,7 +119,8 @@ static void print_kernels(const Printer *p) {
     Columns table = {.arena = p->arena, .align = profile ? "lrrrrrrlrrl" : "lrrrrlrrrl"};
     if (profile)
         columns_add_all(&table, "kernel", "time", "share", "estimate", "roof", "of roof", "to win",
-                        "bound", "GFLOP/s", "imbalance", "nodes", NULL);
+                        "bound", "GFLOP/s", analysis->device.gpu ? "grid" : "imbalance", "nodes",
+                        NULL);
     else
         columns_add_all(&table, "kernel", "FLOPs", "compulsory", "global", "FLOP/B", "bound",
                         "GFLOP/s", "roof", "estimate", "nodes", NULL);
@@ -124,7 +133,7 @@ static void print_kernels(const Printer *p) {
             rest_time += report->measured.time;
         } else if (profile) {
             add_profile_row(p, &table, number_of(p, report), &report->cost, report->measured.time,
-                            measured_imbalance(analysis, report), nodes_of(p, report));
+                            sharing_of(p, report), nodes_of(p, report));
         } else {
             add_analysis_row(p, &table, number_of(p, report), &report->cost, nodes_of(p, report));
         }
@@ -132,11 +141,11 @@ static void print_kernels(const Printer *p) {
     const char *more = FORMAT("%d more; --all lists them", p->count - p->shown);
     const char *all = FORMAT("%d kernel%s", p->count, p->count == 1 ? "" : "s");
     if (p->shown < p->count && profile)
-        add_profile_row(p, &table, "others", &rest, rest_time, NAN, more);
+        add_profile_row(p, &table, "others", &rest, rest_time, "", more);
     else if (p->shown < p->count)
         add_analysis_row(p, &table, "others", &rest, more);
     if (profile)
-        add_profile_row(p, &table, "total", &analysis->total, measured_total(analysis).time, NAN,
+        add_profile_row(p, &table, "total", &analysis->total, measured_total(analysis).time, "",
                         all);
     else
         add_analysis_row(p, &table, "total", &analysis->total, all);
@@ -159,6 +168,11 @@ static void print_totals(const Printer *p) {
                                  : FORMAT("; timing the kernels changed it by %+.1f%%\n",
                                           100 * profile->overhead));
     }
+    if (profile && analysis->device.gpu)
+        text_printf(
+            p->text,
+            "GPU time:   %s by its timestamps. The kernels were timed in other runs, one by one\n",
+            show_seconds(arena, profile->device_time));
     text_printf(p->text, "Work:       %s FLOPs", show_exact(arena, total->flops));
     if (total->executed_flops != total->flops)
         text_printf(p->text, " nominal, %s executed", show_exact(arena, total->executed_flops));
@@ -268,7 +282,10 @@ void analysis_print(Text *text, const Analysis *analysis, int rows) {
     int count = analysis->public.kernel_count;
     Printer p = {text,     text->arena,
                  analysis, ARENA_NEW(text->arena, Row, count),
-                 count,    count > rows + 1LL ? rows : count};
+                 count,    .shown = count > rows + 1LL ? rows : count};
+    if (analysis->profile)
+        p.whole =
+            analysis->device.gpu ? measured_total(analysis).time : analysis->profile->wall_time;
     for (int i = 0; i < count; i++) {
         const KernelReport *report = &analysis->kernels[i];
         p.rows[i] = (Row){analysis->profile ? report->measured.time - report->cost.roof_time

@@ -143,16 +143,19 @@ static bool store_routine(Bundle *b, const Variant *variant, const Routine *rout
     static const struct {
         const char *stage, *file;
         int policy;
+        bool cpu, gpu;
     } listings[] = {
-        {"c", "model.c", BUNDLE_DEBUG},
-        {"kernels", "kernels.txt", BUNDLE_DEBUG},
-        {"asm", "model.s", BUNDLE_FULL},
-        {"mlir", "graph.mlir", BUNDLE_FULL},
+        {"c", "model.c", BUNDLE_DEBUG, true, false},
+        {"cuda", "model.cu", BUNDLE_DEBUG, false, true},
+        {"kernels", "kernels.txt", BUNDLE_DEBUG, true, true},
+        {"asm", "model.s", BUNDLE_FULL, true, false},
+        {"mlir", "graph.mlir", BUNDLE_FULL, true, true},
     };
     Experiment *e = b->e;
     const char *folder = arena_format(e->arena, "artifacts/%d", number);
     for (int i = 0; i < COUNT_OF(listings); i++) {
-        if (listings[i].policy > e->request->bundle_policy)
+        if (listings[i].policy > e->request->bundle_policy ||
+            !(routine->options->on_gpu ? listings[i].gpu : listings[i].cpu))
             continue;
         free(b->emitted);
         if (!error_to_diag(

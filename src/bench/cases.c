@@ -159,6 +159,18 @@ const Subject *subject_of_model(Experiment *e, Variant *variant) {
     return variant->own_case;
 }
 
+const eaves_options *item_options(const WorkItem *item) {
+    int first = 0;
+    while (item->subject->written->actions.items[first].kind != ACTION_CALL)
+        first++;
+    return item->routines[first]->options;
+}
+
+bool item_is_on_gpu(const WorkItem *item) {
+    const eaves_options *options = item_options(item);
+    return options->on_gpu && !options->interpret && !item->variant->contender->library;
+}
+
 // Shapes.
 
 eaves_tensor item_declared_shape(const WorkItem *item, int tensor) {

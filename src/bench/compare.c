@@ -197,6 +197,9 @@ static const char *judge(Contest *c, int who, json_t *comparison) {
         "verdict", verdict_name(ratio.verdict),
         "same_bits", likeness.same_bits));
     // clang-format on
+    double own = c->timers[who].device_p50, beside = c->timers->device_p50;
+    if (own > 0 && beside > 0)
+        json_object_set_new(comparison, "device_ratio_p50", json_real(own / beside));
     double least = c->e->request->min_speed;
     if (least > 0 && likeness.broken)
         return arena_format(arena,

@@ -2,6 +2,7 @@
 //
 //     sources.c, cases.c, plan.c    what to measure, with nothing compiled
 //     trial.h, gate.c               running a sample, and holding it to its expectations
+//     gpu.c                         its tensors and calls on a GPU
 //     timer.h, measure.c            timing it, alone or (compare.c) in turns with others
 //     record.c, table.c, bundle.c   the results
 #ifndef EAVES_BENCH_EXPERIMENT_H
@@ -138,6 +139,10 @@ MUST_USE const Subject *subject_of_model(Experiment *e, Variant *variant);
 // Sets the item's routines, and finds the type and shape of each of its tensors. An extent that
 // depends on data is -1. They are in `scratch`. NULL on failure.
 MUST_USE eaves_tensor *item_infer_shapes(Experiment *e, WorkItem *item);
+// Those of its calls, once its routines are set.
+const eaves_options *item_options(const WorkItem *item);
+// Whether they run there, which a library and the interpreter do not.
+bool item_is_on_gpu(const WorkItem *item);
 // With -1 for each `?`.
 eaves_tensor item_declared_shape(const WorkItem *item, int tensor);
 
@@ -171,7 +176,7 @@ MUST_USE bool compare_group(Experiment *e, const Group *group);
 
 MUST_USE bool machine_open(Experiment *e);
 json_t *machine_describe(Experiment *e);
-// 0 if it is not known.
+// The CPU's; 0 if it is not known.
 int64_t machine_cache_bytes(const Experiment *e);
 
 typedef struct Demand {

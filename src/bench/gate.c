@@ -198,6 +198,12 @@ static int count_expectations(const Case *written) {
 
 bool gate_candidate(Experiment *e, Candidate *candidate) {
     WorkItem *item = candidate->item;
+    if (e->request->sanitizers && item_options(item)->on_gpu) {
+        diag_fail(e->diag, EAVES_ERROR_ARGUMENT,
+                  "--sanitizer is for the CPU; on a GPU, run the command under NVIDIA's "
+                  "compute-sanitizer");
+        return gate_blame(e, candidate, "sanitizer");
+    }
     if (!check_memory(e, item))
         return gate_blame(e, candidate, "allocation");
     if (!compile(e, candidate))
@@ -217,6 +223,8 @@ bool gate_candidate(Experiment *e, Candidate *candidate) {
 }
 
 bool gate_recheck(Experiment *e, Candidate *candidate) {
+    if (!gpu_fetch_results(candidate->trial))
+        return gate_blame(e, candidate, "measurement");
     trial_check(candidate->trial);
     return !candidate->trial->miss.expectation || fail_sample(e, candidate, "measurement");
 }

@@ -1,6 +1,7 @@
 #include "bench/launches.h"
 
 #include "driver/model.h"
+#include "schedule/gpu.h"
 
 // A loop may launch without end. Past these, launches are counted but not listed, or not timed.
 enum { MAX_LISTED = 1 << 12, MAX_TIMED = 1 << 22 };
@@ -22,13 +23,14 @@ typedef struct Watcher {
     int capacity;
     int64_t *dims; // a row for each listed launch
     int dim_stride;
+    CudaStopwatch *stopwatch; // if a GPU's launches are to be timed
 } Watcher;
 
 typedef struct Launch {
     const Watch *watch;
     int number;
     int64_t tasks, scratch_bytes;
-    double nanoseconds;
+    double seconds;
 } Launch;
 
 static RtContext *runtime_of(const Call *call) {
@@ -36,19 +38,51 @@ static RtContext *runtime_of(const Call *call) {
     return is_watched ? context_runtime(call->execution.context) : NULL;
 }
 
-static void observe(void *state, RtContext *context, int number, const RtJob *job) {
-    const Watch *watch = state;
+// NULL past the capacity.
+static Launch *note_launch(const Watch *watch, int number, int64_t scratch_bytes) {
     Watcher *watcher = watch->watcher;
-    int64_t start = wall_ns();
-    rt_context_launch(context, job);
-    double nanoseconds = (double)(wall_ns() - start);
+    const RtContext *context = runtime_of(watch->call);
+    const RtModule *module = context->model->module;
     int64_t at = watcher->count++;
     if (at >= watcher->capacity)
-        return;
+        return NULL;
     watcher->launches[at] =
-        (Launch){watch, number, job->tasks, (int64_t)job->scratch_stride, nanoseconds};
-    for (int d = 0; watcher->dims && d < context->model->module->dim_count; d++)
+        (Launch){watch, number, context->values[module->launches[number].tasks], scratch_bytes, 0};
+    for (int d = 0; watcher->dims && d < module->dim_count; d++)
         watcher->dims[at * watcher->dim_stride + d] = context->dims[d];
+    return &watcher->launches[at];
+}
+
+static void observe(void *watch, RtContext *context, int number, const RtJob *job) {
+    int64_t start = wall_ns();
+    rt_context_launch(context, job);
+    double seconds = 1e-9 * (double)(wall_ns() - start);
+    Launch *launch = note_launch(watch, number, (int64_t)job->scratch_stride);
+    if (launch)
+        launch->seconds = seconds;
+}
+
+static bool observe_gpu(void *state, int number, CUstream stream, bool queued, Diag *diag) {
+    const Watch *watch = state;
+    const Watcher *watcher = watch->watcher;
+    const RtContext *context = runtime_of(watch->call);
+    if (!queued)
+        note_launch(watch, number, context->values[context->model->module->scratch_size]);
+    return !watcher->stopwatch || watcher->count > watcher->capacity ||
+           cuda_stopwatch_observe(watcher->stopwatch, stream, queued,
+                                  &watcher->launches[watcher->count - 1].seconds, diag);
+}
+
+// NULL stops watching the call.
+static void set_watch(const Call *call, Watch *watch) {
+    RtContext *context = runtime_of(call);
+    if (call->gpu_outputs) {
+        cuda_context_observe(context_cuda(call->execution.context), watch ? observe_gpu : NULL,
+                             watch);
+    } else if (context) {
+        context->observer = watch ? observe : NULL;
+        context->observer_state = watch;
+    }
 }
 
 static void watcher_start(Watcher *watcher, Trial *trial, int capacity) {
@@ -59,11 +93,8 @@ static void watcher_start(Watcher *watcher, Trial *trial, int capacity) {
     for (int i = 0; i < count; i++) {
         RtContext *context = runtime_of(&trial->calls[i]);
         watcher->watches[i] = (Watch){watcher, .call = &trial->calls[i]};
-        if (!context)
-            continue;
-        context->observer = observe;
-        context->observer_state = &watcher->watches[i];
-        if (context->model->module->dim_count > watcher->dim_stride)
+        set_watch(&trial->calls[i], &watcher->watches[i]);
+        if (context && context->model->module->dim_count > watcher->dim_stride)
             watcher->dim_stride = context->model->module->dim_count;
     }
 }
@@ -71,8 +102,7 @@ static void watcher_start(Watcher *watcher, Trial *trial, int capacity) {
 // Gives the number of launches that it holds.
 static int watcher_stop(const Watcher *watcher) {
     for (int i = 0; i < watcher->trial->written->actions.count; i++)
-        if (runtime_of(&watcher->trial->calls[i]))
-            runtime_of(&watcher->trial->calls[i])->observer = NULL;
+        set_watch(&watcher->trial->calls[i], NULL);
     return watcher->count < watcher->capacity ? (int)watcher->count : watcher->capacity;
 }
 
@@ -84,6 +114,27 @@ static json_t *name_launch(Arena *arena, const Call *call, int number) {
 }
 
 // clang-format off
+static json_t *config_json(const Launch *launch) {
+    const Call *call = launch->watch->call;
+    const RtModel *model = runtime_of(call)->model;
+    const CudaModel *gpu = model_cuda(call->routine->compiled);
+    const CudaKernel *kernel = gpu ? &gpu->kernels[gpu->tables->of_launch[launch->number]] : NULL;
+    json_t *config = json_pack("{sI si si sI sI ss}",
+        "workgroup_count", (json_int_t)launch->tasks,
+        "workgroup_size", kernel ? kernel->block_size : 1,
+        "subgroup_size", kernel ? WARP_SIZE : options_target(call->routine->options)->lanes,
+        "threads", (json_int_t)(kernel ? launch->tasks * kernel->block_size
+                                : launch->tasks > 1 ? model->threads : 1),
+        "scratch_bytes", (json_int_t)launch->scratch_bytes,
+        "isa", model->module->isa);
+    if (kernel)
+        json_object_update_new(config, json_pack("{si si si}",
+            "shared_bytes", kernel->shared_size,
+            "registers", kernel->registers,
+            "local_bytes", kernel->local_bytes));
+    return config;
+}
+
 static json_t *launch_json(Arena *arena, const Launch *launch, const int64_t *dims) {
     const Call *call = launch->watch->call;
     const RtModel *model = runtime_of(call)->model;
@@ -94,13 +145,7 @@ static json_t *launch_json(Arena *arena, const Launch *launch, const int64_t *di
                               "type", "index",
                               "value", (json_int_t)dims[d]));
     json_object_set_new(entry, "workload", workload);
-    json_object_set_new(entry, "launch_config", json_pack("{sI si si si sI ss}",
-                        "workgroup_count", (json_int_t)launch->tasks,
-                        "workgroup_size", 1,
-                        "subgroup_size", options_target(call->routine->options)->lanes,
-                        "threads", launch->tasks > 1 ? model->threads : 1,
-                        "scratch_bytes", (json_int_t)launch->scratch_bytes,
-                        "isa", model->module->isa));
+    json_object_set_new(entry, "launch_config", config_json(launch));
     return entry;
 }
 // clang-format on
@@ -132,7 +177,7 @@ static json_t *list_kernels(Watcher *watcher, int count) {
             watch->durations =
                 ARENA_NEW(arena, Durations, runtime_of(watch->call)->model->module->launch_count);
     for (const Launch *launch = watcher->launches; launch < watcher->launches + count; launch++)
-        LIST_PUSH(arena, launch->watch->durations[launch->number], launch->nanoseconds);
+        LIST_PUSH(arena, launch->watch->durations[launch->number], 1e9 * launch->seconds);
     json_t *kernels = json_array();
     for (const Watch *watch = watcher->watches; watch < watcher->watches + action_count; watch++) {
         for (int i = 0;
@@ -155,7 +200,11 @@ static json_t *list_hazards(const Watcher *watcher, const Distribution *duration
     warning_add(arena, warnings, "separate_execution",
                 "these times are from another run than the score's, with a clock around each "
                 "launch; do not subtract one from the other");
-    if (durations->count && durations->p50 < 1000)
+    if (watcher->stopwatch)
+        warning_add(arena, warnings, "isolated_launches",
+                    "each launch is timed alone, in no graph, to about 0.5 us; the host interval "
+                    "includes the pauses that keep them apart");
+    else if (durations->count && durations->p50 < 1000)
         warning_add(arena, warnings, "clock_overhead",
                     "most launches take under 1 us, so reading the clock is much of their time");
     if (watcher->trial->e->request->batch_size < FEW_SAMPLES)
@@ -176,22 +225,25 @@ json_t *launches_profile(Timer *timer) {
     Watcher watcher;
     watcher_start(&watcher, trial, expected < MAX_TIMED ? (int)expected : MAX_TIMED);
     double host_ns, sum = 0;
+    watcher.stopwatch = trial->stopwatch;
     bool ok = timer_batch(timer, &host_ns);
+    ok = trial->stopwatch ? cuda_stopwatch_collect(trial->stopwatch, ok, trial->e->diag) : ok;
     int count = watcher_stop(&watcher);
     if (!ok)
         return NULL;
     double *all = ARENA_NEW(trial->e->scratch, double, count);
     for (int i = 0; i < count; i++)
-        sum += all[i] = watcher.launches[i].nanoseconds;
+        sum += all[i] = 1e9 * watcher.launches[i].seconds;
     Distribution durations = count ? distribution_of(all, count) : (Distribution){0};
     // clang-format off
-    json_t *replay = json_pack("{s{ss sb sb} so sf s{si so s{so}}}",
+    json_t *replay = json_pack("{s{ss sb sb} so sf s{ss si so s{so}}}",
         "measurement_relationship", "kind", "distinct_execution",
                                     "included_in_score", false,
                                     "comparable_with_score", false,
         "warnings", list_hazards(&watcher, &durations),
         "host_interval_ns", host_ns,
-        "dispatch_timing", "dispatch_count", count,
+        "dispatch_timing", "clock", trial->stream ? "device" : "host",
+                           "dispatch_count", count,
                            "kernels", list_kernels(&watcher, count),
                            "dispatch_distribution",
                                "duration_ns", count ? distribution_json(durations) : json_null());

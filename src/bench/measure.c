@@ -6,6 +6,7 @@
 
 #define SHORT_WINDOW_SECONDS 0.1
 #define SHORT_BATCH_NS 1000
+#define SHORT_GPU_BATCH_NS 50000
 #define WIDE_SPREAD 0.25
 
 #if defined(__OPTIMIZE__) && !defined(__SANITIZE_ADDRESS__)
@@ -35,9 +36,11 @@ static void doubt_samples(const Timer *timer, const Distribution *times, json_t 
     if (timer->wall < SHORT_WINDOW_SECONDS)
         warning_add(arena, warnings, "short_measurement", "only %s was timed; raise --min-time-ms",
                     show_seconds(arena, timer->wall));
-    if (times->p50 * (double)e->request->batch_size < SHORT_BATCH_NS)
+    bool gpu = timer->candidate->trial->stream;
+    if (times->p50 * (double)e->request->batch_size < (gpu ? SHORT_GPU_BATCH_NS : SHORT_BATCH_NS))
         warning_add(arena, warnings, "short_batch",
-                    "a batch takes under 1 us, so the clock is much of it; raise --batch-size");
+                    "a batch takes under %s is much of it; raise --batch-size",
+                    gpu ? "50 us, so the round trip to the GPU" : "1 us, so the clock");
     if (times->count < FEW_SAMPLES)
         warning_add(arena, warnings, "few_samples",
                     "only %d batches were timed; raise --min-samples", (int)times->count);
@@ -107,7 +110,20 @@ static json_t *data_cache_json(const Timer *timer) {
                      "ring_count", (json_int_t)ring->count,
                      "ring_bytes", (json_int_t)ring->count * (json_int_t)ring->set_bytes,
                      "set_bytes", (json_int_t)ring->set_bytes,
-                     "last_level_cache_bytes", (json_int_t)machine_cache_bytes(e));
+                     "last_level_cache_bytes", (json_int_t)trial_cache_bytes(timer->candidate->trial));
+}
+
+// NULL on the CPU.
+static json_t *device_timing_json(Timer *timer, const Demand *cost) {
+    if (!timer->device_samples.count)
+        return NULL;
+    Distribution times = distribution_of(timer->device_samples.items, timer->device_samples.count);
+    timer->device_p50 = times.p50;
+    return json_pack("{so so so ss}",
+                     "operation_timing_ns", distribution_json(times),
+                     "gflops", report_number(cost->flops / times.p50),
+                     "roof_fraction", report_number(1e9 * cost->roof_time / times.p50),
+                     "measurement_relationship", "distinct_execution");
 }
 
 bool timer_record(Timer *timer, const Conditions *conditions, bool unsettled) {
@@ -133,8 +149,9 @@ bool timer_record(Timer *timer, const Conditions *conditions, bool unsettled) {
     doubt_machine(e->scratch, conditions, unsettled, warnings);
     json_object_set_new(candidate->record, "benchmark_result", data_cache_json(timer));
     record_field(e, candidate, "measurement", "measurement", json_pack(
-        "{so sI sO sf so so so so s{sf sf} s{sf sf} s{ss so}}",
+        "{so so* sI sO sf so so so so s{sf sf} s{sf sf} s{ss so}}",
         "operation_timing_ns", distribution_json(times),
+        "device_timing", device_timing_json(timer, &cost),
         "operation_count", operations,
         "physical_dispatches_per_operation",
             json_object_get(candidate->record, "physical_dispatches_per_operation"),

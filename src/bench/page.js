@@ -3,6 +3,7 @@
 (() => {
   const { data, html, svg, show, colour } = page;
   const timing = (item) => item.measurement?.operation_timing_ns;
+  const onDevice = (row) => row.item.measurement?.device_timing;
   const time = (ns) => show.seconds(ns === undefined || ns === null ? NaN : ns / 1e9);
   const ratio = (value) => (Number.isFinite(value) ? value.toFixed(3) : "\u2013");
   const assignments = (parameters) =>
@@ -107,6 +108,8 @@
         { title: "Candidate", value: (each) => each.candidate.label },
         { title: "Time ratio", value: (each) => each.ratio_p50, show: ratio },
         { title: "99% interval", value: (each) => each.ratio_interval?.map(ratio).join(" to ") },
+        ...(timed.some((each) => each.device_ratio_p50)
+          ? [{ title: "GPU ratio", value: (each) => each.device_ratio_p50, show: ratio }] : []),
         { title: "Pairs", value: (each) => each.pair_count, show: show.exact },
         { title: "Verdict", value: (each) => each.verdict },
         { title: "Bits", value: (each) => "same_bits" in each && (each.same_bits ? "same" : "differ") },
@@ -123,6 +126,10 @@
     { title: "GFLOP/s", value: (row) => row.item.measurement?.gflops, show: show.number },
     { title: "Roof", value: (row) => row.item.measurement?.roof_fraction, show: (share) => page.meter(share) },
     { title: "Dispatches", value: (row) => row.item.physical_dispatches_per_operation, show: show.exact },
+    ...(rows.some(onDevice) ? [
+      { title: "GPU p50", value: (row) => onDevice(row)?.operation_timing_ns.p50, show: time },
+      { title: "GPU roof", value: (row) => onDevice(row)?.roof_fraction, show: (share) => page.meter(share) },
+    ] : []),
   ] }).node);
 
   function notes(title, tone, entries) {
@@ -148,7 +155,8 @@
       (item.measurement?.timing_interpretation.warnings || []).map((text) => [item, text]))),
     page.section("The run", page.facts([
       data.command_line.length > 0 && ["Command", data.command_line.join(" ")],
-      ["Device", `${device.name}, ${device.isa}, ${device.threads} threads; ${device.system}`],
+      ["Device", `${device.name}, ${device.isa}, ${device.gpu
+        ? `${device.gpu.multiprocessors} multiprocessors` : `${device.threads} threads`}; ${device.system}`],
       ["Compiler", [`Eaves ${compiler.eaves_version}`, compiler.cc_version].filter(Boolean).join("; ")],
       ...data.sources.map((source) => [source.role, `${source.path} (${source.hash})`]),
     ])));

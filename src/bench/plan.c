@@ -62,12 +62,12 @@ static bool choose_samples(Planner *p, const Benchmark *benchmark, int64_t *firs
                      benchmark->name, MAX_ROWS);
 }
 
-static const char *find_unmet_requirement(Arena *arena, const Case *written) {
-    for (int i = 0; written && i < written->devices.count; i++)
-        if (strcmp(written->devices.items[i], "cpu") != 0)
-            return arena_format(arena,
-                                "it requires the device '%s', and Eaves runs on the CPU only",
-                                written->devices.items[i]);
+static const char *find_unmet_requirement(Arena *arena, const WorkItem *item) {
+    const char *own = item_options(item)->on_gpu ? "cuda" : "cpu";
+    LIST_EACH (device, item->subject->written->devices)
+        if (strcmp(*device, own) != 0)
+            return arena_format(arena, "it requires the device '%s', and --device is %s", *device,
+                                own);
     return NULL;
 }
 
@@ -110,9 +110,9 @@ static bool check_shapes(void *state) {
 static bool prepare_item(Experiment *e, const Benchmark *benchmark, WorkItem *item) {
     const Case *written = benchmark->measured;
     item->subject = written ? subject_of_case(e, written) : subject_of_model(e, item->variant);
-    item->skipped = find_unmet_requirement(e->arena, written);
     bool ok = item->subject && arena_guard(e->scratch, e->diag, check_shapes, &(Shaping){e, item});
     arena_free(e->scratch);
+    item->skipped = ok ? find_unmet_requirement(e->arena, item) : NULL;
     return ok;
 }
 

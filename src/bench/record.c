@@ -70,12 +70,8 @@ static json_t *policy_json(const eaves_bench_request *request) {
 
 // The options that the item's calls are compiled with, as they were given.
 static json_t *options_json(Experiment *e, const WorkItem *item) {
-    const Routine *routine = NULL;
-    for (int i = 0; !routine; i++)
-        routine =
-            item->subject->written->actions.items[i].kind == ACTION_CALL ? item->routines[i] : NULL;
     json_t *options = json_array();
-    LIST_EACH (option, routine->options->history)
+    LIST_EACH (option, item_options(item)->history)
         json_array_append_new(
             options,
             report_string(e->arena, arena_format(e->arena, "%s=%s", option->key, option->value)));
@@ -86,6 +82,11 @@ void record_candidate(Experiment *e, Candidate *candidate) {
     WorkItem *item = candidate->item;
     json_t *record = candidate->record = record_identity(e, candidate);
     json_object_set_new(record, "options", options_json(e, item));
+    json_object_set_new(
+        record, "device",
+        json_string(item_is_on_gpu(item)
+                        ? arena_format(e->arena, "cuda:%d", item_options(item)->gpu_number)
+                        : "cpu"));
     json_object_set_new(record, "policy", policy_json(e->request));
     json_object_set_new(record, "launches", json_array());
     if (item->skipped) {

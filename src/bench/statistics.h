@@ -1,23 +1,15 @@
-// The statistics of timings, for everything in the project that measures: distributions, the order
-// in which rivals take turns, and the verdict on their paired times (docs/bench.md).
+// The statistics of comparisons, for everything in the project that makes them: the order in which
+// rivals take turns, and the verdict on their paired times (docs/bench.md).
 #ifndef EAVES_BENCH_STATISTICS_H
 #define EAVES_BENCH_STATISTICS_H
 
-#include <stdint.h>
+#include "base/distribution.h"
 
 // Of a ratio's interval.
 #define RATIO_CONFIDENCE 0.99
 // Ratios within this factor of 1 are not worth telling apart: where code and data happen to lie in
 // memory moves a time by about as much, and does not average out within one process.
 #define RATIO_MARGIN 1.02
-
-typedef struct Distribution {
-    int64_t count;
-    double min, p10, p50, p90, max, mean;
-} Distribution;
-
-// Sorts the samples, of which there is at least one. A quantile is interpolated linearly.
-Distribution distribution_of(double *samples, int64_t count);
 
 // Who takes turn `turn` of round `round`. Over 2 * `count` rounds each goes in every place equally
 // often, and before each other as often as after.

@@ -69,9 +69,14 @@ static void print_scores(Text *text, const json_t *document) {
     text_printf(text, "%s, in batches of %.0f, on %s\n\n", string_at(policy, "measure"),
                 report_number_at(policy, "batch_size"),
                 printable(arena, string_at(json_object_get(document, "device"), "name")));
-    Columns table = {arena, .align = "llrrrrrrr"};
+    bool gpu = false;
+    for (size_t i = 0; i < json_array_size(items); i++)
+        gpu |= find(json_array_get(items, i), "measurement", "device_timing", NULL) != NULL;
+    Columns table = {arena, .align = gpu ? "llrrrrrrrrr" : "llrrrrrrr"};
     columns_add_all(&table, "benchmark", "state", "min", "p50", "p90", "CPU", "GFLOP/s", "roof",
                     "dispatches", NULL);
+    if (gpu)
+        columns_add_all(&table, "GPU p50", "GPU roof", NULL);
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i);
         const json_t *item =
@@ -86,15 +91,28 @@ static void print_scores(Text *text, const json_t *document) {
             show_number(arena, report_number_at(score, "gflops")),
             show_percent(arena, report_number_at(score, "roof_fraction")),
             show_exact(arena, report_number_at(score, "physical_dispatches_per_operation")), NULL);
+        const json_t *device = json_object_get(score, "device_timing");
+        if (gpu)
+            columns_add_all(&table,
+                            show_time(arena, json_object_get(device, "operation_timing_ns"), "p50"),
+                            show_percent(arena, report_number_at(device, "roof_fraction")), NULL);
     }
     columns_print(text, &table, "");
+    if (gpu)
+        text_append(text, "The GPU columns are the calls alone, by its timestamps, in other "
+                          "batches. The rest are by the host's clock.\n");
 }
 
 static void print_comparisons(Text *text, const json_t *comparisons) {
     Arena *arena = text->arena;
-    Columns table = {arena, .align = "lllrrlll"};
+    bool gpu = false;
+    for (size_t i = 0; i < json_array_size(comparisons); i++)
+        gpu |= json_object_get(json_array_get(comparisons, i), "device_ratio_p50") != NULL;
+    Columns table = {arena, .align = gpu ? "lllrrlllr" : "lllrrlll"};
     columns_add_all(&table, "benchmark", "baseline", "candidate", "its p50", "time ratio",
                     "99% interval", "verdict", "bits", NULL);
+    if (gpu)
+        columns_add(&table, "GPU ratio");
     for (size_t i = 0; i < json_array_size(comparisons); i++) {
         const json_t *each = json_array_get(comparisons, i);
         const json_t *interval = json_object_get(each, "ratio_interval");
@@ -117,6 +135,8 @@ static void print_comparisons(Text *text, const json_t *comparisons) {
             : json_is_true(json_object_get(each, "same_bits")) ? "same"
                                                                : "differ",
             NULL);
+        if (gpu)
+            columns_add(&table, show_number(arena, report_number_at(each, "device_ratio_p50")));
     }
     text_append(text, "\n");
     columns_print(text, &table, "");

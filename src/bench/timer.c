@@ -8,15 +8,20 @@
 #include "runtime/runtime.h"
 
 enum { LEAST_RING_BYTES = 32 << 20, RING_SLICES = 1024, MAX_SAMPLES = 1 << 18 };
+// As the driver places a tensor of its own.
+enum { GPU_RING_ALIGNMENT = 256 };
 
 // How often a long measurement asks whether it should go on.
 #define PROGRESS_SECONDS 0.1
+// Of the time for the score: to raise an idle GPU's clock, and again for its timestamps.
+#define GPU_SHARE 0.25
 
 // Gives each tensor of the ring its place in a set.
 static void lay_out_ring(const Trial *trial, Ring *ring) {
     const Case *written = trial->written;
     Arena *arena = trial->e->scratch;
     ring->offsets = ARENA_NEW(arena, int64_t, written->tensors.count);
+    size_t alignment = trial->stream ? GPU_RING_ALIGNMENT : RT_ALIGNMENT;
     bool *settled = ARENA_NEW(arena, bool, written->tensors.count);
     for (int i = 0; i < written->tensors.count; i++)
         ring->offsets[i] = -1;
@@ -31,28 +36,49 @@ static void lay_out_ring(const Trial *trial, Ring *ring) {
             settled[*operand] = true;
             ring->offsets[*operand] = (int64_t)ring->set_bytes;
             size_t bytes = eaves_tensor_bytes(&trial->tensors[*operand]);
-            ring->set_bytes += (bytes + RT_ALIGNMENT - 1) / RT_ALIGNMENT * RT_ALIGNMENT;
+            ring->set_bytes += (bytes + alignment - 1) / alignment * alignment;
         }
     }
 }
 
-static bool open_ring(const Trial *trial, Ring *ring) {
+// The first set comes from the host, and each further copy doubles the sets.
+static bool fill_gpu_ring(Trial *trial, Ring *ring) {
+    CudaDevice *device = trial->heap.device;
+    Diag *diag = trial->e->diag;
+    size_t all = (size_t)ring->count * ring->set_bytes;
+    ring->sets = device_heap_take(&trial->heap, all, "the ring of inputs", diag);
+    bool ok = ring->sets && cuda_fill(device, trial->stream, ring->sets, 0, ring->set_bytes, diag);
+    for (int i = 0; ok && i < trial->written->tensors.count; i++)
+        ok = ring->offsets[i] < 0 ||
+             cuda_copy(device, trial->stream, CUDA_TO_DEVICE, ring->sets + ring->offsets[i],
+                       trial->tensors[i].data, eaves_tensor_bytes(&trial->tensors[i]), diag);
+    for (size_t done = ring->set_bytes; ok && done < all; done *= 2)
+        ok = cuda_copy(device, trial->stream, CUDA_WITHIN_DEVICE, ring->sets + done, ring->sets,
+                       done < all - done ? done : all - done, diag);
+    return gpu_wait(trial, ok);
+}
+
+static bool open_ring(Trial *trial, Ring *ring) {
     Experiment *e = trial->e;
     const eaves_bench_request *request = e->request;
     lay_out_ring(trial, ring);
     ring->count = 1;
     if (request->measure != MEASURE_DISPATCH)
         return true;
-    int64_t target = greater(LEAST_RING_BYTES, 2 * machine_cache_bytes(e));
+    int64_t target = greater(LEAST_RING_BYTES, 2 * trial_cache_bytes(trial));
     int64_t past_target = ring->set_bytes ? target / (int64_t)ring->set_bytes + 1 : 1;
     ring->count =
         request->ring_count ? request->ring_count : greater(past_target, request->batch_size);
     double bytes = (double)ring->count * (double)ring->set_bytes;
-    if (bytes > (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE) / 2)
+    double memory = trial->stream ? (double)cuda_attributes(trial->heap.device)->memory_bytes
+                                  : (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    if (bytes > memory / 2)
         return diag_fail(e->diag, EAVES_ERROR_MEMORY,
                          "a ring of %lld sets of inputs takes %.3g GB, over half of the memory; "
                          "lower --input-ring-count or --batch-size",
                          (long long)ring->count, bytes / 1e9);
+    if (trial->stream)
+        return fill_gpu_ring(trial, ring);
     eaves_tensor sets = {EAVES_U8, 2, {ring->count, (int64_t)ring->set_bytes}, NULL};
     tensor_allocate(e->scratch, &sets);
     ring->sets = sets.data;
@@ -73,7 +99,9 @@ static void fill_set(const Timer *timer, int64_t set) {
 void timers_fill_rings(const Timer *timers, int count) {
     for (int slice = 0; slice < RING_SLICES; slice++) {
         for (const Timer *timer = timers; timer < timers + count; timer++) {
-            int64_t sets = timer->ring.sets && timer->ring.set_bytes ? timer->ring.count : 0;
+            bool fills =
+                timer->ring.sets && timer->ring.set_bytes && !timer->candidate->trial->stream;
+            int64_t sets = fills ? timer->ring.count : 0;
             for (int64_t set = sets * slice / RING_SLICES; set < sets * (slice + 1) / RING_SLICES;
                  set++)
                 fill_set(timer, set);
@@ -82,7 +110,7 @@ void timers_fill_rings(const Timer *timers, int count) {
 }
 
 static bool dispatch(Trial *trial, Ring *ring) {
-    char *set = ring->sets + (size_t)ring->next * ring->set_bytes;
+    size_t set = (size_t)ring->next * ring->set_bytes;
     ring->next = ring->next + 1 < ring->count ? ring->next + 1 : 0;
     for (Call *call = trial->calls; call < trial->calls + trial->written->actions.count; call++) {
         if (call->action->kind != ACTION_CALL)
@@ -90,7 +118,8 @@ static bool dispatch(Trial *trial, Ring *ring) {
         for (int i = 0; i < call->action->operands.count; i++) {
             int tensor = call->action->operands.items[i];
             int64_t offset = ring->offsets[tensor];
-            call->inputs[i].data = offset < 0 ? trial->tensors[tensor].data : set + offset;
+            call->inputs[i].data = offset < 0 || !ring->sets ? trial_operand(trial, tensor)
+                                                             : ring->sets + set + offset;
         }
         if (!trial_call(trial, call))
             return false;
@@ -105,9 +134,29 @@ bool timer_batch(Timer *timer, double *nanoseconds) {
     int64_t start = wall_ns();
     for (int64_t i = 0; ok && i < request->batch_size; i++)
         ok = whole ? trial_run(trial, PASS_TIMED) : dispatch(trial, &timer->ring);
+    ok = whole ? ok : gpu_wait(trial, ok);
     // Never zero, even on a coarse clock, since it will be divided by.
     *nanoseconds = (double)greater(wall_ns() - start, 1);
     return ok;
+}
+
+// The calls alone, queued in full before the GPU starts on them.
+static bool time_on_device(Timer *timer, double host_seconds) {
+    Trial *trial = timer->candidate->trial;
+    Experiment *e = trial->e;
+    CudaStopwatch *watch = trial->stopwatch;
+    double seconds = 0;
+    bool ok =
+        cuda_stopwatch_start(watch, trial->stream, cuda_hold_for(host_seconds), &seconds, e->diag);
+    for (int64_t i = 0; ok && i < e->request->batch_size; i++)
+        ok = dispatch(trial, &timer->ring);
+    ok = ok && cuda_stopwatch_stop(watch, trial->stream, e->diag);
+    if (!cuda_stopwatch_collect(watch, ok, e->diag))
+        return false;
+    if (timer->device_samples.count < MAX_SAMPLES)
+        LIST_PUSH(e->scratch, timer->device_samples,
+                  1e9 * seconds / (double)e->request->batch_size);
+    return true;
 }
 
 static bool go_on(const Timer *timer, const char *phase, double now, double *asked) {
@@ -126,13 +175,19 @@ void timer_reset(Timer *timer) {
 bool timer_open(Timer *timer, Candidate *candidate) {
     *timer = (Timer){.candidate = candidate};
     timer_reset(timer);
-    return open_ring(candidate->trial, &timer->ring);
+    Trial *trial = candidate->trial;
+    return open_ring(trial, &timer->ring) &&
+           (!trial->stream ||
+            (trial->stopwatch = cuda_stopwatch_new(trial->heap.device, trial->e->diag)));
 }
 
 bool timer_warm_up(Timer *timer) {
-    bool ok = true;
+    const Trial *trial = timer->candidate->trial;
+    const eaves_bench_request *request = trial->e->request;
+    bool ok = true, ramps = trial->stream && request->warmup_iterations;
     double unscored, asked = wall_seconds();
-    for (int64_t i = 0; ok && i < timer->candidate->trial->e->request->warmup_iterations; i++)
+    double until = ramps ? asked + GPU_SHARE * request->min_time_ms / 1e3 : 0;
+    for (int64_t i = 0; ok && (i < request->warmup_iterations || wall_seconds() < until); i++)
         ok = timer_batch(timer, &unscored) && go_on(timer, "warming up", wall_seconds(), &asked);
     return ok;
 }
@@ -168,5 +223,11 @@ bool timer_run(Timer *timer, int64_t batches, double seconds, double *median) {
     timer->cpu += cpu_seconds() - cpu_before;
     timer->wall += timed;
     *median = distribution_of(recent, lesser(count, RECENT)).p50;
+    double until = wall_seconds() + GPU_SHARE * seconds;
+    for (int64_t i = 0;
+         ok && trial->stream && !trial->miss.expectation && (i < batches || wall_seconds() < until);
+         i++)
+        ok = time_on_device(timer, 1e-9 * *median * size) &&
+             go_on(timer, "measuring", wall_seconds(), &asked);
     return ok;
 }

@@ -11,7 +11,7 @@ enum { FEW_SAMPLES = 10 };
 // Copies of the tensors that the calls read and do not make, so that each operation finds its
 // inputs out of the caches.
 typedef struct Ring {
-    char *sets;
+    char *sets; // on the device that runs the calls
     int64_t count, next;
     size_t set_bytes;
     int64_t *offsets; // for each of the case's tensors, within a set; -1 if it is not in one
@@ -27,6 +27,9 @@ typedef struct Timer {
     int64_t batch_count, stride;
     double least, most; // of all batches, likewise
     double wall, cpu;   // seconds, over those batches
+    // On a GPU, nanoseconds for each operation by its timestamps, from batches outside the score.
+    LIST(double) device_samples;
+    double device_p50; // once it is recorded; otherwise 0
 } Timer;
 
 // After a failure of any of these, the error is the candidate's.
@@ -38,7 +41,8 @@ MUST_USE bool timer_warm_up(Timer *timer);
 // Runs one batch, and leaves it out of the score.
 MUST_USE bool timer_batch(Timer *timer, double *nanoseconds);
 // Scores batches until there have been `batches` of them and `seconds` have passed, and gives
-// their median in nanoseconds for each operation. It stops early at a missed expectation.
+// their median in nanoseconds for each operation. It stops early at a missed expectation. On a GPU,
+// further batches then give its own times.
 MUST_USE bool timer_run(Timer *timer, int64_t batches, double seconds, double *median);
 // Drops the score so far.
 void timer_reset(Timer *timer);

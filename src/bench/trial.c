@@ -4,14 +4,18 @@
 #include <string.h>
 
 #include "driver/error.h"
+#include "driver/model.h"
 #include "driver/verify.h"
 
 Trial *trial_new(Experiment *e, const WorkItem *item) {
     const Case *written = item->subject->written;
     Trial *trial = ARENA_NEW(e->scratch, Trial, 1);
-    *trial = (Trial){e, item, written,
+    *trial = (Trial){e,
+                     item,
+                     written,
                      .tensors = ARENA_NEW(e->scratch, eaves_tensor, written->tensors.count),
-                     .calls = ARENA_NEW(e->scratch, Call, written->actions.count)};
+                     .calls = ARENA_NEW(e->scratch, Call, written->actions.count),
+                     .mirrors = ARENA_NEW(e->scratch, Mirror, written->tensors.count)};
     for (int i = 0; i < written->actions.count; i++) {
         const Action *action = &written->actions.items[i];
         trial->calls[i] = (Call){
@@ -22,8 +26,21 @@ Trial *trial_new(Experiment *e, const WorkItem *item) {
 }
 
 void trial_close(Trial *trial) {
-    for (int i = 0; trial && i < trial->written->actions.count; i++)
+    if (!trial)
+        return;
+    for (int i = 0; i < trial->written->actions.count; i++)
         execution_close(&trial->calls[i].execution);
+    device_heap_release(&trial->heap);
+    cuda_stopwatch_free(trial->stopwatch);
+}
+
+void *trial_operand(const Trial *trial, int tensor) {
+    return trial->mirrors[tensor].data ? trial->mirrors[tensor].data : trial->tensors[tensor].data;
+}
+
+int64_t trial_cache_bytes(const Trial *trial) {
+    return trial->stream ? cuda_attributes(trial->heap.device)->l2_bytes
+                         : machine_cache_bytes(trial->e);
 }
 
 static bool fence(Trial *trial, eaves_tensor *tensor) {
@@ -62,8 +79,10 @@ static bool make_source(Trial *trial, const Action *action, Pass pass) {
     }
     const CaseInteger *seed = &action->seed;
     bool seeded = action->kind == ACTION_UNIFORM && seed->parameter != LITERAL;
-    if (!read && pass != PASS_SECOND)
+    if (!read && pass != PASS_SECOND) {
         tensor_generate(action, seeded ? item->values[seed->parameter] : seed->literal, tensor);
+        trial->mirrors[action->first_result].current = false;
+    }
     return true;
 }
 
@@ -79,17 +98,21 @@ static bool open_call(Trial *trial, Call *call) {
                         trial->e->diag))
         return false;
     for (int i = 0; i < execution->output_count; i++) {
-        call->fetches |= !execution->bound[i].data;
+        call->fetches |= trial->mirrors[call->action->first_result + i].late =
+            !execution->bound[i].data;
         if (!fence(trial, &execution->bound[i]))
             return false;
         trial->tensors[call->action->first_result + i] = execution->bound[i];
     }
-    return true;
+    return call->action->kind != ACTION_CALL || !context_cuda(execution->context) ||
+           gpu_open_call(trial, call);
 }
 
 bool trial_call(Trial *trial, Call *call) {
     Execution *execution = &call->execution;
     Diag *diag = trial->e->diag;
+    if (call->gpu_outputs)
+        return gpu_queue_call(trial, call);
     if (call->function) {
         int status = call->function(call->inputs, execution->bound);
         return !status || diag_fail(diag, EAVES_ERROR_ARGUMENT, "'%s' returned %d",
@@ -121,8 +144,10 @@ static bool run_call(Trial *trial, Call *call, Pass pass) {
         return true;
     for (int i = 0; i < action->operands.count; i++)
         call->inputs[i] = trial->tensors[action->operands.items[i]];
+    for (int i = 0; i < action->result_count; i++)
+        trial->mirrors[action->first_result + i].current = false;
     if (pass == PASS_TIMED)
-        return trial_call(trial, call);
+        return call->gpu_outputs ? gpu_run_call(trial, call, false) : trial_call(trial, call);
     if (pass == PASS_FIRST && !open_call(trial, call))
         return false;
 
@@ -133,6 +158,8 @@ static bool run_call(Trial *trial, Call *call, Pass pass) {
         if (output->data)
             memset(output->data, poison, eaves_tensor_bytes(output));
     }
+    if (call->gpu_outputs)
+        return gpu_run_call(trial, call, true);
     Hash before = hash_inputs(call);
     if (!trial_call(trial, call))
         return false;
@@ -142,9 +169,23 @@ static bool run_call(Trial *trial, Call *call, Pass pass) {
                      trial->item->variant->contender->symbol);
 }
 
+// A model with no cases has verify's allowance for tensor cores, unless the user gives a tolerance.
+static bool is_excused(const Trial *trial, const eaves_tensor *actual,
+                       const eaves_tensor *expected) {
+    const eaves_options *options = item_options(trial->item);
+    LIST_EACH (setting, trial->e->request->history)
+        if (strcmp(setting->key, "atol") == 0 || strcmp(setting->key, "rtol") == 0)
+            return false;
+    return trial->item->subject->implicit && options->on_gpu && options->math == MATH_FAST &&
+           verify_compare_under(options, actual, expected).agreement != EAVES_FAILED;
+}
+
 static void check(Trial *trial, const Action *expectation) {
-    trial->miss = tensor_compare(expectation, &trial->tensors[expectation->operands.items[0]],
-                                 &trial->tensors[expectation->operands.items[1]]);
+    const eaves_tensor *actual = &trial->tensors[expectation->operands.items[0]];
+    const eaves_tensor *expected = &trial->tensors[expectation->operands.items[1]];
+    trial->miss = tensor_compare(expectation, actual, expected);
+    if (trial->miss.differing && is_excused(trial, actual, expected))
+        trial->miss = (Miss){0};
 }
 
 void trial_check(Trial *trial) {

@@ -3,16 +3,25 @@
 #define EAVES_BENCH_TRIAL_H
 
 #include "bench/experiment.h"
-#include "driver/execution.h"
+#include "cuda/watch.h"
+#include "profile/resident.h"
 
 typedef struct Call {
     const Action *action;
     Routine *routine;
     eaves_bench_function *function; // if set, it stands in for the routine
     eaves_tensor *inputs;
-    Execution execution; // opened by the first run
-    bool fetches;        // the shape of an output depends on data
+    Execution execution;       // opened by the first run
+    bool fetches;              // the shape of an output depends on data
+    eaves_tensor *gpu_outputs; // set if it runs on a GPU, and is no oracle
 } Call;
+
+// A tensor's copy on a GPU.
+typedef struct Mirror {
+    void *data; // NULL if it has none
+    bool current;
+    bool late; // its shape depends on data, so it passes from call to call through the host
+} Mirror;
 
 // The first expectation that does not hold.
 typedef struct Miss {
@@ -31,6 +40,12 @@ typedef struct Trial {
     // the smallest overrun. For a process that is about to end.
     bool fenced;
     Miss miss;
+
+    // For a GPU.
+    Mirror *mirrors; // for each tensor
+    DeviceHeap heap;
+    CUstream stream;          // of all the calls; NULL if they are on the CPU
+    CudaStopwatch *stopwatch; // made by the timer
 } Trial;
 
 // What a run of the case does besides its calls and its expectations.
@@ -46,10 +61,25 @@ void trial_close(Trial *trial);
 
 // An expectation that does not hold ends the run and sets `miss`, which is no failure here.
 MUST_USE bool trial_run(Trial *trial, Pass pass);
-// Runs one call on its `inputs` as they stand.
+// Where the calls find a tensor.
+void *trial_operand(const Trial *trial, int tensor);
+// Of the last level before the calls' memory; 0 if it is not known.
+int64_t trial_cache_bytes(const Trial *trial);
+// Runs one call on its `inputs` as they stand. On a GPU it is only queued.
 MUST_USE bool trial_call(Trial *trial, Call *call);
 // Sets `miss` from the tensors as they stand.
 void trial_check(Trial *trial);
+
+// gpu.c
+
+// The call's execution is open.
+MUST_USE bool gpu_open_call(Trial *trial, Call *call);
+// As part of a pass: with the copies to the GPU that it needs, and those of its results back.
+MUST_USE bool gpu_run_call(Trial *trial, Call *call, bool poisoned);
+MUST_USE bool gpu_queue_call(Trial *trial, Call *call);
+// These two do nothing on the CPU. The first waits even after a failure, which `ok` passes on.
+MUST_USE bool gpu_wait(Trial *trial, bool ok);
+MUST_USE bool gpu_fetch_results(Trial *trial);
 
 // tensors.c
 

@@ -55,7 +55,7 @@ static bool apply_device(Invocation *invocation, void *state, const Option *opti
 static const OptionGroup device_option = {
     (const Option[]){
         {"--device", NULL, "DEVICE", 0, 0,
-         "cpu (this machine), a known one such as a100, or a JSON file"},
+         "cpu, cuda[:N], a known machine such as a100, or a JSON file"},
         {0},
     },
     sizeof(const char *),

@@ -36,9 +36,9 @@ static bool check(Invocation *invocation) {
     if (choice->name && invocation->model)
         return diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT, "only one device may be given");
     choice->name = choice->name ? choice->name : invocation->model;
-    return !choice->afresh || !choice->name || strcmp(choice->name, "cpu") == 0 ||
+    return !choice->afresh || device_is_here(choice->name) ||
            diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT,
-                     "only this machine can be measured, not '%s'", choice->name);
+                     "only this machine and its GPUs can be measured, not '%s'", choice->name);
 }
 
 static bool execute(Invocation *invocation) {
@@ -61,12 +61,12 @@ const Command command_device = {
     .traits = REPORTS,
     .name = "device",
     .usage = "[DEVICE] [--measure]",
-    .summary = "measure and describe this machine, or describe a known one",
-    .details = "Measures this machine's peak arithmetic and its bandwidth at each level, for one "
-               "thread and\n"
-               "for all, and keeps the result in the cache. DEVICE is a known machine, such as "
-               "a100, or a\n"
-               "JSON file. The JSON that this command writes is such a file.\n",
+    .summary = "measure and describe this machine or its GPU, or describe a known one",
+    .details =
+        "Measures this machine's peak arithmetic and its bandwidth at each level, for one thread\n"
+        "and for all, and keeps the result in the cache. DEVICE is cuda or cuda:N to measure a\n"
+        "GPU, a known machine such as a100, or a JSON file. The JSON that this command writes is\n"
+        "such a file.\n",
     .run = execute,
     .operand = "device",
     .operand_is_optional = true,

@@ -40,6 +40,14 @@ static const OptionGroup request_options = {
     apply,
 };
 
+static bool check(Invocation *invocation) {
+    const eaves_profile_request *request = arguments_state(invocation, &request_options);
+    if (request->flags && invocation->options->on_gpu)
+        return diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT,
+                         "--cachegrind simulates a CPU, and does not go with --device=cuda");
+    return record_check(invocation);
+}
+
 typedef struct Session {
     Invocation *invocation;
     Profiler profiler;
@@ -99,5 +107,5 @@ const Command command_profile = {
     .run = execute,
     .operand = "model",
     .groups = {&request_options, &analysis_options, &record_options},
-    .check = record_check,
+    .check = check,
 };

@@ -83,6 +83,10 @@ bool record_check(Invocation *invocation) {
     const Request *request = arguments_state(invocation, &record_options);
     const SamplingMode *mode = &request->sampling.mode;
     Diag *diag = invocation->diag;
+    if (request->needs_either && invocation->options->on_gpu)
+        return diag_fail(diag, EAVES_ERROR_ARGUMENT,
+                         "%s is for sampling a CPU, and does not go with --device=cuda",
+                         request->needs_either);
     if (mode->spe && request->cpu_clock)
         return diag_fail(diag, EAVES_ERROR_ARGUMENT, "give --spe or --cpu-clock, not both");
     if (request->needs_spe && !mode->spe)

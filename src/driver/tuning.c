@@ -3,9 +3,11 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "cuda/device.h"
 #include "driver/error.h"
 
 #define FORMAT "eaves-tuning"
+#define GPU_PREFIX "cuda "
 #define REFUSE(...) diag_fail(diag, EAVES_ERROR_ARGUMENT, __VA_ARGS__)
 
 enum { VERSION = 1 };
@@ -72,12 +74,33 @@ json_t *tuning_read(const char *path, Diag *diag) {
     return NULL;
 }
 
-json_t *tuning_entries(const json_t *document, const Target *target) {
-    return json_object_get(json_object_get(document, "targets"), target->name);
+static bool is_for_gpu(const char *section) {
+    return strncmp(section, GPU_PREFIX, strlen(GPU_PREFIX)) == 0;
 }
 
-const char *tuning_find(const json_t *document, const Target *target, const Signature *signature) {
-    return schedule_in(json_object_get(tuning_entries(document, target), signature->text));
+const char *tuning_section(Arena *arena, const json_t *document, const eaves_options *options) {
+    const char *section, *only = NULL, *target = options_target(options)->name;
+    if (!options->on_gpu)
+        return target;
+    CudaAttributes gpu;
+    Diag absent = {0};
+    if (options->gpu_number >= 0 && cuda_describe(options->gpu_number, &gpu, &absent))
+        return arena_format(arena, GPU_PREFIX "%s", gpu.name);
+    diag_clear(&absent);
+    json_t *entries;
+    json_object_foreach(json_object_get(document, "targets"), section, entries) {
+        if (is_for_gpu(section))
+            only = only ? target : section;
+    }
+    return arena_format(arena, "%s", only ? only : target);
+}
+
+json_t *tuning_entries(const json_t *document, const char *section) {
+    return json_object_get(json_object_get(document, "targets"), section);
+}
+
+const char *tuning_find(const json_t *document, const char *section, const Signature *signature) {
+    return schedule_in(json_object_get(tuning_entries(document, section), signature->text));
 }
 
 static bool has_entries(const json_t *document) {
@@ -94,11 +117,16 @@ static bool has_entries(const json_t *document) {
 void tuning_hash(const json_t *document, const Target *target, Hash *hash) {
     if (has_entries(document))
         hash_add_string(hash, FORMAT);
-    const char *key;
-    json_t *entry;
-    json_object_foreach(tuning_entries(document, target), key, entry) {
-        hash_add_string(hash, key);
-        hash_add_string(hash, schedule_in(entry));
+    const char *section, *key;
+    json_t *entries, *entry;
+    json_object_foreach(json_object_get(document, "targets"), section, entries) {
+        if (strcmp(section, target->name) != 0 && !(target->gpu && is_for_gpu(section)))
+            continue;
+        hash_add_string(hash, section);
+        json_object_foreach(entries, key, entry) {
+            hash_add_string(hash, key);
+            hash_add_string(hash, schedule_in(entry));
+        }
     }
 }
 
@@ -124,7 +152,9 @@ const char *tuning_try(Arena *arena, const Kernel *kernel, const Target *target,
 }
 
 TuningUse tuning_begin(const json_t *document, const eaves_options *options, const Graph *graph) {
-    return (TuningUse){document, options, graph, .refused.arena = graph->arena};
+    return (TuningUse){document, options, graph,
+                       document ? tuning_section(graph->arena, document, options) : NULL,
+                       .refused.arena = graph->arena};
 }
 
 void tuning_adjust(void *state, const Kernel *kernel, Schedule *schedule) {
@@ -136,7 +166,7 @@ void tuning_adjust(void *state, const Kernel *kernel, Schedule *schedule) {
     if (!use->signer.symbols[0])
         use->signer = signer_new(use->graph);
     Signature signature = signature_of(&use->signer, kernel);
-    const char *text = tuning_find(use->document, target, &signature);
+    const char *text = tuning_find(use->document, use->section, &signature);
     use->matches += text != NULL;
     if (!text || tuning_leaves_alone(use->options, kernel) ||
         table_get_string(&use->refused, signature.text))
@@ -147,15 +177,14 @@ void tuning_adjust(void *state, const Kernel *kernel, Schedule *schedule) {
     table_put_string(&use->refused, signature.text, use);
     LIST_PUSH(arena, use->remarks,
               arena_format(arena, "targets.%s.%s.schedule is left out, as it does not suit %s: %s",
-                           target->name, signature.text, kernel->name, reason));
+                           use->section, signature.text, kernel->name, reason));
 }
 
 static const char *why_unused(const TuningUse *use) {
-    const Target *target = options_target(use->options);
     if (use->options->skipped)
         return "it applies only at the optimisation level O2";
-    if (!json_object_size(tuning_entries(use->document, target)))
-        return arena_format(use->graph->arena, "it has no entries for %s", target->name);
+    if (!json_object_size(tuning_entries(use->document, use->section)))
+        return arena_format(use->graph->arena, "it has no entries for %s", use->section);
     return "no entry matches a kernel. It is for another model, other dimensions, another math "
            "mode or another version of Eaves";
 }

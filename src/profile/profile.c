@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/distribution.h"
 #include "driver/error.h"
 #include "driver/guard.h"
 #include "driver/model.h"
@@ -12,8 +13,8 @@ enum { LEAST_SAMPLES = 5, MOST_SAMPLES = 200 };
 
 // The mean of a few runs in a row.
 typedef struct Sample {
-    double wall, plain;
-    double *times; // by kernel
+    double wall, plain, device; // the last on a GPU, and the one before on a CPU
+    double *times;              // by kernel
 } Sample;
 
 typedef struct Stopwatch {
@@ -45,17 +46,29 @@ static void time_launch(void *state, RtContext *context, int launch, const RtJob
 }
 
 // Timed and plain runs take turns, and so meet the same machine.
+static bool time_on_cpu(Profiler *profiler, bool with_plain, Sample *sample) {
+    if (with_plain && !profiler_observe(profiler, NULL, NULL))
+        return false;
+    sample->plain += profiler->execution.seconds;
+    if (!profiler_observe(profiler, time_launch, &(Stopwatch){sample->times, 0}))
+        return false;
+    sample->wall += profiler->execution.seconds;
+    return true;
+}
+
 static bool take_sample(Profiler *profiler, int runs, bool with_plain, Sample *sample) {
     int count = profiler->analysis->public.kernel_count;
-    sample->times = ARENA_NEW(profiler->analysis->arena, double, count);
-    for (int run = 0; run < runs; run++) {
-        if (with_plain && !profiler_observe(profiler, NULL, NULL))
+    bool gpu = profiler->analysis->device.gpu;
+    *sample = (Sample){.plain = with_plain && !gpu ? 0 : NAN,
+                       .device = gpu ? 0 : NAN,
+                       .times = ARENA_NEW(profiler->analysis->arena, double, count)};
+    for (int run = 0; run < runs; run++)
+        if (gpu ? !profiler_time_gpu(profiler, &sample->wall, &sample->device, sample->times)
+                : !time_on_cpu(profiler, with_plain, sample))
             return false;
-        sample->plain += with_plain ? profiler->execution.seconds / runs : NAN;
-        if (!profiler_observe(profiler, time_launch, &(Stopwatch){sample->times, 0}))
-            return false;
-        sample->wall += profiler->execution.seconds / runs;
-    }
+    sample->wall /= runs;
+    sample->plain /= runs;
+    sample->device /= runs;
     for (int k = 0; k < count; k++)
         sample->times[k] /= runs;
     return true;
@@ -66,21 +79,19 @@ static int compare_walls(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
-static int compare_overheads(const void *a, const void *b) {
-    const Sample *first = a, *second = b;
-    double x = first->wall / first->plain, y = second->wall / second->plain;
-    return (x > y) - (x < y);
-}
-
-// Interference only slows a run, so the slower half is dropped. Every kernel's time comes from the
-// same runs as the wall time, which is why they add up.
+// Interference only slows a run, so the slower half is dropped. On a CPU, every kernel's time comes
+// from the same runs as the wall time, which is why they add up.
 static void summarise(Analysis *analysis, Sample *samples, int count) {
-    qsort(samples, (size_t)count, sizeof *samples, compare_overheads);
-    analysis->profile->overhead = samples[count / 2].wall / samples[count / 2].plain - 1;
+    double overheads[MOST_SAMPLES];
+    for (int i = 0; i < count; i++)
+        overheads[i] = samples[i].wall / samples[i].plain - 1;
+    analysis->profile->overhead =
+        isnan(samples->plain) ? NAN : distribution_of(overheads, count).p50;
     qsort(samples, (size_t)count, sizeof *samples, compare_walls);
     int kept = (count + 1) / 2;
     for (int i = 0; i < count; i++) {
         analysis->profile->wall_time += i < kept ? samples[i].wall / kept : 0;
+        analysis->profile->device_time += i < kept ? samples[i].device / kept : 0;
         for (int k = 0; k < analysis->public.kernel_count; k++) {
             Measurement *measured = &analysis->kernels[k].measured;
             double time = samples[i].times[k];
@@ -113,27 +124,41 @@ static bool time_kernels(Profiler *profiler, double first) {
 static bool open_execution(void *state) {
     Profiler *profiler = state;
     return execution_open(&profiler->execution, &profiler->arena, profiler->model,
-                          profiler->request.inputs, profiler->diag);
+                          profiler->request.inputs, profiler->diag) &&
+           resident_open(&profiler->resident, &profiler->execution, profiler->model,
+                         profiler->diag);
 }
 
 static bool run_model(Analysis *analysis, void *state, Diag *diag) {
     Profiler *profiler = state;
     profiler->analysis = analysis;
     analysis->profile = ARENA_NEW(analysis->arena, Profile, 1);
+    bool gpu = analysis->device.gpu;
     if (!arena_guard(&profiler->arena, diag, open_execution, profiler) ||
-        !profiler_observe(profiler, note_launch, analysis))
+        !(gpu ? profiler_start_gpu(profiler) : profiler_observe(profiler, note_launch, analysis)))
         return false;
     analysis_name_dims(analysis, context_runtime(profiler->execution.context)->dims);
-    return time_kernels(profiler, profiler->execution.seconds) && profiler_watch_tasks(profiler);
+    return time_kernels(profiler, profiler->execution.seconds) &&
+           (gpu ? !profiler->request.trace_path || profiler_trace_gpu(profiler)
+                : profiler_watch_tasks(profiler));
 }
 
 static bool finish(void *state) {
     Profiler *profiler = state;
     Analysis *analysis = profiler->analysis;
+    const char *device = analysis->device.gpu
+                             ? arena_format(analysis->arena, " cuda:%d", analysis->device.number)
+                             : "";
     for (int k = 0; k < analysis->public.kernel_count; k++)
         if (analysis->kernels[k].measured.time < analysis->kernels[k].cost.roof_time)
-            analysis_note(analysis, "A kernel beats its roof, so this machine is faster than when "
-                                    "it was measured. Run `eaves device --measure`.");
+            analysis_note(
+                analysis,
+                arena_format(analysis->arena,
+                             "A kernel beats its roof, so this machine is faster than when "
+                             "it was measured. Run `eaves device%s --measure`.",
+                             device));
+    if (profiler->spans.count == MAX_SPANS)
+        analysis_note(analysis, "The trace stops early, because the run has too many launches.");
     return (!profiler->request.trace_path || profiler_write_trace(profiler)) &&
            (!(profiler->request.flags & EAVES_PROFILE_CACHEGRIND) || profiler_simulate(profiler));
 }
@@ -158,6 +183,9 @@ Analysis *profiler_run(Profiler *profiler, Diag *diag) {
 
 void profiler_close(Profiler *profiler) {
     execution_close(&profiler->execution);
+    resident_close(&profiler->resident);
+    cuda_stopwatch_free(profiler->stopwatch);
+    profiler->stopwatch = NULL;
     arena_free(&profiler->arena);
 }
 

@@ -5,9 +5,13 @@
 #ifndef EAVES_PROFILE_PROFILE_H
 #define EAVES_PROFILE_PROFILE_H
 
-#include "driver/execution.h"
+#include "cuda/watch.h"
 #include "profile/counters.h"
+#include "profile/resident.h"
 #include "runtime/runtime.h"
+
+// A long loop's trace stops here, at a size that a browser can still open.
+enum { MAX_SPANS = 500000 };
 
 // One thread's part in one launch.
 typedef struct TaskSpan {
@@ -30,10 +34,13 @@ typedef struct Profiler {
     Execution execution;      // open after profiler_run
     struct Watcher *watchers; // one for each thread
     int watcher_count;
-    LIST(TaskSpan) spans; // of one run
+    LIST(TaskSpan) spans;     // of one run
+    Resident resident;        // on a GPU
+    CudaStopwatch *stopwatch; // likewise
 } Profiler;
 
 // For Cachegrind, before the model is loaded: Valgrind does not know AVX-512, so AVX2 stands in.
+// Fails for a GPU.
 MUST_USE bool profiler_choose_target(eaves_options *options, Diag *diag);
 
 // The caller frees the analysis. NULL on failure.
@@ -50,5 +57,14 @@ MUST_USE bool profiler_watch_tasks(Profiler *profiler);
 MUST_USE bool profiler_write_trace(const Profiler *profiler);
 // Runs the model under Cachegrind, and sets the events.
 MUST_USE bool profiler_simulate(Profiler *profiler);
+
+// On a GPU, these stand for all of those but the writing of the trace.
+
+// Adds the launches to the analysis, and runs the model until it has its graphs.
+MUST_USE bool profiler_start_gpu(Profiler *profiler);
+// Adds the times of one run: by the host's clock, by the GPU's, and of each kernel.
+MUST_USE bool profiler_time_gpu(Profiler *profiler, double *wall, double *device, double *times);
+// Runs it once to set the spans, which are its launches laid end to end.
+MUST_USE bool profiler_trace_gpu(Profiler *profiler);
 
 #endif

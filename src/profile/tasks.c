@@ -6,9 +6,6 @@
 #include "driver/model.h"
 #include "profile/profile.h"
 
-// A long loop's trace stops here, at a size that a browser can still open.
-enum { MAX_SPANS = 500000 };
-
 // The pool tells a task its thread only through the scratch that it gives it. So the wrapped job
 // has the watchers for its scratch, and each knows the real one.
 typedef struct Watcher {
@@ -92,8 +89,6 @@ bool profiler_watch_tasks(Profiler *profiler) {
     bool ok = profiler_observe(profiler, watch_launch, profiler);
     for (int thread = 0; thread < profiler->watcher_count; thread++)
         counters_close(&profiler->watchers[thread].group);
-    if (profiler->spans.count == MAX_SPANS)
-        analysis_note(analysis, "The trace stops early, because the run has too many launches.");
     return ok;
 }
 
@@ -126,7 +121,7 @@ static json_t *span_json(const Profiler *profiler, const TaskSpan *span, double 
 bool profiler_write_trace(const Profiler *profiler) {
     Text text = {.arena = profiler->analysis->arena};
     json_t *events = json_pack("[o]", name_track(1, "kernels"));
-    for (int thread = 0; thread < profiler->analysis->public.threads; thread++)
+    for (int thread = 0; thread < profiler->watcher_count; thread++)
         json_array_append_new(
             events, name_track(thread + 2, arena_format(text.arena, "thread %d", thread)));
     LIST_EACH (span, profiler->spans)

@@ -29,7 +29,7 @@ static bool check_tiles(const Kernel *kernel, const Schedule *s, Diag *diag) {
         const char *name = kernel_axis_name(kernel, a);
         bool reduced = kernel->axes[a].reduced;
         if (reduced && axis_list_has(&s->threads, a))
-            return REFUSE("threads(%s): blocks do not share a sum", name);
+            return REFUSE("threads(%s): threads do not share a sum, except by split", name);
         if (reduced && kernel->kind == KERNEL_ROWS) {
             if (s->tile[a])
                 return REFUSE("tile(%s): a row is reduced whole", name);

@@ -19,6 +19,8 @@ enum {
     MOST_PAIRS = 256,
     // Where a workspace happens to lie in memory moves a kernel's time, so both are made anew.
     PAIRS_IN_ONE_PLACE = 8,
+    // In a turn. A GPU's timestamps may move in whole microseconds.
+    GPU_TIMED_RUNS = 4,
 };
 
 static int kernel_count(const Duel *duel) {
@@ -29,21 +31,28 @@ static const RtModule *baseline_module(const Duel *duel) {
     return context_runtime(duel->baseline.execution.context)->model->module;
 }
 
-static void release(Execution *execution) {
+static bool on_gpu(const Duel *duel) {
+    return duel->analysis->device.gpu;
+}
+
+static void release(Runner *runner) {
+    Execution *execution = &runner->execution;
     for (int i = 0; execution->context && i < execution->output_count; i++)
         if (execution->bound[i].data)
             tensor_release(execution->arena, &execution->bound[i]);
     execution_close(execution);
+    resident_close(&runner->resident);
 }
 
 static bool runner_open(Duel *duel, Runner *runner) {
-    release(&runner->execution);
+    release(runner);
     return execution_open(&runner->execution, duel->analysis->arena, runner->model, duel->inputs,
-                          duel->diag);
+                          duel->diag) &&
+           resident_open(&runner->resident, &runner->execution, runner->model, duel->diag);
 }
 
 static void runner_drop_model(Runner *runner) {
-    release(&runner->execution);
+    release(runner);
     eaves_model_free(runner->model);
     runner->model = NULL;
 }
@@ -63,8 +72,10 @@ static bool drop_borrowed_code(void *state) {
         else if (!table_get(&replacements, (void *)code, sizeof *code))
             table_put(&replacements, (void *)code, sizeof *code,
                       arena_format(arena,
-                                   "RT_LINKAGE void %s(const RtCall *call, void *scratch, "
-                                   "int64_t task) {}\n",
+                                   on_gpu(duel)
+                                       ? "extern \"C\" __global__ void %s() {}\n"
+                                       : "RT_LINKAGE void %s(const RtCall *call, void *scratch, "
+                                         "int64_t task) {}\n",
                                    duel->analysis->kernels[k].kernel->name));
     }
     LIST_EACH (code, source->kernels) {
@@ -123,13 +134,17 @@ bool duel_build(Duel *duel, const Round *round, Progress progress) {
         (Compilation){.options = &options, .diag = duel->diag, .path = duel->analysis->model};
     if (generate(duel)) {
         duel->preparing = clock_seconds() - start;
-        duel->tried.model = jit_load((Build){.compiled = &compilation->compiled,
-                                             .arena = compilation->arena,
-                                             .weights_id = compilation->id,
-                                             .progress = progress},
-                                     duel->analysis->public.threads, duel->diag);
+        duel->tried.model =
+            jit_load((Build){.compiled = &compilation->compiled,
+                             .arena = compilation->arena,
+                             .weights_id = compilation->id,
+                             .progress = progress,
+                             .gpu_number = options.gpu_number},
+                     on_gpu(duel) ? options.threads : duel->analysis->public.threads, duel->diag);
     }
     compilation_close(compilation);
+    if (duel->tried.model && on_gpu(duel))
+        duel_borrow_gpu_code(duel);
     return duel->tried.model;
 }
 
@@ -138,8 +153,8 @@ bool duel_build(Duel *duel, const Round *round, Progress progress) {
 typedef struct Watch {
     const Duel *duel;
     const Runner *runner;
-    double *times;          // by kernel, or NULL
-    uint64_t *fingerprints; // likewise
+    double *times;             // by kernel, or NULL
+    Fingerprint *fingerprints; // likewise
 } Watch;
 
 static void watch_launch(void *state, RtContext *context, int launch, const RtJob *given) {
@@ -153,14 +168,19 @@ static void watch_launch(void *state, RtContext *context, int launch, const RtJo
     rt_context_launch(context, &job);
     if (watch->times)
         watch->times[launch] += clock_seconds() - start;
-    if (watch->fingerprints && job.tasks && (is_baseline || duel->by_kernel[launch]))
-        watch->fingerprints[launch] =
-            3 * watch->fingerprints[launch] +
-            fingerprint_launch(duel->analysis->compiled->executable->launches.items[launch],
-                               job.call.buffers, context->dims);
+    if (!watch->fingerprints || !job.tasks || (!is_baseline && !duel->by_kernel[launch]))
+        return;
+    const Function *function = duel->analysis->kernels[launch].function;
+    int buffer = fingerprint_buffer(function);
+    if (buffer >= 0)
+        fingerprint_add_launch(&watch->fingerprints[launch], function, job.call.buffers[buffer],
+                               context->dims);
 }
 
+// On a GPU, nothing is watched.
 static bool run(Runner *runner, Watch watch) {
+    if (on_gpu(watch.duel))
+        return resident_run(&runner->resident, NULL, NULL, watch.duel->diag);
     RtContext *context = context_runtime(runner->execution.context);
     watch.runner = runner;
     context->observer = watch_launch;
@@ -173,31 +193,52 @@ static bool run(Runner *runner, Watch watch) {
 // In a new context, so that no earlier run's results can stand in for missing ones.
 static bool take_fingerprints(Duel *duel, Runner *runner) {
     int count = kernel_count(duel);
-    uint64_t *prints = runner->fingerprints = ARENA_NEW(duel->analysis->arena, uint64_t, count + 1);
-    if (!runner_open(duel, runner) || !run(runner, (Watch){.duel = duel, .fingerprints = prints}))
+    Arena *arena = duel->analysis->arena;
+    if (runner->fingerprints)
+        arena_release_block(arena, runner->fingerprints);
+    Fingerprint *prints = runner->fingerprints =
+        arena_alloc_block(arena, sizeof *prints * (size_t)(count + 1));
+    if (!runner_open(duel, runner) ||
+        !(on_gpu(duel) ? duel_read_gpu(duel, runner)
+                       : run(runner, (Watch){.duel = duel, .fingerprints = prints})))
         return false;
     for (int i = 0; i < runner->execution.output_count; i++)
-        prints[count] = 3 * prints[count] + fingerprint_tensor(&runner->execution.outputs[i]);
+        fingerprint_add_tensor(&prints[count], &runner->execution.outputs[i]);
     return true;
 }
 
 bool duel_open(Duel *duel) {
-    return take_fingerprints(duel, &duel->baseline);
+    const CudaModel *gpu = model_cuda(duel->baseline.model);
+    return (!gpu || (duel->stopwatch = cuda_stopwatch_new(gpu->device, duel->diag))) &&
+           take_fingerprints(duel, &duel->baseline);
 }
 
+bool duel_may_round(const Candidate *candidate) {
+    return candidate->choice.schedule.matrix || candidate->family->standard.schedule.matrix;
+}
+
+// Once a kernel has rounded in another way, all after it are held to the tolerance. One of those
+// that strays, and has no cause of its own, has that kernel to blame.
 bool duel_check(Duel *duel, bool *sound) {
     if (!take_fingerprints(duel, &duel->tried))
         return false;
-    const uint64_t *found = duel->tried.fingerprints, *expected = duel->baseline.fingerprints;
-    int count = kernel_count(duel), first = 0;
-    while (first < count && (!duel->by_kernel[first] || found[first] == expected[first]))
-        first++;
-    *sound = first == count && found[count] == expected[count];
+    const Fingerprint *found = duel->tried.fingerprints, *expected = duel->baseline.fingerprints;
+    const Candidate *rounder = NULL, *culprit = NULL;
+    int count = kernel_count(duel);
+    *sound = true;
+    for (int k = 0; *sound && k <= count; k++) {
+        const Candidate *own = k < count ? duel->by_kernel[k] : NULL;
+        if ((k < count && !own) || found[k].hash == expected[k].hash)
+            continue;
+        rounder = own && duel_may_round(own) ? own : rounder;
+        culprit = rounder ? rounder : own;
+        *sound = rounder && fingerprint_is_near(&found[k], &expected[k]);
+    }
     // If only the outputs differ, any of them may have written where it should not.
     LIST_EACH (candidate, *duel->round)
-        candidate->gate = *sound                                                  ? GATE_PASSED
-                          : first == count || duel->by_kernel[first] == candidate ? GATE_FAILED
-                                                                                  : GATE_UNKNOWN;
+        candidate->gate = *sound                             ? GATE_PASSED
+                          : !culprit || culprit == candidate ? GATE_FAILED
+                                                             : GATE_UNKNOWN;
     return true;
 }
 
@@ -205,9 +246,15 @@ static double run_seconds(const Duel *duel) {
     return duel->analysis->profile->wall_time;
 }
 
+static int gpu_timed_runs(const Duel *duel) {
+    return !on_gpu(duel) ? 0 : run_seconds(duel) > SLOW_RUN ? 1 : GPU_TIMED_RUNS;
+}
+
 double duel_pair_seconds(const Duel *duel) {
     double once = run_seconds(duel);
-    return 2 * (once > SLOW_RUN ? once : fmax(once, WARM_UP) + fmax(once, LEAST_TURN));
+    double timed = once + duel->analysis->total.launches * CUDA_LAUNCH_HOLD / 2;
+    return 2 * (once > SLOW_RUN ? once : fmax(once, WARM_UP) + fmax(once, LEAST_TURN)) +
+           2 * gpu_timed_runs(duel) * timed;
 }
 
 static void pretend(const Duel *duel, const Runner *runner, double *times) {
@@ -228,7 +275,8 @@ static bool take_turn(Duel *duel, Runner *runner, bool moves, double *times) {
     if (moves && !runner_open(duel, runner))
         return false;
     double warming = moves || run_seconds(duel) <= SLOW_RUN ? WARM_UP : 0;
-    while (warming > 0) {
+    // A GPU's context makes its graphs in its second run.
+    for (int i = 0; warming > 0 || (moves && on_gpu(duel) && i < 2); i++) {
         if (!run(runner, (Watch){.duel = duel}))
             return false;
         warming -= runner->execution.seconds;
@@ -241,6 +289,8 @@ static bool take_turn(Duel *duel, Runner *runner, bool moves, double *times) {
     }
     for (int k = 0; k <= count; k++)
         times[k] /= runs;
+    if (on_gpu(duel) && !duel_time_gpu(duel, runner, gpu_timed_runs(duel), times))
+        return false;
     if (duel->pretence)
         pretend(duel, runner, times);
     return true;
@@ -289,4 +339,7 @@ void duel_close(Duel *duel) {
     compilation_close(&duel->compilation);
     runner_drop_model(&duel->tried);
     execution_close(&duel->baseline.execution);
+    resident_close(&duel->baseline.resident);
+    cuda_stopwatch_free(duel->stopwatch);
+    duel->stopwatch = NULL;
 }

@@ -7,14 +7,17 @@
 #ifndef EAVES_TUNE_DUEL_H
 #define EAVES_TUNE_DUEL_H
 
-#include "driver/execution.h"
+#include "cuda/watch.h"
+#include "profile/resident.h"
+#include "tune/fingerprint.h"
 #include "tune/search.h"
 
 typedef struct Runner {
     eaves_model *model;
     Execution execution;
+    Resident resident; // on a GPU
     // What its first run stored: for each kernel, and then for the outputs.
-    uint64_t *fingerprints;
+    Fingerprint *fingerprints;
 } Runner;
 
 // For tests: what a launch is to be taken to cost, in place of the clock's word.
@@ -30,6 +33,7 @@ typedef struct Duel {
     Diag *diag;
     Runner baseline;
 
+    CudaStopwatch *stopwatch; // on a GPU
     Runner tried;
     Compilation compilation;
     const Round *round;
@@ -45,7 +49,7 @@ MUST_USE bool duel_open(Duel *duel);
 // Reports its progress to `progress`, and not to the options' callback.
 MUST_USE bool duel_build(Duel *duel, const Round *round, Progress progress);
 // Sets the gates. After the first kernel that stores other bits, nothing is known of the rest.
-// Sets `*sound` if all have passed.
+// Sets `*sound` if all have passed. Tensor cores may change the bits, within a tolerance.
 MUST_USE bool duel_check(Duel *duel, bool *sound);
 // Sets the ratios, from `least_pairs` pairs of turns, and as many more as fit in `seconds`.
 MUST_USE bool duel_time(Duel *duel, int least_pairs, double seconds, Progress progress);
@@ -53,9 +57,16 @@ MUST_USE bool duel_time(Duel *duel, int least_pairs, double seconds, Progress pr
 double duel_pair_seconds(const Duel *duel);
 void duel_close(Duel *duel);
 
-// A hash of the elements that a launch has just stored. All NaNs count as equal.
-uint64_t fingerprint_launch(const struct Function *function, void *const *buffers,
-                            const int64_t *dims);
-uint64_t fingerprint_tensor(const eaves_tensor *tensor);
+// Whether the candidate, or the schedule that it would replace, uses tensor cores.
+bool duel_may_round(const Candidate *candidate);
+
+// duel_gpu.c
+
+// Gives the tried model the baseline's kernels in place of its empty ones.
+void duel_borrow_gpu_code(Duel *duel);
+// Adds to the fingerprints of the kernels, and fetches the outputs.
+MUST_USE bool duel_read_gpu(Duel *duel, Runner *runner);
+// Sets the zeroed times of the candidates' kernels to their means.
+MUST_USE bool duel_time_gpu(Duel *duel, Runner *runner, int runs, double *times);
 
 #endif

@@ -1,31 +1,42 @@
-// Hashes of tensors' elements. The model's outputs alone would not do for a gate: a Relu or an
-// ArgMax can hide a wrong element from them.
+#include "tune/fingerprint.h"
+
 #include <math.h>
 
-#include "tune/duel.h"
+#define MIXER UINT64_C(0x9e3779b97f4a7c15)
+// Of a tensor's norm. tf32 costs a layer about 0.0003, and one step of bf16 is up to 0.008.
+#define TOLERANCE 0.01
 
 typedef struct Walk {
     DType dtype;
     const void *data;
     int rank;
     int64_t extents[MAX_RANK], strides[MAX_RANK];
-    uint64_t sum;
 } Walk;
 
-// Each step maps the sums one to one, so a single wrong element always shows.
-static void add_element(Walk *walk, int64_t offset) {
-    Scalar value = scalar_load(walk->dtype, walk->data, offset);
-    bool is_nan = dtype_is_float(walk->dtype) && isnan(scalar_to_double(walk->dtype, value));
-    uint64_t sum = walk->sum ^ (is_nan ? UINT64_MAX : scalar_bits(walk->dtype, value));
-    sum *= UINT64_C(0x9e3779b97f4a7c15);
-    walk->sum = sum ^ sum >> 32;
+static uint64_t mix(uint64_t bits) {
+    bits *= MIXER;
+    return bits ^ bits >> 32;
 }
 
-static void walk_from(Walk *walk, int axis, int64_t offset) {
+// Each step maps the hashes one to one, so a single wrong element always shows.
+static void add_element(Fingerprint *print, const Walk *walk, int64_t offset) {
+    Scalar element = scalar_load(walk->dtype, walk->data, offset);
+    double value = scalar_to_double(walk->dtype, element);
+    print->hash =
+        mix((print->hash + 1) ^ (isnan(value) ? UINT64_MAX : scalar_bits(walk->dtype, element)));
+    uint64_t place = mix(mix((uint64_t)print->count++));
+    if (!isfinite(value))
+        return;
+    print->sketch[place / 2 % SKETCH_SIZE] += place % 2 ? value : -value;
+    print->squares += value * value;
+    print->finite++;
+}
+
+static void walk_from(Fingerprint *print, const Walk *walk, int axis, int64_t offset) {
     if (axis == walk->rank)
-        add_element(walk, offset);
+        add_element(print, walk, offset);
     for (int64_t i = 0; axis < walk->rank && i < walk->extents[axis]; i++)
-        walk_from(walk, axis + 1, offset + i * walk->strides[axis]);
+        walk_from(print, walk, axis + 1, offset + i * walk->strides[axis]);
 }
 
 // Keeps the axes in the order of their strides, so that the walk follows memory.
@@ -39,27 +50,53 @@ static void add_axis(Walk *walk, int64_t extent, int64_t stride) {
     walk->strides[at] = stride;
 }
 
-uint64_t fingerprint_launch(const Function *function, void *const *buffers, const int64_t *dims) {
+static Walk walk_of(const Function *function, const void *data, const int64_t *dims) {
     Tensor *tensor = function->kernel->store.tensor;
-    Walk walk = {.dtype = tensor->node->dtype, .sum = 1};
-    LIST_EACH (memory, function->memories) {
-        if ((*memory)->tensor == tensor)
-            walk.data = *buffers;
-        buffers += (*memory)->space == MEMORY_GLOBAL;
-    }
+    Walk walk = {.dtype = tensor->node->dtype, .data = data};
     const Shape *shape = &tensor->node->shape;
     for (int d = 0; d < shape->rank; d++)
         add_axis(&walk, expr_evaluate(shape->at[d], dims, NULL),
                  expr_evaluate(tensor_root(tensor)->strides.at[d], dims, NULL));
-    if (walk.data)
-        walk_from(&walk, 0, 0);
-    return walk.sum;
+    return walk;
 }
 
-uint64_t fingerprint_tensor(const eaves_tensor *tensor) {
-    Walk walk = {.data = tensor->data, .sum = 1};
+int fingerprint_buffer(const Function *function) {
+    int found = -1, buffer = 0;
+    LIST_EACH (memory, function->memories) {
+        found = (*memory)->tensor == function->kernel->store.tensor ? buffer : found;
+        buffer += (*memory)->space == MEMORY_GLOBAL;
+    }
+    return found;
+}
+
+size_t fingerprint_bytes(const Function *function, const int64_t *dims) {
+    Walk walk = walk_of(function, NULL, dims);
+    int64_t last = 0;
+    for (int axis = 0; axis < walk.rank; axis++) {
+        if (walk.extents[axis] <= 0)
+            return 0;
+        last += (walk.extents[axis] - 1) * walk.strides[axis];
+    }
+    return (size_t)(last + 1) * (size_t)dtype_size(walk.dtype);
+}
+
+void fingerprint_add_launch(Fingerprint *print, const Function *function, const void *buffer,
+                            const int64_t *dims) {
+    Walk walk = walk_of(function, buffer, dims);
+    walk_from(print, &walk, 0, 0);
+}
+
+void fingerprint_add_tensor(Fingerprint *print, const eaves_tensor *tensor) {
+    Walk walk = {.data = tensor->data};
     dtype_from_code((int)tensor->dtype, &walk.dtype);
     add_axis(&walk, (int64_t)eaves_tensor_bytes(tensor) / dtype_size(walk.dtype), 1);
-    walk_from(&walk, 0, 0);
-    return walk.sum;
+    walk_from(print, &walk, 0, 0);
+}
+
+bool fingerprint_is_near(const Fingerprint *found, const Fingerprint *expected) {
+    double squares = 0;
+    for (int i = 0; i < SKETCH_SIZE; i++)
+        squares += pow(found->sketch[i] - expected->sketch[i], 2);
+    return found->count == expected->count && found->finite == expected->finite &&
+           sqrt(squares) <= TOLERANCE * sqrt(expected->squares);
 }

@@ -3,18 +3,12 @@
 #include <math.h>
 
 #include "schedule/choose.h"
+#include "tune/move_table.h"
 
 enum { MOST_ROWS = 14, MOST_UNROLL = 32, MOST_VECTORS = 8 };
 
 // Axes that are found by their role, in a kernel that is no contraction.
 enum { INNERMOST = -1, TILED = -2 };
-
-typedef struct Move {
-    void (*apply)(const Ground *ground, const struct Move *move, Schedule *s);
-    int axis;
-    double amount;
-    double weight;
-} Move;
 
 double tile_extent(const Ground *ground, const Schedule *s, int axis) {
     double extent = fmax(ground->extents[axis], 1);
@@ -123,8 +117,7 @@ static void scale_vectors(const Ground *ground, const Move *move, Schedule *s) {
         set_register(ground, s, s->vector, vectors * lanes);
 }
 
-// An amount of 0 stands for a whole run of the summed axis.
-static void set_unroll(const Ground *ground, const Move *move, Schedule *s) {
+void move_set_unroll(const Ground *ground, const Move *move, Schedule *s) {
     double terms = move->amount > 0 ? move->amount : (double)expr_estimate(ground->kernel->run);
     terms = fmin(terms, ground->extents[AXIS_K]);
     if (terms >= 1 && terms <= MOST_UNROLL)
@@ -143,7 +136,7 @@ static void swap_order(const Ground *ground, const Move *move, Schedule *s) {
         swap(&s->order, axis, axis - 1);
 }
 
-static void reverse_threads(const Ground *ground, const Move *move, Schedule *s) {
+void move_reverse_threads(const Ground *ground, const Move *move, Schedule *s) {
     (void)ground, (void)move;
     AxisList *threads = &s->threads;
     if (threads->count > 1)
@@ -222,15 +215,15 @@ static const Move contraction_moves[] = {
     {cut_sum, 0, 256, 1},
     {cut_sum, 0, 512, 1},
     {cut_sum, 0, 1024, 0.5},
-    {set_unroll, 0, 1, 1},
-    {set_unroll, 0, 2, 1},
-    {set_unroll, 0, 8, 1},
-    {set_unroll, 0, 0, 1},
+    {move_set_unroll, 0, 1, 1},
+    {move_set_unroll, 0, 2, 1},
+    {move_set_unroll, 0, 8, 1},
+    {move_set_unroll, 0, 0, 1},
     {toggle_stage, 0, STAGE_LHS, 1.5},
     {toggle_stage, 0, STAGE_RHS, 0.5},
     {swap_order, AXIS_N, 0, 3},
     {swap_order, AXIS_K, 0, 0.5},
-    {reverse_threads, 0, 0, 2},
+    {move_reverse_threads, 0, 0, 2},
     {toggle_threaded, AXIS_M, 0, 0.5},
     {toggle_threaded, AXIS_N, 0, 0.5},
     {drop_threads, 0, 0, 0.5},
@@ -249,7 +242,7 @@ static const Move other_moves[] = {
     {scale_tile, INNERMOST, 4, 1},
     {toggle_stage, 0, STAGE_ROW, 1},
     {swap_order, INNERMOST, 0, 1},
-    {reverse_threads, 0, 0, 1},
+    {move_reverse_threads, 0, 0, 1},
     {drop_threads, 0, 0, 1},
     {toggle_stage, 0, STAGE_LOADS, 1},
     {block_rows, 0, 1, 1},
@@ -261,28 +254,37 @@ static const Move other_moves[] = {
 _Static_assert(COUNT_OF(contraction_moves) <= MAX_MOVES && COUNT_OF(other_moves) <= MAX_MOVES,
                "raise MAX_MOVES");
 
-Group group_of(const Kernel *kernel) {
+Group group_of(const Kernel *kernel, const Target *target) {
     if (kernel->kind != KERNEL_CONTRACT)
-        return GROUP_OTHER;
+        return target->gpu ? GROUP_GPU_OTHER : GROUP_OTHER;
     const Value *reduce = &kernel->values.items[kernel_reduction(kernel)];
-    return reduce->operand_count == 2 && !kernel_varies(kernel, reduce->operands[0], AXIS_N)
-               ? GROUP_PRODUCT
-               : GROUP_WINDOW;
+    if (reduce->operand_count == 2 && !kernel_varies(kernel, reduce->operands[0], AXIS_N))
+        return target->gpu ? GROUP_GPU_PRODUCT : GROUP_PRODUCT;
+    return target->gpu ? GROUP_GPU_WINDOW : GROUP_WINDOW;
 }
 
-static const Move *moves_of(Group group) {
-    return group == GROUP_OTHER ? other_moves : contraction_moves;
+static MoveTable table_of(Group group) {
+    switch (group) {
+    case GROUP_PRODUCT:
+    case GROUP_WINDOW: return (MoveTable){contraction_moves, COUNT_OF(contraction_moves)};
+    case GROUP_GPU_PRODUCT:
+    case GROUP_GPU_WINDOW: return gpu_contraction_moves;
+    case GROUP_GPU_OTHER: return gpu_other_moves;
+    case GROUP_OTHER:
+    case GROUP_COUNT: break;
+    }
+    return (MoveTable){other_moves, COUNT_OF(other_moves)};
 }
 
 int move_count(Group group) {
-    return group == GROUP_OTHER ? COUNT_OF(other_moves) : COUNT_OF(contraction_moves);
+    return table_of(group).count;
 }
 
 double move_weight(Group group, int move) {
-    return moves_of(group)[move].weight;
+    return table_of(group).moves[move].weight;
 }
 
 void move_apply(const Ground *ground, int move, Schedule *schedule) {
-    const Move *chosen = &moves_of(group_of(ground->kernel))[move];
+    const Move *chosen = &table_of(group_of(ground->kernel, ground->target)).moves[move];
     chosen->apply(ground, chosen, schedule);
 }

@@ -7,7 +7,15 @@
 enum { MAX_MOVES = 48 };
 
 // Kernels of one group have the same moves, and tend to gain from the same ones.
-typedef enum Group { GROUP_PRODUCT, GROUP_WINDOW, GROUP_OTHER, GROUP_COUNT } Group;
+typedef enum Group {
+    GROUP_PRODUCT,
+    GROUP_WINDOW,
+    GROUP_OTHER,
+    GROUP_GPU_PRODUCT,
+    GROUP_GPU_WINDOW,
+    GROUP_GPU_OTHER,
+    GROUP_COUNT,
+} Group;
 
 // A kernel at the size that it is tuned for.
 typedef struct Ground {
@@ -16,7 +24,7 @@ typedef struct Ground {
     const double *extents;
 } Ground;
 
-Group group_of(const Kernel *kernel);
+Group group_of(const Kernel *kernel, const Target *target);
 int move_count(Group group);
 // How often a move deserves a try before anything is known of it.
 double move_weight(Group group, int move);

@@ -49,8 +49,9 @@ json_t *campaign_json(const Campaign *campaign) {
     }
     LIST_EACH (family, campaign->search.families)
         json_array_append_new(families, family_json(analysis, *family));
-    return json_pack("{s:o, s:i, s:i, s:o, s:o}", "dims", dims, "threads", analysis->public.threads,
-                     "rounds", campaign->rounds, "confirmation",
+    return json_pack("{s:o, s:o, s:i, s:i, s:o, s:o}", "dims", dims, "target",
+                     report_string(analysis->arena, campaign->search.section), "threads",
+                     analysis->public.threads, "rounds", campaign->rounds, "confirmation",
                      campaign->confirmed ? confirmation_json(&campaign->duel) : json_null(),
                      "kernels", families);
 }
@@ -79,9 +80,10 @@ static void add_winner(Columns *columns, const json_t *family) {
 }
 
 static void print_conditions(Text *text, const json_t *report, const json_t *form) {
-    text_printf(text, "%s: %s, threads=%.0f",
-                printable(text->arena, report_string_at(report, "model")),
-                report_string_at(report, "isa"), report_number_at(form, "threads"));
+    text_printf(text, "%s: %s", printable(text->arena, report_string_at(report, "model")),
+                printable(text->arena, report_string_at(form, "target")));
+    if (strcmp(report_string_at(report, "isa"), target_cuda()->name) != 0)
+        text_printf(text, ", threads=%.0f", report_number_at(form, "threads"));
     size_t i;
     const json_t *dim;
     json_array_foreach(json_object_get(form, "dims"), i, dim) {

@@ -6,6 +6,7 @@
 
 #include "driver/tuning.h"
 #include "loops/executable.h"
+#include "schedule/gpu.h"
 
 #define NEAR_ROOF 0.94    // the share of its roof at which a family is left alone
 #define NEGLIGIBLE 0.0005 // likewise, the share of a run that it could save
@@ -41,7 +42,7 @@ static Family *family_new(const Analysis *analysis, const KernelReport *first,
     Family *family = ARENA_NEW(analysis->arena, Family, 1);
     *family = (Family){.signature = signature,
                        .ground = {first->kernel, analysis->compiled->executable->target, NULL},
-                       .group = group_of(first->kernel),
+                       .group = group_of(first->kernel, analysis->compiled->executable->target),
                        .standard = {NULL, *first->schedule, 1},
                        .seen.arena = analysis->arena};
     family->best = family->standard;
@@ -62,9 +63,10 @@ static void add_member(Search *search, Family *family, int kernel) {
 }
 
 // An entry that is no longer legal is to be taken out of the file.
-static void inherit(Arena *arena, Family *family, const json_t *document) {
+static void inherit(const Search *search, Family *family, const json_t *document) {
+    Arena *arena = search->analysis->arena;
     const Ground *ground = &family->ground;
-    const char *text = tuning_find(document, ground->target, &family->signature);
+    const char *text = tuning_find(document, search->section, &family->signature);
     Schedule schedule = family->standard.schedule;
     family->changed = text && tuning_try(arena, ground->kernel, ground->target, text, &schedule);
     if (text && !family->changed)
@@ -86,7 +88,9 @@ static void rank(const Search *search, Family *family) {
 
 Search search_new(const Analysis *analysis, const eaves_options *options, const json_t *document,
                   Experience *experience) {
-    Search search = {.analysis = analysis, .experience = experience};
+    Search search = {.analysis = analysis,
+                     .experience = experience,
+                     .section = tuning_section(analysis->arena, document, options)};
     Signer signer = signer_new(analysis->program->graph);
     Table by_signature = {.arena = analysis->arena};
     for (int k = 0; k < analysis->public.kernel_count; k++) {
@@ -106,7 +110,7 @@ Search search_new(const Analysis *analysis, const eaves_options *options, const 
     LIST_EACH (family, search.families) {
         if ((*family)->standing == STANDING_BY_HAND)
             continue;
-        inherit(analysis->arena, *family, document);
+        inherit(&search, *family, document);
         rank(&search, *family);
     }
     return search;
@@ -123,6 +127,23 @@ static double task_count(const Ground *ground, const Schedule *s) {
     return tasks;
 }
 
+// A block runs on one multiprocessor, and computes all of its tile.
+static double least_time_on_gpu(const Search *search, const Family *family, const Schedule *s) {
+    const Launch *launch = family->launch;
+    const Ground *ground = &family->ground;
+    // With other units comes another roof.
+    if (!gpu_task_is_block(s) || !s->matrix != !family->standard.schedule.matrix)
+        return 0;
+    double multiprocessors = search->analysis->public.threads;
+    double longest = ceil(task_count(ground, s) / multiprocessors) * multiprocessors;
+    for (int i = 0; i < s->threads.count; i++) {
+        int axis = s->threads.axes[i];
+        longest *= s->tile[axis] / fmax(ground->extents[axis], 1);
+    }
+    const Cost *cost = &launch->cost;
+    return family->roof * fmax(cost->compute_time * longest, cost->memory_time) / cost->roof_time;
+}
+
 // The largest task runs on one thread, and each sum waits for its last term.
 double search_least_time(const Search *search, const Family *family, const Schedule *s) {
     const Analysis *analysis = search->analysis;
@@ -131,6 +152,8 @@ double search_least_time(const Search *search, const Family *family, const Sched
     const Cost *cost = &family->launch->cost;
     if (family->roof == 0 || !analysis_is_calibrated(analysis))
         return 0;
+    if (ground->target->gpu)
+        return least_time_on_gpu(search, family, s);
     double largest = analysis->rates.gflops[DTYPE_F32] / analysis->device.one.gflops[DTYPE_F32];
     for (int i = 0; i < s->threads.count; i++) {
         int axis = s->threads.axes[i];
@@ -147,6 +170,7 @@ double search_least_time(const Search *search, const Family *family, const Sched
 
 // The file also serves other thread counts and other sizes. So a schedule keeps enough tasks, and
 // the tiles that bound its scratch. One task is allowed where it has to beat several threads.
+// A GPU's entries are its own.
 static bool serves_other_runs(const Search *search, const Family *family, const Schedule *s) {
     const Schedule *standard = &family->standard.schedule;
     const Kernel *kernel = family->ground.kernel;
@@ -154,12 +178,14 @@ static bool serves_other_runs(const Search *search, const Family *family, const 
     for (int a = 0; a < kernel->axis_count; a++) {
         if (expr_is_const(kernel->axes[a].extent))
             continue;
+        if (family->ground.target->gpu && kernel->axes[a].reduced)
+            continue;
         if ((standard->tile[a] && !s->tile[a]) ||
             (axis_list_has(&standard->threads, a) && !axis_list_has(&s->threads, a)))
             return false;
     }
     double tasks = task_count(&family->ground, s);
-    return (tasks == 1 && threads > 1) ||
+    return family->ground.target->gpu || (tasks == 1 && threads > 1) ||
            tasks >= fmin(task_count(&family->ground, standard), fmax(ENOUGH_TASKS, 2 * threads));
 }
 

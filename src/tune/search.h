@@ -51,7 +51,7 @@ typedef struct Candidate {
     int move_count, moves[MOVES_AT_ONCE];
     LIST(int) kernels; // the members that it is tried on
     // What a duel sets.
-    Gate gate; // whether the bits are those of the compiler's own schedule
+    Gate gate; // whether the results are those of the compiler's own schedule
     Ratio ratio;
 } Candidate;
 
@@ -68,6 +68,7 @@ typedef struct Experience {
 typedef struct Search {
     const Analysis *analysis;
     Experience *experience;
+    const char *section;     // of the tuning file
     LIST(Family *) families; // in the order of their first kernels
     double time;             // of all of them
 } Search;

@@ -52,8 +52,9 @@ static json_t *make_entry(const Analysis *analysis, const Family *family) {
     const Kernel *kernel = family->ground.kernel;
     const char *slash = strrchr(analysis->model, '/');
     Text conditions = {.arena = arena};
-    text_printf(&conditions, "%s, threads=%d", slash ? slash + 1 : analysis->model,
-                analysis->public.threads);
+    text_append(&conditions, slash ? slash + 1 : analysis->model);
+    if (!analysis->device.gpu)
+        text_printf(&conditions, ", threads=%d", analysis->public.threads);
     LIST_EACH (dim, analysis->dims)
         text_printf(&conditions, ", %s=%lld", dim->name, (long long)dim->value);
     return json_pack("{s:o, s:o, s:s, s:f, s:o}", "kernel",
@@ -64,14 +65,13 @@ static json_t *make_entry(const Analysis *analysis, const Family *family) {
 }
 
 static bool update(Store *store, const Search *search, const Family *family) {
-    const Target *target = family->ground.target;
-    json_t *entries = tuning_entries(store->document, target);
+    json_t *entries = tuning_entries(store->document, search->section);
     if (!family->best.text) {
         json_object_del(entries, family->signature.text);
         return true;
     }
     return (entries || json_object_set_new(json_object_get(store->document, "targets"),
-                                           target->name, entries = json_object()) == 0) &&
+                                           search->section, entries = json_object()) == 0) &&
            json_object_set_new(entries, family->signature.text,
                                make_entry(search->analysis, family)) == 0;
 }

@@ -92,11 +92,13 @@ static int round_size(const Tuner *tuner) {
 static void warn_of_other_bits(Tuner *tuner, const Round *round) {
     LIST_EACH (candidate, *round)
         if (candidate->gate == GATE_FAILED)
-            warn(tuner,
-                 arena_format(tuner->campaign.analysis->arena,
-                              "a schedule is rejected because the results change with it, "
-                              "which is a fault in Eaves or in the C compiler: %s=%s",
-                              candidate->family->ground.kernel->name, candidate->choice.text));
+            warn(tuner, arena_format(
+                            tuner->campaign.analysis->arena,
+                            "a schedule is rejected because the results change with it, %s: %s=%s",
+                            duel_may_round(candidate)
+                                ? "by more than tensor cores should cause"
+                                : "which is a fault in Eaves or in the compiler that it calls",
+                            candidate->family->ground.kernel->name, candidate->choice.text));
 }
 
 // Sets `*timed` unless a candidate fails the gate. Timing takes `seconds`, or if that is 0, a share

@@ -32,6 +32,20 @@ SIM_INLINE int atomicExch(int *at, int value) {
     return sim_exchange(at, value);
 }
 
+struct __align__(16) uint4 {
+    unsigned x, y, z, w;
+};
+
+SIM_INLINE uint4 __ldcg(const uint4 *at) {
+    return *at;
+}
+
+// A thousand cycles in each of the C library's microseconds.
+extern "C" long clock();
+SIM_INLINE long long clock64() {
+    return 1000 * clock();
+}
+
 // Small copies become plain loads and stores, which are checked like any others.
 SIM_INLINE void memcpy(void *to, const void *from, unsigned long size) {
     if (__builtin_constant_p(size) && (size == 1 || size == 2 || size == 4 || size == 8))

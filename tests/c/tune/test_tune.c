@@ -97,7 +97,7 @@ static json_t *read_tuning(void) {
 
 static size_t count_entries(const char *target) {
     json_t *document = read_tuning();
-    size_t count = json_object_size(tuning_entries(document, &(Target){.name = target}));
+    size_t count = json_object_size(tuning_entries(document, target));
     json_decref(document);
     return count;
 }
@@ -114,7 +114,7 @@ static int count_followers(const char *dim) {
     json_t *document = read_tuning(), *entry;
     const char *key;
     int count = 0;
-    json_object_foreach(tuning_entries(document, target_find("native")), key, entry) {
+    json_object_foreach(tuning_entries(document, target_find("native")->name), key, entry) {
         const char *text = json_string_value(json_object_get(entry, "schedule"));
         for (const char *at = kernels; (at = strstr(at, text)); at++)
             count++;
