@@ -8,6 +8,8 @@ from eaves import _core, backend
 from eaves._analysis import Advice, Analysis, KernelAnalysis, analyze
 from eaves._bench import bench
 from eaves._compile import compile
+from eaves._core import DeviceArray
+from eaves._cuda import get_available_providers, get_device
 from eaves._error import CompileWarning, Error
 from eaves._io_binding import IOBinding, OrtValue
 from eaves._options import (
@@ -15,8 +17,6 @@ from eaves._options import (
     GraphOptimizationLevel,
     RunOptions,
     SessionOptions,
-    get_available_providers,
-    get_device,
     set_default_logger_severity,
 )
 from eaves._ports import NodeArg
@@ -30,6 +30,7 @@ __all__ = [
     "Advice",
     "Analysis",
     "CompileWarning",
+    "DeviceArray",
     "Difference",
     "Error",
     "ExecutionMode",

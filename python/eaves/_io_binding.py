@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from eaves import _core
+from eaves._core import DeviceArray
+from eaves._cuda import open_gpu
 from eaves._error import Error
 from eaves._ports import type_name
 
@@ -17,37 +20,44 @@ if TYPE_CHECKING:
     from eaves._session import InferenceSession
 
 
-def _check_device(device_type: str) -> None:
-    if device_type != "cpu":
-        raise Error(f"buffers must be on the device 'cpu', not {device_type!r}")
+Array = NDArray[Any] | DeviceArray
+
+
+def _gpu(device_type: str, device_id: int) -> int | None:
+    """The number of the GPU, or None for the CPU."""
+    if device_type not in ("cpu", "cuda", "gpu"):
+        raise Error(f"buffers must be on the device 'cpu' or 'cuda', not {device_type!r}")
+    return None if device_type == "cpu" else device_id
 
 
 def _array_at(
-    address: int, element_type: DTypeLike | None, shape: Sequence[int] | None
-) -> NDArray[Any]:
+    gpu: int | None, address: int, element_type: DTypeLike | None, shape: Sequence[int] | None
+) -> Array:
     if element_type is None or shape is None:
         raise Error("a buffer_ptr needs an element_type and a shape")
     dtype = np.dtype(element_type)
     size = math.prod(shape) * dtype.itemsize
     if size and not address:
         raise Error("buffer_ptr is null")
+    if gpu is not None:
+        return _core.gpu_view(gpu, address, np.empty(0, dtype), tuple(map(int, shape)))
     memory = memoryview((ctypes.c_char * size).from_address(address))
     return np.frombuffer(memory, dtype).reshape(shape)
 
 
 class OrtValue:
-    """A NumPy array, under the methods that `onnxruntime` gives its tensors."""
+    """A NumPy array or a `DeviceArray`, under the methods that `onnxruntime` gives its tensors."""
 
-    def __init__(self, array: NDArray[Any]) -> None:
+    def __init__(self, array: Array) -> None:
         self._array = array
 
     @classmethod
     def ortvalue_from_numpy(
         cls, numpy_obj: NDArray[Any], device_type: str = "cpu", device_id: int = 0
     ) -> OrtValue:
-        """Shares the array's memory."""
-        _check_device(device_type)
-        return cls(numpy_obj)
+        """Shares the array's memory, or copies it to a GPU."""
+        gpu = _gpu(device_type, device_id)
+        return cls(numpy_obj if gpu is None else _core.gpu_upload(open_gpu(gpu), numpy_obj))
 
     @classmethod
     def ortvalue_from_shape_and_type(
@@ -57,14 +67,26 @@ class OrtValue:
         device_type: str = "cpu",
         device_id: int = 0,
     ) -> OrtValue:
-        _check_device(device_type)
-        return cls(np.zeros(shape, element_type))
+        return cls.ortvalue_from_numpy(np.zeros(shape, element_type), device_type, device_id)
+
+    @classmethod
+    def from_dlpack(cls, data: Any, /) -> OrtValue:
+        """Shares the memory of another library's tensor, on the CPU or a GPU."""
+        on_gpu = _core.gpu_borrow(data, "the argument", "data")
+        return cls(np.from_dlpack(data) if on_gpu is None else on_gpu)
+
+    def __dlpack__(self, **request: Any) -> Any:
+        return self._array.__dlpack__(**request)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._array.__dlpack_device__()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self._array, dtype) if copy else np.asarray(self._array, dtype)
 
     def numpy(self) -> NDArray[Any]:
-        return self._array
+        """The array itself, or a copy of what is on a GPU."""
+        return self._array.numpy() if isinstance(self._array, DeviceArray) else self._array
 
     def update_inplace(self, np_arr: NDArray[Any]) -> None:
         if np_arr.shape != self._array.shape or np_arr.dtype.name != self._array.dtype.name:
@@ -72,7 +94,10 @@ class OrtValue:
                 f"a value of type {self._array.dtype} and shape {self._array.shape} cannot be "
                 f"updated from one of type {np_arr.dtype} and shape {np_arr.shape}"
             )
-        self._array[...] = np_arr
+        if isinstance(self._array, DeviceArray):
+            self._array._write(np_arr)
+        else:
+            self._array[...] = np_arr
 
     def shape(self) -> list[int]:
         return list(self._array.shape)
@@ -81,10 +106,11 @@ class OrtValue:
         return type_name(self._array.dtype)
 
     def data_ptr(self) -> int:
-        return self._array.ctypes.data
+        array = self._array
+        return array.data_ptr() if isinstance(array, DeviceArray) else array.ctypes.data
 
     def device_name(self) -> str:
-        return "cpu"
+        return "cuda" if isinstance(self._array, DeviceArray) else "cpu"
 
     def is_tensor(self) -> bool:
         return True
@@ -102,8 +128,9 @@ class IOBinding:
         self._input_names = [port.name for port in session.get_inputs()]
         self._output_names = [port.name for port in session.get_outputs()]
         self._feed: dict[str, ArrayLike] = {}
-        self._buffers: dict[str, NDArray[Any] | None] = {}
-        self._results: list[NDArray[Any]] | None = None
+        # None stands for a new NumPy array at each run, and True for a new one on the GPU.
+        self._buffers: dict[str, Array | bool | None] = {}
+        self._results: list[Array] | None = None
 
     def bind_cpu_input(self, name: str, arr_on_cpu: ArrayLike) -> None:
         if name not in self._input_names:
@@ -112,7 +139,7 @@ class IOBinding:
         self._feed[name] = arr_on_cpu
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
-        self.bind_cpu_input(name, ortvalue.numpy())
+        self.bind_cpu_input(name, ortvalue._array)
 
     def bind_input(
         self,
@@ -124,11 +151,11 @@ class IOBinding:
         buffer_ptr: int,
     ) -> None:
         """Binds raw memory, which the caller keeps alive."""
-        _check_device(device_type)
-        self.bind_cpu_input(name, _array_at(buffer_ptr, element_type, shape))
+        gpu = _gpu(device_type, device_id)
+        self.bind_cpu_input(name, _array_at(gpu, buffer_ptr, element_type, shape))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
-        self._bind_output(name, ortvalue.numpy())
+        self._bind_output(name, ortvalue._array)
 
     def bind_output(
         self,
@@ -140,9 +167,14 @@ class IOBinding:
         buffer_ptr: int | None = None,
     ) -> None:
         """Binds raw memory, which the caller keeps alive. With none, each run makes a new array."""
-        _check_device(device_type)
-        buffer = None if buffer_ptr is None else _array_at(buffer_ptr, element_type, shape)
-        self._bind_output(name, buffer)
+        gpu, own = _gpu(device_type, device_id), self._session._gpu_number()
+        if gpu not in (None, own):
+            where = "'cpu'" if own is None else f"'cpu' or 'cuda' {own}"
+            raise Error(f"this session's outputs must be on {where}, not 'cuda' {gpu}")
+        if buffer_ptr is None:
+            self._bind_output(name, None if gpu is None else True)
+        else:
+            self._bind_output(name, _array_at(gpu, buffer_ptr, element_type, shape))
 
     def get_outputs(self) -> list[OrtValue]:
         """The last run's outputs, in the order in which they were bound."""
@@ -151,7 +183,7 @@ class IOBinding:
         return [OrtValue(array) for array in self._results]
 
     def copy_outputs_to_cpu(self) -> list[NDArray[Any]]:
-        return [value.numpy().copy() for value in self.get_outputs()]
+        return [np.array(value._array) for value in self.get_outputs()]
 
     def clear_binding_inputs(self) -> None:
         self._feed.clear()
@@ -161,12 +193,14 @@ class IOBinding:
         self._results = None
 
     def synchronize_inputs(self) -> None:
-        """There is nothing to wait for on a CPU."""
+        """Waits for every stream of the session's GPU. A run itself follows the default one."""
+        if (gpu := self._session._gpu_number()) is not None:
+            _core.gpu_wait(open_gpu(gpu))
 
     def synchronize_outputs(self) -> None:
-        """There is nothing to wait for on a CPU."""
+        """There is nothing to wait for, as a run is complete when it returns."""
 
-    def _bind_output(self, name: str, buffer: NDArray[Any] | None) -> None:
+    def _bind_output(self, name: str, buffer: Array | bool | None) -> None:
         self._check_name(name, self._output_names, "output")
         self._buffers[name] = buffer
         self._results = None

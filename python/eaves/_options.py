@@ -7,8 +7,6 @@ from dataclasses import asdict, dataclass, field
 from enum import IntEnum
 from typing import Any
 
-CPU_PROVIDER = "CPUExecutionProvider"
-
 
 class GraphOptimizationLevel(IntEnum):
     ORT_DISABLE_ALL = 0
@@ -74,14 +72,6 @@ class RunOptions:
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
-
-
-def get_available_providers() -> list[str]:
-    return [CPU_PROVIDER]
-
-
-def get_device() -> str:
-    return "CPU"
 
 
 def set_default_logger_severity(severity: int) -> None:

@@ -9,9 +9,10 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 from eaves import _core
+from eaves._cuda import CPU_PROVIDER, CUDA_PROVIDER, Provider, choose_device
 from eaves._error import Error
 from eaves._io_binding import IOBinding
-from eaves._options import CPU_PROVIDER, RunOptions, SessionOptions
+from eaves._options import RunOptions, SessionOptions
 from eaves._origin import Origin
 from eaves._ports import NodeArg, Port
 from eaves._request import (
@@ -26,25 +27,13 @@ from eaves._request import (
 )
 from eaves._variants import Variants, code_settings
 
-Provider = str | tuple[str, Mapping[str, Any]]
-
 PICKLE_VERSION = 1
 
 
-def _warn_of_unmet_requests(options: SessionOptions, providers: Sequence[Provider]) -> None:
-    names = [provider if isinstance(provider, str) else provider[0] for provider in providers]
-    remarks = [
-        f"Eaves has no provider {name!r}, and runs on the CPU"
-        for name in names
-        if name != CPU_PROVIDER
-    ]
-    remarks += [
-        f"Eaves writes no file for SessionOptions.{name}"
-        for name in ("enable_profiling", "optimized_model_filepath")
-        if getattr(options, name)
-    ]
-    for remark in remarks:
-        warnings.warn(remark, stacklevel=3)
+def _warn_of_unmet_requests(options: SessionOptions) -> None:
+    for name in ("enable_profiling", "optimized_model_filepath"):
+        if getattr(options, name):
+            warnings.warn(f"Eaves writes no file for SessionOptions.{name}", stacklevel=3)
 
 
 def _as_node_args(ports: Iterable[tuple[str, str, list[int | str]]]) -> list[NodeArg]:
@@ -58,6 +47,9 @@ class InferenceSession(_core.Model):
     name, and `schedules` gives kernels, by name, a schedule written by hand. `optimize` is "O2",
     "none", or a comma list of steps, such as "tiling,vectorize". `tuning` is the path of a file
     that `eaves tune` wrote.
+
+    `device` is "cpu", "cuda" or "cuda:N", and takes precedence over `providers`. If any input of a
+    run is a tensor on the GPU, its outputs are `DeviceArray`s.
 
     A model in which an input sets a rank, an axis or a scale is compiled by `run`, for each value.
     A session pickles with its code, so the receiver need not compile it again.
@@ -89,9 +81,9 @@ class InferenceSession(_core.Model):
         self._options = SessionOptions() if sess_options is None else sess_options
         if not isinstance(self._options, SessionOptions):
             raise Error(f"sess_options must be an eaves.SessionOptions, not {type(sess_options)}")
-        _warn_of_unmet_requests(
-            self._options, [providers] if isinstance(providers, str) else providers or []
-        )
+        _warn_of_unmet_requests(self._options)
+        if device is None:
+            device = choose_device(providers, provider_options)
 
         if threads is None:
             threads = self._options.intra_op_num_threads
@@ -141,7 +133,15 @@ class InferenceSession(_core.Model):
         return _as_node_args(self._variants.survey.overridable if self._variants else [])
 
     def get_providers(self) -> list[str]:
-        return [CPU_PROVIDER]
+        return [CPU_PROVIDER if self._gpu_number() is None else CUDA_PROVIDER]
+
+    def _gpu_number(self) -> int | None:
+        if not (self._variants and self._waits_for_inputs):
+            return self._gpu()
+        settings = dict(self._variants.settings)
+        kind, _, number = str(settings.get("device")).partition(":")
+        on_gpu = kind == "cuda" and settings.get("engine") != "interpreter"
+        return int(number or 0) if on_gpu else None
 
     def get_session_options(self) -> SessionOptions:
         return self._options

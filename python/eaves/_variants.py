@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from eaves import _core
@@ -30,10 +31,10 @@ _ONE_MEETS_OTHER = re.compile(
 )
 
 
-def _key(need: Need, array: NDArray[Any]) -> Hashable:
+def _key(need: Need, array: NDArray[Any] | _core.DeviceArray) -> Hashable:
     """As much of the input as a variant that meets the need is compiled for."""
     if need.kind == NeedKind.VALUE:
-        return array.shape, array.tobytes()
+        return array.shape, np.asarray(array).tobytes()
     return array.shape if need.kind == NeedKind.SHAPE else array.shape[need.axis : need.axis + 1]
 
 
@@ -145,8 +146,9 @@ class Variants:
         extents = ["1" if isinstance(dim, str) and extent == 1 else "?" for dim, extent in axes]
         return f"{name}={','.join(extents)}" if "1" in extents else None
 
-    def _array(self, feed: Mapping[str, ArrayLike], name: str) -> NDArray[Any]:
-        return _core.as_input(feed[name], name, self._ports[name].type)
+    def _array(self, feed: Mapping[str, ArrayLike], name: str) -> NDArray[Any] | _core.DeviceArray:
+        on_gpu = _core.gpu_borrow(feed[name], "input", name)
+        return on_gpu or _core.as_input(feed[name], name, self._ports[name].type)
 
     def _find(self, feed: Mapping[str, ArrayLike], case: _Case) -> _Variant | None:
         for variant in self._kept:
@@ -163,7 +165,7 @@ class Variants:
         needs = (self._survey(settings) if any(case) else self.survey).needs
         while needs:  # meeting one may uncover more
             for need in needs:
-                array = self._array(feed, need.input).copy()
+                array = np.array(self._array(feed, need.input))
                 settings.append((need, array))
                 conditions.append((need, _key(need, array)))
             needs = self._survey(settings).needs

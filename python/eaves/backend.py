@@ -7,12 +7,14 @@ The `onnx` package is imported only by `run_node`, which has to make a model.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from eaves._cuda import why_unusable
 from eaves._error import Error
 from eaves._request import ModelSource
 from eaves._session import InferenceSession
@@ -71,14 +73,22 @@ def _as_feed(names: Sequence[str], inputs: Inputs) -> Mapping[str, ArrayLike]:
     return dict(zip(names, values, strict=True))
 
 
+def _why_unsupported(device: str) -> Error | str | None:
+    if gpu := re.fullmatch(r"CUDA(?::([0-9]{1,9}))?", device.upper()):
+        return why_unusable(int(gpu[1] or 0))
+    return None if device.upper() in ("CPU", "CPU:0") else "it runs on 'CPU' or 'CUDA[:N]'"
+
+
 def supports_device(device: str) -> bool:
-    return device.upper() in ("CPU", "CPU:0")
+    return not _why_unsupported(device)
 
 
 def prepare(model: ModelProto | ModelSource, device: str = "CPU", **options: Any) -> BackendRep:
     """Compiles a model. `options` are the keywords of `InferenceSession`."""
-    if not supports_device(device):
-        raise Error(f"the backend has no device {device!r}; it runs on 'CPU'", "unsupported")
+    if reason := _why_unsupported(device):
+        raise Error(f"the backend has no device {device!r}: {reason}", "unsupported")
+    if device.upper().startswith("CUDA"):
+        options["device"] = device.lower()
     for tolerance in ("rtol", "atol"):  # ONNX's test runner passes its own settings on
         options.pop(tolerance, None)
     source = model.SerializeToString() if hasattr(model, "SerializeToString") else model

@@ -1,5 +1,5 @@
 // The type eaves._core.Model: loading, describing and freeing. InferenceSession derives from it.
-#include "binding.h"
+#include "device.h"
 
 typedef const eaves_port *PortAt(const eaves_model *model, int index);
 
@@ -140,6 +140,7 @@ PyObject *model_type_new(void) {
         {"_save", model_save, METH_O, NULL},
         {"_code", model_code, METH_NOARGS,
          "The model as the bytes of a .eaves file, or None if it is not loaded or is interpreted."},
+        {"_gpu", model_gpu, METH_NOARGS, "The number of the GPU that it is loaded on, or None."},
         {"_inputs", model_inputs, METH_NOARGS, NULL},
         {"_outputs", model_outputs, METH_NOARGS, NULL},
         {0},

@@ -1,6 +1,6 @@
 // The module object, and eaves.Error.
 #define BINDING_IMPORTS_NUMPY
-#include "binding.h"
+#include "device.h"
 
 static const char *status_name(eaves_status status) {
     switch (status) {
@@ -83,6 +83,7 @@ PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
     PyObject *model = module ? model_type_new() : NULL;
     if (!model || PyModule_AddObjectRef(module, "Model", model) < 0 ||
+        !device_array_add_type(module) || PyModule_AddFunctions(module, gpu_functions) < 0 ||
         PyModule_AddFunctions(module, variant_functions) < 0 ||
         PyModule_AddFunctions(module, saving_functions) < 0 ||
         PyModule_AddFunctions(module, analyze_functions) < 0 ||

@@ -1,6 +1,8 @@
 // What surrounds a library call that compiles: its options, its callbacks, and the GIL.
 #include "binding.h"
 
+#include "driver/options.h"
+
 static bool meet_need(eaves_options *options, PyObject *pair) {
     PyObject *input = NULL, *dim = NULL, *dim_name, *value;
     eaves_need need = {0};
@@ -35,7 +37,13 @@ static bool set_options(eaves_options *options, PyObject *settings) {
     for (Py_ssize_t i = 0; i < PyList_Size(settings); i++)
         if (!set_option(options, PyList_GetItem(settings, i)))
             return false;
-    return true;
+    if (!options->on_gpu)
+        return true;
+    PyObject *module = PyImport_ImportModule("eaves._cuda");
+    PyObject *result = module ? PyObject_CallMethod(module, "offer_packaged_nvrtc", NULL) : NULL;
+    Py_XDECREF(result);
+    Py_XDECREF(module);
+    return result;
 }
 
 // Called without the GIL. An exception, such as that of Ctrl-C, stays set and cancels the compile.

@@ -1,12 +1,14 @@
 // One call of a model. The usual path allocates the outputs and their list, and nothing else.
-#include "binding.h"
+#include "device.h"
 
 #include "driver/execution.h"
+#include "driver/model.h"
 
 struct Runner {
     Runner *next;
     eaves_context *context;
-    PyArrayObject **arrays; // all NULL between calls
+    PyObject **arrays; // NumPy's or a device's; all NULL between calls
+    bool fed_from_gpu;
     eaves_tensor tensors[];
 };
 
@@ -100,17 +102,37 @@ static PyObject *as_dict(PyObject *feed) {
     return PyObject_CallFunctionObjArgs((PyObject *)&PyDict_Type, feed, NULL);
 }
 
+static CudaDevice *device_of(const Model *self) {
+    const CudaModel *cuda = model_cuda(self->model);
+    return cuda ? cuda->device : NULL;
+}
+
+static bool place_input(const Model *self, Runner *runner, PyObject *value, int input) {
+    const eaves_port *port = eaves_model_input(self->model, input);
+    DeviceArray *on_gpu;
+    if (!dlpack_borrow(value, "input", port->name, &on_gpu))
+        return false;
+    if (!on_gpu) {
+        runner->arrays[input] = (PyObject *)array_for_input(value, port, &runner->tensors[input]);
+        return runner->arrays[input];
+    }
+    runner->arrays[input] = (PyObject *)on_gpu;
+    runner->tensors[input] = on_gpu->tensor;
+    runner->fed_from_gpu = true;
+    return gpu_check_array(on_gpu, device_of(self), "input", port);
+}
+
 static bool gather_inputs(const Model *self, Runner *runner, PyObject *feed) {
     int found = 0;
+    runner->fed_from_gpu = false;
     for (; found < self->input_count && PyDict_Size(feed) == self->input_count; found++) {
         PyObject *value = PyDict_GetItem(feed, PyTuple_GetItem(self->input_names, found));
         if (!value)
             break;
         Py_INCREF(value); // converting it may run code that changes the dict
-        runner->arrays[found] =
-            array_for_input(value, eaves_model_input(self->model, found), &runner->tensors[found]);
+        bool placed = place_input(self, runner, value, found);
         Py_DECREF(value);
-        if (!runner->arrays[found])
+        if (!placed)
             return false;
     }
     if (found == self->input_count && found == PyDict_Size(feed))
@@ -144,23 +166,46 @@ static bool check_no_overlap(const Model *self, const Runner *runner, int output
     return true;
 }
 
+// What `buffers` has for an output; NULL if nothing.
+static PyObject *buffer_for(const Model *self, PyObject *buffers, int output) {
+    return buffers ? PyDict_GetItem(buffers, PyTuple_GetItem(self->output_names, output)) : NULL;
+}
+
+// Outputs go where the inputs came from, unless they are bound. One that nobody wants stays put.
+static bool goes_to_gpu(const Model *self, const Runner *runner, PyObject *buffers, int output) {
+    PyObject *buffer = buffer_for(self, buffers, output);
+    if (buffer)
+        return buffer == Py_True || device_array_check(buffer);
+    return buffers ? device_of(self) != NULL : runner->fed_from_gpu;
+}
+
 static bool place_output(const Model *self, Runner *runner, PyObject *buffers, int output) {
     int slot = self->input_count + output;
-    PyObject *buffer =
-        buffers ? PyDict_GetItem(buffers, PyTuple_GetItem(self->output_names, output)) : NULL;
-    runner->arrays[slot] = array_for_output(
-        buffer ? buffer : Py_None, eaves_model_output(self->model, output), &runner->tensors[slot]);
+    const eaves_port *port = eaves_model_output(self->model, output);
+    eaves_tensor *tensor = &runner->tensors[slot];
+    PyObject *buffer = buffer_for(self, buffers, output);
+    if (buffer == Py_None || buffer == Py_True)
+        buffer = NULL;
+    runner->arrays[slot] =
+        goes_to_gpu(self, runner, buffers, output)
+            ? (PyObject *)gpu_output((DeviceArray *)buffer, device_of(self), port, tensor)
+            : (PyObject *)array_for_output(buffer ? buffer : Py_None, port, tensor);
     return runner->arrays[slot] && (!buffer || check_no_overlap(self, runner, output));
 }
 
 // Copies an output whose shape depends on data out of the context.
 static bool fetch_output(const Model *self, Runner *runner, PyObject *buffers, int output) {
-    eaves_tensor *tensor = &runner->tensors[self->input_count + output];
-    if (!library_succeeded(eaves_context_output(runner->context, output, tensor)))
+    int slot = self->input_count + output;
+    eaves_tensor *tensor = &runner->tensors[slot];
+    bool on_gpu = goes_to_gpu(self, runner, buffers, output);
+    if (!library_succeeded(on_gpu ? context_output_in_place(runner->context, output, tensor)
+                                  : eaves_context_output(runner->context, output, tensor)))
         return false;
-    const void *data = tensor->data;
+    void *data = tensor->data;
     if (!place_output(self, runner, buffers, output))
         return false;
+    if (on_gpu)
+        return device_array_copy((DeviceArray *)runner->arrays[slot], CUDA_WITHIN_DEVICE, data);
     if (eaves_tensor_bytes(tensor))
         memcpy(tensor->data, data, eaves_tensor_bytes(tensor));
     return true;
@@ -194,8 +239,7 @@ static PyObject *select_outputs(const Model *self, const Runner *runner, PyObjec
         if (output < 0)
             Py_CLEAR(list);
         else
-            PyList_SetItem(list, i,
-                           Py_NewRef((PyObject *)runner->arrays[self->input_count + output]));
+            PyList_SetItem(list, i, Py_NewRef(runner->arrays[self->input_count + output]));
     }
     return list;
 }
@@ -243,7 +287,8 @@ static PyObject *call_model(Model *model, PyObject *names, PyObject *feed, PyObj
     return outputs;
 }
 
-// `buffers`, if not NULL, is a dict from output names to the arrays that receive them.
+// `buffers`, if not NULL, is a dict from output names to the arrays that receive them. None there
+// stands for a new NumPy array, and True for a new one on the GPU.
 static PyObject *call(Model *self, PyObject *names, PyObject *mapping, PyObject *buffers) {
     PyObject *feed = as_dict(mapping);
     Model *model = feed ? choose_model(self, feed) : NULL;

@@ -88,15 +88,11 @@ static void print_output(Text *text, const Run *run, int output) {
 }
 
 // JSON has no infinity and no NaN.
-static json_t *number_json(double number) {
-    return isfinite(number) ? json_real(number) : json_null();
-}
-
 static json_t *bound_json(const Summary *summary, Scalar value) {
     if (summary->count == summary->nan_count)
         return json_null();
     if (dtype_is_float(summary->dtype) || (summary->dtype == DTYPE_U64 && value.i < 0))
-        return number_json(scalar_to_double(summary->dtype, value));
+        return report_number(scalar_to_double(summary->dtype, value));
     return json_integer(value.i);
 }
 
@@ -113,7 +109,7 @@ static json_t *output_json(const Run *run, int output) {
                      "shape", report_shape(arena, tensor->rank, tensor->shape, NULL),
                      "min", bound_json(&summary, summary.min),
                      "max", bound_json(&summary, summary.max),
-                     "mean", number_json(summary.mean),
+                     "mean", report_number(summary.mean),
                      "nan_count", (json_int_t)summary.nan_count,
                      "file", file);
     // clang-format on

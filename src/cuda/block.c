@@ -15,10 +15,6 @@ static size_t size_class(size_t size) {
     return size > SIZE_MAX / 2 ? size : (size + !size + step - 1) / step * step;
 }
 
-static bool wait_for_gpu(CudaDevice *device, Diag *diag) {
-    return CUDA_ENTER_AND_CALL(device, diag, cuCtxSynchronize, );
-}
-
 bool cuda_drop_spare_blocks(CudaDevice *device) {
     pthread_mutex_lock(&device->lock);
     CudaBlock *blocks = device->spare;
@@ -28,7 +24,7 @@ bool cuda_drop_spare_blocks(CudaDevice *device) {
     pthread_mutex_unlock(&device->lock);
     if (!blocks)
         return false;
-    wait_for_gpu(device, NULL);
+    (void)CUDA_ENTER_AND_CALL(device, NULL, cuCtxSynchronize, );
     for (CudaBlock *next; blocks; blocks = next) {
         next = blocks->next;
         cuda_free(device, blocks->address);
@@ -58,7 +54,7 @@ CudaBlock *cuda_block_take(CudaDevice *device, size_t size, const char *purpose,
     CudaBlock *block = device->process == getpid() ? take_spare(device, size) : NULL;
     if (block) {
         cuda_device_share(device);
-        if (block->in_other_streams && !wait_for_gpu(device, diag)) {
+        if (block->in_other_streams && !cuda_wait_for_all(device, diag)) {
             cuda_block_give(block);
             return NULL;
         }

@@ -257,11 +257,10 @@ bool cuda_context_output(CudaContext *context, int index, RtTensor *output, Diag
         return diag_fail(diag, (eaves_status)error.status, "%s", error.message);
     const void *on_device = output->data;
     output->data = port->copy.bytes;
-    port->copied =
-        port->copied ||
-        (cuda_enter(device, diag) &&
-         cuda_leave(device, follow_last_run(context, context->stream, diag), diag) &&
-         cuda_copy(device, context->stream, CUDA_TO_HOST, output->data, on_device, size, diag) &&
-         cuda_wait(device, context->stream, diag));
+    port->copied = port->copied ||
+                   (cuda_enter(device, diag) &&
+                    cuda_leave(device, follow_last_run(context, context->stream, diag), diag) &&
+                    cuda_copy_and_wait(device, context->stream, CUDA_TO_HOST, output->data,
+                                       on_device, size, diag));
     return port->copied;
 }

@@ -55,14 +55,18 @@ MUST_USE bool cuda_stream_new(CudaDevice *device, CUstream *stream, Diag *diag);
 void cuda_stream_free(CudaDevice *device, CUstream stream);
 // A kernel that fails is usually found here.
 MUST_USE bool cuda_wait(CudaDevice *device, CUstream stream, Diag *diag);
+// Likewise for every stream, other libraries' too.
+MUST_USE bool cuda_wait_for_all(CudaDevice *device, Diag *diag);
 
 typedef enum CudaDirection { CUDA_TO_DEVICE, CUDA_TO_HOST, CUDA_WITHIN_DEVICE } CudaDirection;
 
-// These two queue their work, so host memory is in use until the stream has been waited for.
+// The next two queue their work, so host memory is in use until the stream has been waited for.
 MUST_USE bool cuda_copy(CudaDevice *device, CUstream stream, CudaDirection direction, void *to,
                         const void *from, size_t size, Diag *diag);
 MUST_USE bool cuda_fill(CudaDevice *device, CUstream stream, void *to, unsigned char byte,
                         size_t size, Diag *diag);
+MUST_USE bool cuda_copy_and_wait(CudaDevice *device, CUstream stream, CudaDirection direction,
+                                 void *to, const void *from, size_t size, Diag *diag);
 
 // Events: the GPU's own timestamps, good to about half a microsecond.
 

@@ -79,6 +79,14 @@ bool cuda_copy(CudaDevice *device, CUstream stream, CudaDirection direction, voi
                                cuda_address(from), size, stream);
 }
 
+bool cuda_copy_and_wait(CudaDevice *device, CUstream stream, CudaDirection direction, void *to,
+                        const void *from, size_t size, Diag *diag) {
+    if (!cuda_enter(device, diag))
+        return false;
+    bool queued = cuda_copy(device, stream, direction, to, from, size, diag);
+    return cuda_leave(device, CUDA_CALL(device, diag, cuStreamSynchronize, stream) && queued, diag);
+}
+
 bool cuda_fill(CudaDevice *device, CUstream stream, void *to, unsigned char byte, size_t size,
                Diag *diag) {
     return !size ||

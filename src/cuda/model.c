@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cuda/call.h"
+
 static bool check_architecture(const CudaAttributes *gpu, const RtGpuCode *code, Diag *diag) {
     int major = code->capability / 10, minor = code->capability % 10;
     bool for_one_only = strchr(code->architecture, 'a');
@@ -38,17 +40,20 @@ static bool load_kernels(CudaModel *model, const RtGpuCode *code, Diag *diag) {
 }
 
 // In a stream of its own, since the default one would wait for every other model's runs.
+static bool copy_weights(const CudaModel *model, const RtModel *host, Diag *diag) {
+    CUstream stream;
+    if (!CUDA_CALL(model->device, diag, cuStreamCreate, &stream, CU_STREAM_DEFAULT))
+        return false;
+    bool copied = cuda_copy_and_wait(model->device, stream, CUDA_TO_DEVICE, model->weights,
+                                     host->weights, (size_t)host->module->weights_size, diag);
+    return CUDA_CALL(model->device, diag, cuStreamDestroy, stream) && copied;
+}
+
 static bool load_weights(CudaModel *model, const RtModel *host, Diag *diag) {
     CudaDevice *device = model->device;
-    size_t size = (size_t)host->module->weights_size;
-    CUstream stream = NULL;
-    model->weights = cuda_allocate(device, size, "the weights", diag);
-    bool ok =
-        model->weights && cuda_stream_new(device, &stream, diag) &&
-        cuda_copy(device, stream, CUDA_TO_DEVICE, model->weights, host->weights, size, diag) &&
-        cuda_wait(device, stream, diag);
-    cuda_stream_free(device, stream);
-    return ok;
+    model->weights = cuda_allocate(device, (size_t)host->module->weights_size, "the weights", diag);
+    return model->weights && cuda_enter(device, diag) &&
+           cuda_leave(device, copy_weights(model, host, diag), diag);
 }
 
 CudaModel *cuda_model_new(int number, const RtModel *host, const RtGpuModule *tables,

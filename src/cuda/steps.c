@@ -8,44 +8,49 @@ static CudaRun *run_of(RtRun *steps) {
     return (CudaRun *)steps;
 }
 
-// Room to spare saves stopping again for a shape that grows a little at a time.
+// Room to spare saves stopping again for a shape that grows a little at a time. It is taken only
+// while the GPU has plenty.
 static bool allocate_region(CudaRun *run, RtRegion *region, size_t size, size_t roomy,
                             const char *purpose) {
     CudaDevice *device = run->context->device;
-    if (roomy > size) {
-        Diag refusal = {0};
-        *region = (RtRegion){cuda_allocate(device, roomy, purpose, &refusal), roomy};
-        if (refusal.status && refusal.status != EAVES_ERROR_MEMORY)
-            diag_fail(run->diag, refusal.status, "%s", diag_message(&refusal));
-        diag_clear(&refusal);
-    }
-    if (!region->bytes && !diag_failed(run->diag))
-        *region = (RtRegion){cuda_allocate(device, size, purpose, run->diag), size};
-    if (!region->bytes)
-        region->size = 0;
+    size_t available = 0;
+    if (roomy > size && !cuda_free_bytes(device, &available, run->diag))
+        return false;
+    size = roomy > size && roomy < available / 2 ? roomy : size;
+    region->bytes = cuda_allocate(device, size, purpose, run->diag);
+    region->size = region->bytes ? size : 0;
     return region->bytes;
 }
 
-bool cuda_run_grow(CudaRun *run, RtRegion *region, size_t size, bool keep, const char *purpose) {
-    if (size <= region->size)
+// What is queued may still use it.
+static bool free_region(CudaRun *run, RtRegion *region) {
+    const CudaDevice *device = run->context->device;
+    if (!region->bytes)
         return true;
-    CudaDevice *device = run->context->device;
-    RtRegion old = *region, larger = {0};
-    size_t roomy = keep ? 2 * old.size : old.size + old.size / 2;
-    if (!old.bytes)
-        return allocate_region(run, region, size, 0, purpose);
-    if (keep && !(allocate_region(run, &larger, size, roomy, purpose) &&
-                  cuda_copy(device, run->stream, CUDA_WITHIN_DEVICE, larger.bytes, old.bytes,
-                            old.size, run->diag))) {
-        cuda_free(device, larger.bytes);
+    if (!CUDA_CALL(device, run->diag, cuStreamSynchronize, run->stream) ||
+        !CUDA_CALL(device, run->diag, cuMemFree, cuda_address(region->bytes)))
         return false;
+    *region = (RtRegion){0};
+    return true;
+}
+
+bool cuda_run_grow(CudaRun *run, RtRegion *region, size_t size, bool keep, const char *purpose) {
+    size_t old_size = region->size;
+    if (size <= old_size)
+        return true;
+    if (!keep)
+        return free_region(run, region) &&
+               allocate_region(run, region, size, old_size + old_size / 2, purpose);
+    RtRegion larger = {0};
+    if (allocate_region(run, &larger, size, 2 * old_size, purpose) &&
+        cuda_copy(run->context->device, run->stream, CUDA_WITHIN_DEVICE, larger.bytes,
+                  region->bytes, old_size, run->diag) &&
+        free_region(run, region)) {
+        *region = larger;
+        return true;
     }
-    bool idle = cuda_wait(device, run->stream, run->diag);
-    cuda_free(device, idle ? old.bytes : larger.bytes);
-    if (!idle)
-        return false;
-    *region = larger;
-    return keep || allocate_region(run, region, size, roomy, purpose);
+    free_region(run, &larger);
+    return false;
 }
 
 static bool grow_store(RtRun *steps, RtRegion *store, size_t size, bool keep) {

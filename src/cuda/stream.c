@@ -19,6 +19,10 @@ bool cuda_wait(CudaDevice *device, CUstream stream, Diag *diag) {
     return CUDA_ENTER_AND_CALL(device, diag, cuStreamSynchronize, stream);
 }
 
+bool cuda_wait_for_all(CudaDevice *device, Diag *diag) {
+    return CUDA_ENTER_AND_CALL(device, diag, cuCtxSynchronize, );
+}
+
 bool cuda_event_new(CudaDevice *device, CUevent *event, Diag *diag) {
     return CUDA_ENTER_AND_CALL(device, diag, cuEventCreate, event, CU_EVENT_DEFAULT);
 }

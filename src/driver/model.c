@@ -306,15 +306,19 @@ eaves_error *eaves_context_run(eaves_context *context, const eaves_tensor *input
     return oracle_run(oracle, &context->runtime, in, out, &diag) ? NULL : error_from_diag(&diag);
 }
 
-eaves_error *eaves_context_output(const eaves_context *context, int index, eaves_tensor *output) {
-    if (context->cuda && !context->enqueued) {
-        Diag diag = {0};
-        return cuda_context_output(context->cuda, index, (RtTensor *)output, &diag)
-                   ? NULL
-                   : error_from_diag(&diag);
-    }
+eaves_error *context_output_in_place(const eaves_context *context, int index,
+                                     eaves_tensor *output) {
     RtError error;
     return rt_context_output(&context->runtime, index, (RtTensor *)output, &error)
                ? NULL
                : error_from_runtime(&error);
+}
+
+eaves_error *eaves_context_output(const eaves_context *context, int index, eaves_tensor *output) {
+    if (!context->cuda || context->enqueued)
+        return context_output_in_place(context, index, output);
+    Diag diag = {0};
+    return cuda_context_output(context->cuda, index, (RtTensor *)output, &diag)
+               ? NULL
+               : error_from_diag(&diag);
 }

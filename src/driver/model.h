@@ -35,6 +35,9 @@ const Binary *model_binary(const eaves_model *model);
 bool model_bind_dims(const Settings *settings, int rank, int64_t *shape, const char **dim_names);
 
 RtContext *context_runtime(eaves_context *context);
+// Like eaves_context_output, but what is on a GPU stays there.
+MUST_USE eaves_error *context_output_in_place(const eaves_context *context, int index,
+                                              eaves_tensor *output);
 // Both are NULL unless the model is on a GPU.
 CudaModel *model_cuda(const eaves_model *model);
 CudaContext *context_cuda(const eaves_context *context);

@@ -47,7 +47,8 @@ def test_a_node_runs_alone_with_the_semantics_of_its_opset():
     np.testing.assert_array_equal(doubled, 2 * X)
 
 
-def test_what_is_lacking_is_said():
+def test_what_is_lacking_is_said(monkeypatch):
+    monkeypatch.setenv("EAVES_LIBCUDA", "absent.so")
     assert backend.supports_device("CPU") and not backend.supports_device("CUDA")
     assert backend.is_compatible(MODEL) and not backend.is_compatible(MODEL, "CUDA")
     assert not backend.is_compatible(make_model([node("SequenceEmpty", [], "s")], {}, ["s"]))

@@ -101,7 +101,7 @@ def test_a_session_is_initialised_exactly_once(session):
     assert_same_bits(session.run(None, FEED)[0], A + B)
 
 
-def test_one_script_gives_the_same_under_onnxruntime():
+def test_one_script_gives_the_same_under_onnxruntime(monkeypatch):
     def script(ort):
         options = ort.SessionOptions()
         options.intra_op_num_threads = 2
@@ -126,12 +126,13 @@ def test_one_script_gives_the_same_under_onnxruntime():
             ort.get_device(),
         )
 
+    monkeypatch.setenv("EAVES_LIBCUDA", "absent.so")
     assert script(eaves) == script(onnxruntime)
 
 
 def test_requests_that_cannot_be_met_warn():
-    with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
-        eaves.InferenceSession(SUM_AND_DIFFERENCE, providers=[("CUDAExecutionProvider", {})])
+    with pytest.warns(UserWarning, match="CoreMLExecutionProvider"):
+        eaves.InferenceSession(SUM_AND_DIFFERENCE, providers=[("CoreMLExecutionProvider", {})])
     with pytest.warns(UserWarning, match="enable_profiling"):
         eaves.InferenceSession(SUM_AND_DIFFERENCE, eaves.SessionOptions(enable_profiling=True))
 
