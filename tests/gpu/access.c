@@ -95,8 +95,11 @@ __attribute__((always_inline)) static inline void check_order(uint32_t *writers,
 
 __attribute__((noinline)) static void check_elsewhere(const void *at, size_t size, bool writes) {
     uintptr_t address = (uintptr_t)at;
-    if (on_own_stack(at) ||
-        (!writes && address >= grid.code->constants && address < grid.code->constants_end))
+    if (on_own_stack(at)) {
+        group_note_local(at, size);
+        return;
+    }
+    if (!writes && address >= grid.code->constants && address < grid.code->constants_end)
         return;
     const char *verb = writes ? "writes" : "reads";
     intptr_t offset = (intptr_t)(address - (uintptr_t)shared);
@@ -125,6 +128,8 @@ __attribute__((always_inline)) static inline void check(const void *at, size_t s
     if (in_shared(at, size)) {
         size_t offset = (const char *)at - shared;
         check_order(&shared_writers[offset], size, writes, 0, offset, "shared memory");
+        if (writes)
+            group_note_shared_write(offset, size);
     } else if (in_global(at, size)) {
         size_t offset = (const char *)at - memory.arena;
         check_order(&memory.writers[offset], size, writes, block_start - grid_start,
@@ -144,6 +149,10 @@ static void check_row(const void *at, bool wants_shared, bool writes) {
 
 void access_check_shared_row(const void *row) {
     check_row(row, true, false);
+}
+
+bool access_block_wrote(size_t shared_offset) {
+    return shared_writers[shared_offset] >= block_start;
 }
 
 int sim_exchange(int *at, int value) {
@@ -193,6 +202,7 @@ void sim_copy_wait(int groups_left) {
         else
             memset(copy.to, 0, ROW_BYTES);
         stamp_row(copy.to, own);
+        group_note_shared_write(copy.to - shared, ROW_BYTES);
     }
     mine->count -= landed;
     memmove(mine->pending, mine->pending + landed, mine->count * sizeof(Copy));

@@ -13,7 +13,14 @@ typedef struct SimEntry {
     const unsigned char *parameter_sizes;
 } SimEntry;
 
-typedef enum SimWarpOp { SIM_LOAD, SIM_LOAD_TRANSPOSED, SIM_F16, SIM_BF16, SIM_TF32 } SimWarpOp;
+typedef enum SimWarpOp {
+    SIM_LOAD,
+    SIM_LOAD_TRANSPOSED,
+    SIM_F16,
+    SIM_BF16,
+    SIM_TF32,
+    SIM_MEET
+} SimWarpOp;
 
 // One thread's operands of an instruction that a whole warp executes.
 typedef struct SimLane {
@@ -22,11 +29,30 @@ typedef struct SimLane {
     float sum[4];
 } SimLane;
 
+typedef enum SimGroupOp {
+    SIM_GROUP_FENCE_SHARED,
+    SIM_GROUP_BEGIN,
+    SIM_GROUP_MULTIPLY,
+    SIM_GROUP_COMMIT,
+    SIM_GROUP_WAIT
+} SimGroupOp;
+
+// A wgmma of 64 rows and 16 terms.
+typedef struct SimProduct {
+    SimWarpOp type;
+    int columns;
+    int transposed[2];
+    unsigned long long descriptors[2];
+    unsigned shared_start; // the address that descriptors give to the first byte of shared memory
+} SimProduct;
+
 #pragma GCC visibility push(default)
 __attribute__((const)) unsigned sim_thread_index(void);
 __attribute__((const)) unsigned sim_block_index(void);
 void sim_barrier(int line);
 void sim_warp(SimWarpOp op, SimLane *lane, int line);
+void sim_group(SimGroupOp op, int batches_left, int line);
+void sim_group_multiply(const SimProduct *product, float *sums, int line);
 int sim_exchange(int *at, int value);
 void sim_copy(void *to, const void *from, unsigned long size);
 void sim_copy_async(void *to, const void *from, int exists);

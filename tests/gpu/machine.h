@@ -60,6 +60,7 @@ void access_pass_barrier(void);
 void access_switch_to(unsigned thread);
 void access_end_thread(void);
 void access_check_shared_row(const void *row); // 16 bytes, as ldmatrix reads them
+bool access_block_wrote(size_t shared_offset);
 
 // memory.c's, for access.c to read quickly.
 #define ARENA_BYTES ((size_t)16 << 30)
@@ -78,5 +79,15 @@ extern Memory memory;
 // ---- warp.c
 
 void warp_execute(SimWarpOp op, SimLane *const lanes[WARP]);
+float fragment_element(SimWarpOp type, const unsigned *registers, int i);
+float truncate_sum(double sum);
+
+// ---- group.c
+
+void group_start_block(const Grid *grid);
+int group_pass_barrier(void); // -1, or a thread that has not done what its warpgroup has
+void group_end_thread(void);
+void group_note_shared_write(size_t offset, size_t size);
+void group_note_local(const void *at, size_t size);
 
 #endif

@@ -97,6 +97,9 @@ static Bytes complete_source(const char *source, const char *architecture) {
     Bytes whole;
     FILE *out = open_memstream(&whole.data, &whole.size);
     fprintf(out, "%s\nSIM_EXPORT const char sim_architecture[] = \"%s\";\n", source, architecture);
+    fputs("const unsigned sim_shared_start = SIM_SHARED_START;\n", out);
+    if (strcmp(architecture, "90a") == 0)
+        fputs("const int sim_needs_sm_90a = 0;\n", out);
     fputs("namespace eaves {\n", out);
     for (const char *at = source; (at = strstr(at, "__global__")); at++)
         if (!is_in_comment(source, at))

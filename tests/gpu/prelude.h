@@ -161,6 +161,43 @@ SIM_MULTIPLIER(multiply_f16, SIM_F16)
 SIM_MULTIPLIER(multiply_bf16, SIM_BF16)
 SIM_MULTIPLIER(multiply_tf32, SIM_TF32)
 
+// nvrtc.c defines these two after the source, and the second for one architecture alone. Shared
+// memory follows the kilobyte that CUDA keeps, and is no better aligned than the source asks.
+extern const unsigned sim_shared_start;
+extern const int sim_needs_sm_90a;
+#define SIM_SHARED_START (1024 + __alignof__(eaves::shared) % 1024)
+
+SIM_INLINE unsigned shared_address(const void *at) {
+    return sim_shared_start + ((const char *)at - eaves::shared);
+}
+
+#define SIM_GROUP_STEP(name, op)                        \
+    SIM_INLINE void name(int line = __builtin_LINE()) { \
+        sim_group(op, 0, line + sim_needs_sm_90a);      \
+    }
+SIM_GROUP_STEP(group_fence_shared, SIM_GROUP_FENCE_SHARED)
+SIM_GROUP_STEP(group_begin, SIM_GROUP_BEGIN)
+SIM_GROUP_STEP(group_commit, SIM_GROUP_COMMIT)
+
+template <int batches_left> SIM_INLINE void group_wait(int line = __builtin_LINE()) {
+    sim_group(SIM_GROUP_WAIT, batches_left, line + sim_needs_sm_90a);
+}
+
+#define SIM_GROUP_MULTIPLIER(name, type, columns)                                               \
+    template <int transpose_a, int transpose_b>                                                 \
+    SIM_OPAQUE void group_multiply_##name##_##columns(                                          \
+        float *sums, unsigned long long a, unsigned long long b, int line = __builtin_LINE()) { \
+        SimProduct product = {                                                                  \
+            type, columns, {transpose_a, transpose_b}, {a, b}, sim_shared_start};               \
+        sim_group_multiply(&product, sums, line + sim_needs_sm_90a);                            \
+    }
+#define SIM_GROUP_MULTIPLIERS(columns)          \
+    SIM_GROUP_MULTIPLIER(f16, SIM_F16, columns) \
+    SIM_GROUP_MULTIPLIER(bf16, SIM_BF16, columns)
+SIM_GROUP_MULTIPLIERS(64)
+SIM_GROUP_MULTIPLIERS(128)
+SIM_GROUP_MULTIPLIERS(256)
+
 SIM_ARITHMETIC(widen_f16, float, sim_widen_f16(bits), unsigned short bits)
 
 SIM_INLINE unsigned short narrow_f16(float value) {

@@ -57,6 +57,7 @@ static void serve(void) {
     for (;;) {
         grid->code->entry->call(grid->parameters);
         access_end_thread();
+        group_end_thread();
         yield((Wait){.stop = ENDED});
     }
 }
@@ -141,12 +142,19 @@ static bool run_warp(unsigned first, bool backwards) {
 static bool run_block(bool backwards) {
     unsigned warps = (grid->threads + WARP - 1) / WARP;
     access_start_block();
+    group_start_block(grid);
     do {
         for (unsigned i = 0; i < warps; i++)
             if (!run_warp(nth(i, warps, backwards) * WARP, backwards) ||
                 !keeps_step(nth(0, grid->threads, backwards)))
                 return false;
         access_pass_barrier();
+        int stray = group_pass_barrier();
+        if (stray >= 0) {
+            thread = stray;
+            snprintf(failure, sizeof failure, "its wgmma instructions are not its warpgroup's");
+            return false;
+        }
     } while (fibers[0].wait.stop != ENDED);
     return true;
 }

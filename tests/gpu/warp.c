@@ -64,16 +64,15 @@ static void load(SimLane *const lanes[WARP], bool transposed) {
         }
 }
 
-// Element i of a fragment.
-static float element(SimWarpOp op, const unsigned *registers, int i) {
-    if (op == SIM_TF32)
+float fragment_element(SimWarpOp type, const unsigned *registers, int i) {
+    if (type == SIM_TF32)
         return from_bits(registers[i] & ~0x1fffU);
     uint32_t half = registers[i / 2] >> i % 2 * 16 & 0xffff;
-    return op == SIM_F16 ? sim_widen_f16(half) : from_bits(half << 16);
+    return type == SIM_F16 ? sim_widen_f16(half) : from_bits(half << 16);
 }
 
 // The ISA leaves the rounding open. Tensor cores have been measured to truncate.
-static float truncate_sum(double sum) {
+float truncate_sum(double sum) {
     float near = (float)sum;
     if (isnan(near))
         return from_bits(0x7fffffff);
@@ -87,14 +86,15 @@ static void multiply(SimWarpOp op, SimLane *const lanes[WARP]) {
         const SimLane *own = lanes[lane];
         if (op == SIM_TF32) {
             for (int i = 0; i < 4; i++)
-                a[group + i % 2 * 8][member + i / 2 * 4] = element(op, own->a, i);
+                a[group + i % 2 * 8][member + i / 2 * 4] = fragment_element(op, own->a, i);
             for (int i = 0; i < 2; i++)
-                b[member + i * 4][group] = element(op, own->b, i);
+                b[member + i * 4][group] = fragment_element(op, own->b, i);
         } else {
             for (int i = 0; i < 8; i++)
-                a[group + i / 2 % 2 * 8][member * 2 + i % 2 + i / 4 * 8] = element(op, own->a, i);
+                a[group + i / 2 % 2 * 8][member * 2 + i % 2 + i / 4 * 8] =
+                    fragment_element(op, own->a, i);
             for (int i = 0; i < 4; i++)
-                b[member * 2 + i % 2 + i / 2 * 8][group] = element(op, own->b, i);
+                b[member * 2 + i % 2 + i / 2 * 8][group] = fragment_element(op, own->b, i);
         }
     }
     double product[16][8] = {0};
@@ -112,6 +112,6 @@ static void multiply(SimWarpOp op, SimLane *const lanes[WARP]) {
 void warp_execute(SimWarpOp op, SimLane *const lanes[WARP]) {
     if (op == SIM_LOAD || op == SIM_LOAD_TRANSPOSED)
         load(lanes, op == SIM_LOAD_TRANSPOSED);
-    else
+    else if (op != SIM_MEET)
         multiply(op, lanes);
 }

@@ -54,12 +54,12 @@ struct __align__(16) Four { float lanes[4]; };
 
 
 class Device:
-    def __init__(self, simulator):
+    def __init__(self, simulator, source=SOURCE, architecture=b"sm_90a"):
         self.simulator, self.cuda, nvrtc = simulator, simulator.cuda, simulator.nvrtc
         program, size = c_void_p(), c_size_t()
-        nvrtc.nvrtcCreateProgram(byref(program), SOURCE.encode(), b"", 0, None, None)
+        nvrtc.nvrtcCreateProgram(byref(program), source.encode(), b"", 0, None, None)
         failed = nvrtc.nvrtcCompileProgram(
-            program, 1, byref(c_char_p(b"--gpu-architecture=sm_90a"))
+            program, 1, byref(c_char_p(b"--gpu-architecture=" + architecture))
         )
         kind = "ProgramLog" if failed else "CUBIN"
         getattr(nvrtc, f"nvrtcGet{kind}Size")(program, byref(size))
