@@ -5,11 +5,16 @@ function(stop_for packages)
                       "On Debian or Ubuntu:\n  sudo apt-get install${packages}\n")
 endfunction()
 
-include(CheckLanguage)
-check_language(C)
-if(NOT CMAKE_C_COMPILER)
-  unset(CMAKE_C_COMPILER CACHE) # so that the next run looks again
-  stop_for(" gcc libc6-dev")
+if(NOT DEFINED CMAKE_C_COMPILER)
+  include(CheckLanguage)
+  check_language(C)
+  set(compiler "${CMAKE_C_COMPILER}")
+  # What the check keeps lacks any arguments of CC, and would keep the next run from looking again.
+  unset(CMAKE_C_COMPILER)
+  unset(CMAKE_C_COMPILER CACHE)
+  if(NOT compiler)
+    stop_for(" gcc libc6-dev")
+  endif()
 endif()
 enable_language(C)
 

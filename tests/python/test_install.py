@@ -133,5 +133,7 @@ def test_missing_libraries_are_all_named_in_one_command():
     assert named == {name for name in documented if name.endswith("-dev")} - {"libc6-dev"}
 
 
-def test_a_missing_compiler_is_named():
+def test_a_missing_compiler_is_named_and_then_found_with_its_arguments():
     assert advice(env={**os.environ, "CC": "false"}) == {"gcc", "libc6-dev"}
+    call("cmake", "-S", ROOT, "-B", ".", env={**os.environ, "CC": "cc -DFROM_CC"})
+    assert "-DFROM_CC" in Path("compile_commands.json").read_text()
