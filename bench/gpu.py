@@ -22,6 +22,7 @@ from bench.gpu_models import Function, Inputs
 from bench.inputs import TOLERANCE, WrongResult, check_results
 from bench.report import HEADING, Row, medians
 from bench.timing import Comparison, interleave, median, time_block
+from eaves._request import Math
 
 Call = Callable[[], object]
 
@@ -29,7 +30,7 @@ Call = Callable[[], object]
 @dataclass(frozen=True)
 class Product:
     dtype: Any
-    math: str
+    mode: Math
     tolerance: float
     bar: float = -math.inf
 
@@ -72,7 +73,7 @@ class Bench:
         return graph.replay  # type: ignore[no-any-return]
 
     def prepare(
-        self, module: Any, inputs: Inputs, mode: str = "repro", tolerance: float = TOLERANCE
+        self, module: Any, inputs: Inputs, mode: Math = "repro", tolerance: float = TOLERANCE
     ) -> tuple[Call, Call]:
         """Eaves's call and PyTorch's, which have been seen to agree."""
         with tempfile.TemporaryDirectory() as folder:
@@ -103,11 +104,11 @@ class Bench:
         for name, product in PRODUCTS.items():
             allow_tf32(name == "tf32")
             inputs = {x: torch.randn(size, size, dtype=product.dtype).to(self.device) for x in "ab"}
-            calls = self.prepare(Function(torch.matmul), inputs, product.math, product.tolerance)
+            calls = self.prepare(Function(torch.matmul), inputs, product.mode, product.tolerance)
             (result,) = self.compare(*calls)
             rate = 2e-12 * size**3 / median(result.ours)
             detail = f"{rate:.3g} TFLOP/s; {medians(result, 'cuBLAS')}"
-            work = f"matmul {size} {name} {product.math}"
+            work = f"matmul {size} {name} {product.mode}"
             yield Row(work, None, result.speed_ratios, "x", detail, product.bar)
 
     def bandwidth(self, rows: int = 65536, columns: int = 4096) -> Iterator[Row]:

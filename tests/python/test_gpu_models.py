@@ -68,6 +68,7 @@ def bench(simulator, monkeypatch):
     from bench import gpu
 
     monkeypatch.setattr(gpu, "time_block", lambda call: (call(), 1.0)[1])
+    monkeypatch.delitem(gpu.PRODUCTS, "bf16")  # DLPack on the CPU goes through NumPy
     with torch.no_grad():
         yield gpu.Bench(rounds=1, device="cpu")
 
@@ -77,7 +78,7 @@ def test_the_benchmark_runs_every_kind_of_row(bench, simulator):
 
     rows = [*bench.matmul(32), *bench.bandwidth(4, 64)]
     rows += bench.network("minilm", *minilm(batch=1, layers=1, length=4))
-    assert [row.samples for row in rows] == [[1]] * 4 + [[150], [100], [100], [1], [1]]
+    assert [row.samples for row in rows] == [[1]] * 3 + [[150], [100], [100], [1], [1]]
     assert simulator.count("cuGraphLaunch") > 0
 
 
