@@ -57,7 +57,7 @@ static const Option common_options[] = {
     {"--entry", NULL, "@NAME", OPTION_LIBRARY, COMPILES, "the function to use, in a text program"},
     {"--math", NULL, "strict|repro|fast", OPTION_LIBRARY, COMPILES,
      "how floats are rounded (default: repro)"},
-    {"--isa", NULL, "native|generic|avx2|avx512|neon", OPTION_LIBRARY, COMPILES,
+    {"--isa", NULL, "native|generic|avx2|avx512|neon|sm_80|sm_90a", OPTION_LIBRARY, COMPILES,
      "the instruction set (default: native)"},
     {"--threads", NULL, "N", OPTION_LIBRARY, THREADED,
      "default: EAVES_THREADS, or all the available CPUs"},

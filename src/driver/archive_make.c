@@ -164,7 +164,7 @@ typedef LIST(const Target *) Targets;
 static bool list_targets(Making *making, Targets *targets) {
     Arena *arena = &making->arena;
     if (making->options->on_gpu) {
-        LIST_PUSH(arena, *targets, target_cuda());
+        LIST_PUSH(arena, *targets, options_target(making->options));
         return !making->targets ||
                diag_fail(&making->diag, EAVES_ERROR_ARGUMENT,
                          "instruction sets are a CPU's, and cannot go with the device cuda");

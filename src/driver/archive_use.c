@@ -92,7 +92,7 @@ static bool choose_build(Use *use) {
     bool for_gpu = use->archive.builds.count && is_for_gpu(first);
     if (!check_device(use, for_gpu))
         return false;
-    if (for_gpu && !wanted && runs_here(first)) {
+    if (for_gpu && (!wanted || use->options->on_gpu) && runs_here(first)) {
         use->build = first;
         return true;
     }

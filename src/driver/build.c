@@ -194,7 +194,8 @@ static bool build_for_gpu(Builder *builder, const char *library) {
     const Build *build = builder->build;
     const Source *source = &build->compiled->source;
     Text file = start_file(builder->arena);
-    if (!gpu_build_start(&builder->gpu, builder->arena, source, build->gpu_number, builder->diag) ||
+    if (!gpu_build_start(&builder->gpu, builder->arena, build->compiled, build->gpu_number,
+                         builder->diag) ||
         !write_weights(builder) ||
         !gpu_build_finish(&builder->gpu, &build->progress, &file, builder->diag))
         return false;

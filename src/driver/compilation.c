@@ -95,6 +95,7 @@ void compilation_identify(Compilation *compilation) {
     hash_add_number(id, options->math);
     hash_add_number(id, options->skipped);
     hash_add_string(id, target->name);
+    hash_add_number(id, target->warpgroups);
     hash_add_string(id, options->entry ? options->entry : "");
     hash_add(id, &dims, sizeof dims);
     hash_add(id, &schedules, sizeof schedules);

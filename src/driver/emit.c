@@ -140,7 +140,11 @@ static bool emit(Emission *emission, const Stage *stage) {
         return diag_fail(compilation->diag, EAVES_ERROR_ARGUMENT,
                          "the stage '%s' is for the CPU; a GPU's code is the stage 'cuda'",
                          stage->name);
-    options->on_gpu |= stage->level == GPU_CODE;
+    // Unless a GPU is named, the file is for any.
+    if (stage->level == GPU_CODE && !options->on_gpu) {
+        options->on_gpu = true;
+        options->target = target_cuda();
+    }
     compilation->options = options;
     bool lowered = stage->level != GRAPH;
     if (!compilation_open(compilation))

@@ -5,6 +5,7 @@
 
 #include "driver/cc.h"
 #include "driver/embedded.h"
+#include "loops/executable.h"
 #include "runtime/runtime.h"
 
 enum {
@@ -85,11 +86,17 @@ static void *compile_programs(void *state) {
     return NULL;
 }
 
-bool gpu_build_start(GpuBuild *build, Arena *arena, const Source *source, int gpu_number,
+bool gpu_build_start(GpuBuild *build, Arena *arena, const Compiled *compiled, int gpu_number,
                      Diag *diag) {
     if (!find_compiler(&build->compiler, gpu_number, diag))
         return false;
-    build->source = source;
+    if (compiled->executable->target->warpgroups &&
+        strcmp(build->compiler.architecture, "sm_90a") != 0)
+        return diag_fail(
+            diag, EAVES_ERROR_UNSUPPORTED,
+            "this GPU is %s, and cannot run sm_90a code. Choose the isa sm_80 or native",
+            build->compiler.architecture);
+    build->source = &compiled->source;
     deal_kernels(build, arena);
     int cores = rt_available_cpus();
     int wanted = cores < build->programs.count ? cores : build->programs.count;

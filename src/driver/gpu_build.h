@@ -24,8 +24,8 @@ typedef struct GpuBuild {
 } GpuBuild;
 
 // Returns while the compiles go on.
-MUST_USE bool gpu_build_start(GpuBuild *build, Arena *arena, const Source *source, int gpu_number,
-                              Diag *diag);
+MUST_USE bool gpu_build_start(GpuBuild *build, Arena *arena, const Compiled *compiled,
+                              int gpu_number, Diag *diag);
 // Waits for them, and appends what the source's `module` must follow.
 MUST_USE bool gpu_build_finish(GpuBuild *build, const Progress *progress, Text *file, Diag *diag);
 // NVRTC cannot be interrupted, so this waits for the programs that have begun. Safe in any state.

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cuda/device.h"
 #include "driver/error.h"
 
 static const eaves_options defaults = {.math = MATH_REPRO};
@@ -11,10 +12,19 @@ const eaves_options *options_or_defaults(const eaves_options *options) {
     return options ? options : &defaults;
 }
 
+// With no GPU to ask, the code suits any. Running it is what reports the lack.
+static const Target *native_gpu(int number) {
+    CudaAttributes gpu;
+    Diag diag = {0};
+    bool found = cuda_describe(number, &gpu, &diag);
+    diag_clear(&diag);
+    return found ? target_cuda_for(gpu.major, gpu.minor) : target_cuda();
+}
+
 const Target *options_target(const eaves_options *options) {
-    if (options->on_gpu)
-        return target_cuda();
-    return options->target ? options->target : target_find("native");
+    if (options->target && options->target->gpu == options->on_gpu)
+        return options->target;
+    return options->on_gpu ? native_gpu(options->gpu_number) : target_find("native");
 }
 
 eaves_options *eaves_options_new(void) {
@@ -78,8 +88,11 @@ static bool set_math(Setting *setting) {
 }
 
 static bool set_isa(Setting *setting) {
-    const Target *target = target_find(setting->value);
+    const Target *target = strcmp(setting->value, "sm_80") == 0    ? target_cuda()
+                           : strcmp(setting->value, "sm_90a") == 0 ? target_cuda_for(9, 0)
+                                                                   : target_find(setting->value);
     if (target) {
+        setting->options->on_gpu |= target->gpu;
         setting->options->target = target;
         return true;
     }
@@ -87,6 +100,7 @@ static bool set_isa(Setting *setting) {
     text_append(&names, "native");
     for (int i = 0; target_at(i); i++)
         text_printf(&names, "%s%s", target_at(i + 1) ? ", " : " or ", target_at(i)->name);
+    text_append(&names, ", or for a GPU sm_80 or sm_90a");
     return refuse(setting, text_string(&names));
 }
 

@@ -30,7 +30,7 @@ struct eaves_options {
     MathMode math;
     const Target *target; // NULL for the native one
     unsigned skipped;     // a set of Step
-    bool on_gpu;          // `target` then means nothing
+    bool on_gpu;          // a `target` of the other kind is ignored
     int gpu_number;
     int threads;
     bool interpret;

@@ -52,6 +52,25 @@ Expr block_line(const SharedTile *tile, Expr line) {
                     expr_mul_int(expr_div_int(line, GPU_LANES), tile->skew));
 }
 
+Expr block_in_panel(const SharedTile *tile, Expr line, Expr element) {
+    line = expr_add(expr_mul_int(expr_div_int(element, PANEL_WIDTH), tile->lines), line);
+    return expr_add(expr_mul_int(line, PANEL_WIDTH), expr_mod_int(element, PANEL_WIDTH));
+}
+
+// The swizzle moves each 16 bytes of a panel's line, by an exclusive or with the line's number.
+static Expr place_in(const SharedTile *tile, Expr line, Expr element) {
+    if (!tile->swizzled)
+        return expr_add(block_line(tile, line), element);
+    int unit = WIDE_ACCESS / dtype_size(tile->dtype);
+    Expr at = block_in_panel(tile, line, element);
+    for (int64_t bit = 1; bit < PANEL_WIDTH / unit; bit *= 2) {
+        Expr own = expr_mod_int(expr_div_int(element, bit * unit), 2);
+        Expr flipped = expr_mod_int(expr_add(own, expr_mod_int(expr_div_int(line, bit), 2)), 2);
+        at = expr_add(at, expr_mul_int(expr_sub(flipped, own), bit * unit));
+    }
+    return at;
+}
+
 Piece block_piece(Lowering *l, const SharedTile *tile, Expr number, int width, Expr first_term) {
     const int *sizes = l->schedule->tile;
     int count = sizes[tile->axis] * sizes[AXIS_K] / width, in_line = sizes[tile->along] / width;
@@ -68,8 +87,7 @@ Piece block_piece(Lowering *l, const SharedTile *tile, Expr number, int width, E
         block_move(l, &piece.point, AXIS_K, expr_add(first_term, term), along_k ? width : 1);
     piece.others = block_move(l, &piece.point, tile->axis,
                               expr_add(l->spans[tile->axis].start, other), along_k ? 1 : width);
-    piece.at = tile->major == AXIS_K ? expr_add(block_line(tile, term), other)
-                                     : expr_add(block_line(tile, other), term);
+    piece.at = tile->major == AXIS_K ? place_in(tile, term, other) : place_in(tile, other, term);
     return piece;
 }
 

@@ -25,6 +25,9 @@ void block_finish(Lowering *l, Expr row, Expr column, int width, const Reg *sums
 // Where a line of a shared tile starts.
 Expr block_line(const SharedTile *tile, Expr line);
 
+// An element's place in a tile of panels, before the swizzle.
+Expr block_in_panel(const SharedTile *tile, Expr line, Expr element);
+
 // A piece of an operand's tile, which one thread moves to shared memory.
 typedef struct Piece {
     Point point;

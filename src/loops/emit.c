@@ -184,14 +184,17 @@ static Memory *new_array(Emitter *e, const char *name, MemorySpace space, DType 
                     .start = start});
 }
 
+Memory *emit_local(Emitter *e, const char *name, DType dtype, int count) {
+    Memory *local = new_array(e, name, MEMORY_LOCAL, dtype, NULL);
+    local->count = count;
+    return local;
+}
+
 Memory *emit_scratch(Emitter *e, const char *name, DType dtype, Expr count) {
     Function *function = e->function;
     Expr start = function->scratch_size, bytes = expr_mul_int(count, dtype_size(dtype));
-    if (e->worker && e->worker != function->task && bytes->high <= MOST_LOCAL_BYTES) {
-        Memory *local = new_array(e, name, MEMORY_LOCAL, dtype, NULL);
-        local->count = (int)greater(count->high, 1);
-        return local;
-    }
+    if (e->worker && e->worker != function->task && bytes->high <= MOST_LOCAL_BYTES)
+        return emit_local(e, name, dtype, (int)greater(count->high, 1));
     bytes = expr_mul_int(expr_ceil_div_int(bytes, TENSOR_ALIGNMENT), TENSOR_ALIGNMENT);
     function->scratch_size = expr_add(start, e->worker ? expr_mul(bytes, e->workers) : bytes);
     return new_array(e, name, MEMORY_SCRATCH, dtype,
@@ -498,14 +501,10 @@ void emit_copy(Emitter *e, const Memory *to, Expr at, const Memory *from, Expr o
     append(e, copy);
 }
 
-void emit_commit(Emitter *e) {
-    append(e, together(TOGETHER_COMMIT));
-}
-
-void emit_wait(Emitter *e, int in_flight) {
-    Stmt wait = together(TOGETHER_WAIT);
-    wait.part = in_flight;
-    append(e, wait);
+void emit_together(Emitter *e, Together what, int in_flight) {
+    Stmt stmt = together(what);
+    stmt.part = in_flight;
+    append(e, stmt);
 }
 
 const Reg *emit_matrices(Emitter *e, const Memory *memory, Expr row, bool transposed) {
@@ -529,4 +528,24 @@ void emit_multiply(Emitter *e, const Reg *sums, DType dtype, const Reg *x, const
     product.operands[0] = x;
     product.operands[1] = y;
     append(e, product);
+}
+
+const Reg *emit_descriptor(Emitter *e, const Memory *memory, Expr start, int panel_size) {
+    Stmt stmt = together(TOGETHER_DESCRIPTOR);
+    stmt.memory = memory;
+    stmt.value = start;
+    stmt.part = panel_size;
+    return define(e, stmt, DTYPE_U64, false, &(Key){STMT_TOGETHER, panel_size, {memory, start}});
+}
+
+void emit_group_multiply(Emitter *e, const GroupProduct *product, const Memory *sums, int first,
+                         const Reg *x, const Reg *y) {
+    Stmt stmt = together(TOGETHER_GROUP_MULTIPLY);
+    stmt.product = arena_copy(e->arena, product, sizeof *product);
+    stmt.memory = sums;
+    stmt.value = emit_int(e, first);
+    stmt.operands[0] = x;
+    stmt.operands[1] = y;
+    append(e, stmt);
+    e->store_count++;
 }

@@ -43,6 +43,7 @@ void emit_end(Emitter *e);
 
 Memory *emit_global(Emitter *e, const char *name, Tensor *tensor, const Packing *packing);
 Memory *emit_scratch(Emitter *e, const char *name, DType dtype, Expr count);
+Memory *emit_local(Emitter *e, const char *name, DType dtype, int count);
 // It lies after `shared_used` bytes.
 Memory *emit_shared(Emitter *e, const char *name, DType dtype, int count);
 
@@ -80,11 +81,14 @@ void emit_pick(Emitter *e, Expr variable, const Reg *position, Expr limit);
 // What a GPU's threads do together, as `Together` describes it.
 void emit_barrier(Emitter *e);
 void emit_copy(Emitter *e, const Memory *to, Expr at, const Memory *from, Expr offset, Expr exists);
-void emit_commit(Emitter *e);
-void emit_wait(Emitter *e, int in_flight);
+// One of those that have no operands.
+void emit_together(Emitter *e, Together what, int in_flight);
 const Reg *emit_matrices(Emitter *e, const Memory *memory, Expr row, bool transposed);
 const Reg *emit_tf32(Emitter *e, const Reg *vector);
 void emit_multiply(Emitter *e, const Reg *sums, DType dtype, const Reg *x, const Reg *y, int half);
+const Reg *emit_descriptor(Emitter *e, const Memory *memory, Expr start, int panel_size);
+void emit_group_multiply(Emitter *e, const GroupProduct *product, const Memory *sums, int first,
+                         const Reg *x, const Reg *y);
 // Whether `count` elements from `first` on start at a multiple of their size, up to WIDE_ACCESS.
 bool emit_is_aligned(const Memory *memory, Expr first, int count);
 

@@ -78,7 +78,25 @@ typedef enum Together {
     TOGETHER_ROUND,
     // result += the first operand times half number `part` of the second, as matrices of `dtype`.
     TOGETHER_MULTIPLY,
+
+    // The rest are wgmma's, for a warpgroup. result = the descriptor of a swizzled tile that starts
+    // at memory[value], and whose panels are `part` elements apart.
+    TOGETHER_DESCRIPTOR,
+    // Lets the tensor cores see this thread's stores to shared memory, once a barrier has followed.
+    TOGETHER_GROUP_FENCE,
+    // Starts to add the `product` of two descriptors to the local sums from memory[value] on. These
+    // too are committed in groups, each after a beginning.
+    TOGETHER_GROUP_MULTIPLY,
+    TOGETHER_GROUP_BEGIN,
+    TOGETHER_GROUP_COMMIT,
+    TOGETHER_GROUP_WAIT,
 } Together;
+
+typedef struct GroupProduct {
+    DType dtype;
+    int columns;
+    bool transposed[2]; // an operand's lines lie along m or n
+} GroupProduct;
 
 typedef struct Stmt {
     StmtKind kind;
@@ -93,6 +111,7 @@ typedef struct Stmt {
     bool aligned; // on a GPU: the lanes are neighbours, and one instruction can move them
     bool streams; // a store that may go past the caches
     const uint8_t *sources;
+    const GroupProduct *product;
     const Reg *result;
     const Reg *operands[MAX_OP_OPERANDS];
     const Memory *memory, *source;

@@ -46,6 +46,12 @@ static void print_together(const Printer *p, const Stmt *stmt) {
     case TOGETHER_MULTIPLY:
         text_printf(p->text, "add %s product %d of", dtype_info(stmt->dtype)->name, stmt->part);
         break;
+    case TOGETHER_DESCRIPTOR: print_access(p, "descriptor of", stmt); break;
+    case TOGETHER_GROUP_FENCE: text_append(p->text, "group fence"); break;
+    case TOGETHER_GROUP_MULTIPLY: print_access(p, "group product to", stmt); break;
+    case TOGETHER_GROUP_BEGIN: text_append(p->text, "group begin"); break;
+    case TOGETHER_GROUP_COMMIT: text_append(p->text, "group commit"); break;
+    case TOGETHER_GROUP_WAIT: text_printf(p->text, "group wait for all but %d", stmt->part); break;
     }
 }
 

@@ -101,6 +101,8 @@ static bool check_other(const Kernel *kernel, const Schedule *s, Diag *diag) {
 }
 
 bool schedule_check(const Kernel *kernel, const Target *target, const Schedule *s, Diag *diag) {
+    if (s->group && !target->warpgroups)
+        return REFUSE("group: only Hopper's tensor cores work in warpgroups, with --isa=sm_90a");
     if (target->gpu && gpu_task_is_block(s))
         return gpu_check(kernel, s, diag);
     if (!target->gpu && (s->block || s->split || s->matrix || s->shrink))

@@ -262,7 +262,7 @@ static AxisSet choose_loops(const Kernel *kernel, const Target *target, Schedule
 
 Schedule schedule_choose(const Kernel *kernel, const Target *target) {
     if (target->gpu)
-        return gpu_choose(kernel, 0);
+        return gpu_choose(kernel, target, 0);
     Schedule s = schedule_naive(kernel);
     if (kernel->kind == KERNEL_CONTRACT) {
         choose_contraction(kernel, target, &s);

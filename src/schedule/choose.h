@@ -32,6 +32,7 @@ typedef enum Word {
     BLOCK,
     SPLIT,
     MATRIX,
+    GROUP,
     SHRINK,
     WORD_COUNT
 } Word;
@@ -42,9 +43,10 @@ void complete_schedule(const Kernel *kernel, const Target *target, const bool *g
 
 // The same for a GPU. `skipped` is a set of Step, and `before` is the schedule that the user's
 // words were written over.
-Schedule gpu_choose(const Kernel *kernel, unsigned skipped);
+Schedule gpu_choose(const Kernel *kernel, const Target *target, unsigned skipped);
 // False if the threads of a block have little to share.
-bool gpu_choose_contraction(const Kernel *kernel, unsigned skipped, Schedule *schedule);
+bool gpu_choose_contraction(const Kernel *kernel, const Target *target, unsigned skipped,
+                            Schedule *schedule);
 // The steps along k that a block's threads unroll by default.
 int gpu_unroll(const Schedule *schedule);
 void gpu_complete(const Kernel *kernel, const bool *given, const Schedule *before,

@@ -26,7 +26,7 @@ static double register_tiles(const Kernel *kernel, const Schedule *s) {
 int gpu_block_size(const Kernel *kernel, const Schedule *s) {
     double size = !gpu_task_is_block(s)
                       ? s->block
-                      : register_tiles(kernel, s) * (s->matrix ? WARP_SIZE : gpu_split(s));
+                      : register_tiles(kernel, s) * gpu_tile_sharers(s) * gpu_split(s);
     return (int)fmin(size, MAX_BLOCK_SIZE + 1);
 }
 
@@ -61,8 +61,9 @@ Schedule gpu_shrunk(const Schedule *schedule) {
     enum { HALVINGS = 2, DEPTH = 32 };
     Schedule s = *schedule;
     s.shrink = 0;
+    int least = s.group ? GROUP_ROWS : s.matrix ? MATRIX_SIDE : 2;
     for (int a = AXIS_M; a <= AXIS_N; a++) {
-        for (int i = 0; i < HALVINGS && s.reg[a] % (2 * (s.matrix ? MATRIX_SIDE : 2)) == 0; i++) {
+        for (int i = 0; i < HALVINGS && s.reg[a] % (2 * least) == 0; i++) {
             s.reg[a] /= 2;
             s.tile[a] /= 2;
         }
@@ -114,9 +115,10 @@ SharedTile gpu_shared_tile(const Kernel *kernel, const Schedule *s, int operand)
     tile.length = s->tile[tile.major == AXIS_K ? axis : AXIS_K];
     // The gaps put what a warp reads or writes at once in different banks.
     tile.pitch = tile.length;
-    if (s->matrix)
+    tile.swizzled = s->group;
+    if (s->matrix && !s->group)
         tile.pitch += tile.major == AXIS_K ? MATRIX_SIDE / 2 : WIDE_ACCESS / dtype_size(tile.dtype);
-    else if (tile.along == AXIS_K)
+    else if (!s->matrix && tile.along == AXIS_K)
         tile.skew = GPU_LANES * (int)greater(WARP_SIZE / tile.lines, 1);
     tile.size = tile.lines * tile.pitch + tile.lines / GPU_LANES * tile.skew;
     return tile;
@@ -178,5 +180,5 @@ int gpu_shared_bytes(const Kernel *kernel, const Schedule *s) {
         Schedule shrunk = gpu_shrunk(s);
         bytes = greater(bytes, contraction_bytes(kernel, &shrunk));
     }
-    return (int)lesser(bytes, MAX_SHARED_BYTES + 1);
+    return (int)lesser(bytes, gpu_most_shared_bytes(s) + 1);
 }

@@ -13,9 +13,9 @@
 //     tile(d0=2) stage(row) register(d1=4) vector(d1) split(d1=128)
 //     tile(d0=32, d1=32) stage(loads) register(d0=4) vector(d1)
 //
-// With `matrix(stages=3)`, a register tile is a warp's, and the tensor cores compute it. With
-// `shrink(blocks=48)`, a kernel also holds the loops of gpu_shrunk, for runs that would otherwise
-// leave most of the GPU idle.
+// With `matrix(stages=3)`, a register tile is a warp's, and the tensor cores compute it; with
+// `group(warps=4)` as well, it is a warpgroup's, as on Hopper. With `shrink(blocks=48)`, a kernel
+// also holds the loops of gpu_shrunk, for runs that would otherwise leave most of the GPU idle.
 #ifndef EAVES_SCHEDULE_GPU_H
 #define EAVES_SCHEDULE_GPU_H
 
@@ -29,6 +29,12 @@ enum {
     MAX_BLOCK_TILE = 4096,       // along one axis
     MAX_SHARED_BYTES = 99 << 10, // the least that any supported GPU gives a block
     MATRIX_SIDE = 16,            // a warp's register tile is made of squares this large
+
+    GROUP_SIZE = 4 * WARP_SIZE,
+    GROUP_ROWS = 64,     // of one product
+    GROUP_COLUMNS = 256, // at most
+    PANEL_WIDTH = 64,    // elements in the 128 bytes over which a swizzle moves them
+    MAX_GROUP_SHARED_BYTES = 227 << 10,
 };
 
 static inline bool gpu_task_is_block(const Schedule *schedule) {
@@ -37,6 +43,15 @@ static inline bool gpu_task_is_block(const Schedule *schedule) {
 
 static inline int gpu_split(const Schedule *schedule) {
     return schedule->split ? schedule->split : 1;
+}
+
+// The threads that compute one register tile.
+static inline int gpu_tile_sharers(const Schedule *schedule) {
+    return schedule->group ? GROUP_SIZE : schedule->matrix ? WARP_SIZE : 1;
+}
+
+static inline int gpu_most_shared_bytes(const Schedule *schedule) {
+    return schedule->group ? MAX_GROUP_SHARED_BYTES : MAX_SHARED_BYTES;
 }
 
 // These two take a schedule whose tiles are multiples of its register tiles. Past what a GPU has,
@@ -72,7 +87,8 @@ typedef struct SharedTile {
     int along; // the axis along which threads read the operand: that, or k
     int major; // the axis that counts lines: that, or k
     int lines, length, pitch, skew;
-    int size; // elements, gaps included
+    int size;      // elements, gaps included
+    bool swizzled; // and then it is cut into panels, which follow one another, and has no gaps
     DType dtype;
 } SharedTile;
 

@@ -46,6 +46,20 @@ static bool check_tiles(const Kernel *kernel, const Schedule *s, Diag *diag) {
     return true;
 }
 
+static bool check_group(const Kernel *kernel, const Schedule *s, Diag *diag) {
+    int columns = s->reg[AXIS_N];
+    if (s->group != GROUP_SIZE / WARP_SIZE || s->matrix < 3)
+        return REFUSE("group: it has %d warps, and takes 3 stages at least",
+                      GROUP_SIZE / WARP_SIZE);
+    if (gpu_matrix_type(kernel) == DTYPE_F32)
+        return REFUSE("group: both operands must be f16, or both bf16");
+    if (s->reg[AXIS_M] % GROUP_ROWS || s->tile[AXIS_K] % PANEL_WIDTH || columns < PANEL_WIDTH ||
+        GROUP_COLUMNS % columns)
+        return REFUSE("group: register(m) and tile(k) must be multiples of 64, and register(n) 64, "
+                      "128 or 256");
+    return true;
+}
+
 static bool check_matrices(const Kernel *kernel, const Schedule *s, Diag *diag) {
     if (!gpu_allows_matrices(kernel))
         return REFUSE("matrix: tensor cores change the bits, so they take --math=fast, and a sum "
@@ -56,7 +70,7 @@ static bool check_matrices(const Kernel *kernel, const Schedule *s, Diag *diag) 
         s->tile[AXIS_K] % MATRIX_SIDE)
         return REFUSE("matrix: a warp's register tile, and tile(k), must be multiples of %d",
                       MATRIX_SIDE);
-    return true;
+    return !s->group || check_group(kernel, s, diag);
 }
 
 static bool check_chains(const Kernel *kernel, const Schedule *s, Diag *diag) {
@@ -84,12 +98,13 @@ static bool check_contraction(const Kernel *kernel, const Schedule *s, Diag *dia
                       schedule_vector_obstacle(kernel, s->vector));
     if (s->tile[AXIS_B] != 1 || s->reg[AXIS_K] != 1)
         return REFUSE("a block takes tile(b=1), and only m and n can be blocked in registers");
-    int sharers = s->matrix ? WARP_SIZE : 1;
+    int sharers = gpu_tile_sharers(s);
     if (s->reg[AXIS_M] * s->reg[AXIS_N] > MOST_SUMS * sharers)
         return REFUSE("register: a thread keeps %d sums at most", MOST_SUMS);
-    int threads = s->tile[AXIS_M] / s->reg[AXIS_M] * (s->tile[AXIS_N] / s->reg[AXIS_N]) * sharers;
+    int64_t threads =
+        (int64_t)s->tile[AXIS_M] / s->reg[AXIS_M] * (s->tile[AXIS_N] / s->reg[AXIS_N]) * sharers;
     if ((s->tile[AXIS_M] + s->tile[AXIS_N]) * s->tile[AXIS_K] / GPU_LANES / threads > MOST_PIECES)
-        return REFUSE("tile: it is too deep for %d threads to stage", threads);
+        return REFUSE("tile: it is too deep for %d threads to stage", (int)threads);
     return s->matrix ? check_matrices(kernel, s, diag) : check_chains(kernel, s, diag);
 }
 
@@ -151,15 +166,20 @@ static bool check_block(const Kernel *kernel, const Schedule *s, Diag *diag) {
           : kernel->kind == KERNEL_ROWS   ? check_rows(kernel, s, diag)
                                           : check_transposition(kernel, s, diag)))
         return false;
-    if (gpu_block_size(kernel, s) > MAX_BLOCK_SIZE)
-        return REFUSE("the block would have more than %d threads", MAX_BLOCK_SIZE);
-    return gpu_shared_bytes(kernel, s) <= MAX_SHARED_BYTES ||
-           REFUSE("the block would need more than %d bytes of shared memory", MAX_SHARED_BYTES);
+    // A warpgroup's sums cannot spill, and each of more threads would get too few registers.
+    int largest = s->group ? 2 * GROUP_SIZE : MAX_BLOCK_SIZE;
+    if (gpu_block_size(kernel, s) > largest)
+        return REFUSE("the block would have more than %d threads", largest);
+    int most = gpu_most_shared_bytes(s);
+    return gpu_shared_bytes(kernel, s) <= most ||
+           REFUSE("the block would need more than %d bytes of shared memory", most);
 }
 
 bool gpu_check(const Kernel *kernel, const Schedule *s, Diag *diag) {
     if (s->stream_kib)
         return REFUSE("stream is for a CPU");
+    if (s->group && !s->matrix)
+        return REFUSE("group: it goes with matrix");
     if (s->shrink && !(kernel->kind == KERNEL_CONTRACT && gpu_task_is_block(s)))
         return REFUSE("shrink: only a contraction with stage(lhs, rhs) takes it");
     if (!gpu_task_is_block(s))

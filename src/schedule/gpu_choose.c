@@ -146,10 +146,11 @@ static bool choose_transposition(const Kernel *kernel, Schedule *result) {
     return true;
 }
 
-static bool choose_block(const Kernel *kernel, unsigned skipped, Schedule *s) {
+static bool choose_block(const Kernel *kernel, const Target *target, unsigned skipped,
+                         Schedule *s) {
     switch (kernel->kind) {
     case KERNEL_CONTRACT:
-        return !(skipped & STEP_TILING) && gpu_choose_contraction(kernel, skipped, s);
+        return !(skipped & STEP_TILING) && gpu_choose_contraction(kernel, target, skipped, s);
     case KERNEL_ROWS: return !(skipped & STEP_PARALLEL) && choose_shared_rows(kernel, skipped, s);
     case KERNEL_MAP: return !(skipped & STEP_TRANSPOSE) && choose_transposition(kernel, s);
     case KERNEL_GATHER:
@@ -160,9 +161,9 @@ static bool choose_block(const Kernel *kernel, unsigned skipped, Schedule *s) {
     return false;
 }
 
-Schedule gpu_choose(const Kernel *kernel, unsigned skipped) {
+Schedule gpu_choose(const Kernel *kernel, const Target *target, unsigned skipped) {
     Schedule s = one_each(kernel);
-    if (choose_block(kernel, skipped, &s))
+    if (choose_block(kernel, target, skipped, &s))
         return s;
     int last = kernel->axis_count - 1;
     if (kernel->kind == KERNEL_CONTRACT)

@@ -13,9 +13,10 @@ enum {
     REGISTERS = 64 << 10,
     SHARED_BYTES = 227 << 10,
     THREADS_AT_ONCE = 2048,
-    L2_BYTES_PER_CYCLE = 24,
+    L2_BYTES_PER_CYCLE = 40,
     SHARED_BYTES_PER_CYCLE = 128,
-    F16_TERMS_PER_CYCLE = 1280, // as much of 2048 as mma.sync reaches
+    GROUP_TERMS_PER_CYCLE = 2048, // in f16, with wgmma
+    WARP_TERMS_PER_CYCLE = 1280,  // and with mma.sync
     // In cycles.
     MEMORY_LATENCY = 600,
     BARRIER_LATENCY = 80,
@@ -64,11 +65,13 @@ static Demand demand_of(const Search *search, const Schedule *s) {
                 .steps = ceil(search->extents[AXIS_K] / depth)};
     double pieces = d.pieces = ceil(staged_bytes(search, s) / WIDE_ACCESS / d.threads);
     if (s->matrix) {
-        double terms = rows * columns * depth * search->size / 2;
-        d.shared_cycles = (rows + columns) * depth * search->size / SHARED_BYTES_PER_CYCLE;
-        d.instructions = terms / F16_TERMS_PER_CYCLE * SCHEDULERS;
-        d.registers = rows * columns / WARP_SIZE + (rows + columns) / 2;
-        d.latency = (double)MEMORY_LATENCY / (s->matrix - 1);
+        double sharers = gpu_tile_sharers(s), warps = sharers / WARP_SIZE;
+        double terms = rows * columns * depth * search->size / 2 / warps;
+        d.instructions =
+            terms * SCHEDULERS / (s->group ? GROUP_TERMS_PER_CYCLE : WARP_TERMS_PER_CYCLE);
+        d.shared_cycles = (rows + columns) * depth * search->size / SHARED_BYTES_PER_CYCLE / warps;
+        d.registers = rows * columns / sharers + (s->group ? 0 : (rows + columns) / 2);
+        d.latency = (double)MEMORY_LATENCY / (s->matrix - (s->group ? 2 : 1));
     } else {
         double loads = ceil(rows / GPU_LANES) + ceil(columns / GPU_LANES);
         d.instructions = depth * (rows * columns + loads);
@@ -80,7 +83,7 @@ static Demand demand_of(const Search *search, const Schedule *s) {
     if (s->split)
         d.steps =
             ceil(ceil(search->extents[AXIS_K] / search->chain) / s->split) * search->chain / depth;
-    d.instructions += pieces * STAGING_WORK;
+    d.instructions += s->group ? 0 : pieces * STAGING_WORK; // its products run meanwhile
     d.shared_cycles += pieces * GPU_LANES;
     d.registers += SPARE_REGISTERS;
     return d;
@@ -110,7 +113,8 @@ static void consider(Search *search, const Schedule *s) {
         return;
     Demand demand = demand_of(search, s);
     if (demand.threads < WARP_SIZE || demand.threads > LARGEST_BLOCK ||
-        demand.pieces > MOST_PIECES || demand.registers > target_cuda()->registers)
+        demand.pieces > MOST_PIECES * (s->group ? 2 : 1) ||
+        demand.registers > target_cuda()->registers)
         return;
     double time = cycles(search, s, &demand);
     if (time < search->least && gpu_accepts(search->kernel, s)) {
@@ -141,6 +145,17 @@ static void consider_warps(Search *search, Schedule s) {
                 consider(search, &s);
 }
 
+static void consider_warpgroups(Search *search, Schedule s) {
+    s.vector = AXIS_N;
+    s.group = GROUP_SIZE / WARP_SIZE;
+    s.tile[AXIS_K] = PANEL_WIDTH;
+    s.reg[AXIS_M] = GROUP_ROWS;
+    for (s.tile[AXIS_M] = 2 * GROUP_ROWS; s.tile[AXIS_M] >= GROUP_ROWS; s.tile[AXIS_M] /= 2)
+        for (s.reg[AXIS_N] = GROUP_COLUMNS; s.reg[AXIS_N] >= PANEL_WIDTH; s.reg[AXIS_N] /= 2)
+            for (s.tile[AXIS_N] = s.reg[AXIS_N], s.matrix = 4; s.matrix >= 3; s.matrix--)
+                consider(search, &s);
+}
+
 int gpu_unroll(const Schedule *s) {
     int unroll = 1;
     while (!s->matrix && unroll < MOST_UNROLLED && s->tile[AXIS_K] % (2 * unroll) == 0)
@@ -148,7 +163,8 @@ int gpu_unroll(const Schedule *s) {
     return unroll;
 }
 
-bool gpu_choose_contraction(const Kernel *kernel, unsigned skipped, Schedule *schedule) {
+bool gpu_choose_contraction(const Kernel *kernel, const Target *target, unsigned skipped,
+                            Schedule *schedule) {
     Search search = {.kernel = kernel,
                      .chain = gpu_chain_length(kernel),
                      .epilogue = element_work(kernel),
@@ -166,6 +182,8 @@ bool gpu_choose_contraction(const Kernel *kernel, unsigned skipped, Schedule *sc
                                       : kernel->values.items[kernel_reduction(kernel)].dtype);
     Schedule s = *schedule;
     s.stage = STAGE_LHS | STAGE_RHS;
+    if (matrices && target->warpgroups)
+        consider_warpgroups(&search, s);
     // Where two shapes tie, the first stays.
     for (s.tile[AXIS_M] = LARGEST_SIDE; s.tile[AXIS_M]; s.tile[AXIS_M] /= 2) {
         for (s.tile[AXIS_N] = LARGEST_SIDE; s.tile[AXIS_N]; s.tile[AXIS_N] /= 2) {
@@ -183,7 +201,9 @@ bool gpu_choose_contraction(const Kernel *kernel, unsigned skipped, Schedule *sc
     s = search.best;
     for (int a = AXIS_B; a <= AXIS_N; a++)
         s.shrink = expr_is_const(kernel->axes[a].extent) ? s.shrink : FEW_BLOCKS;
-    bool shrinks = gpu_shrunk(&s).reg[AXIS_M] < s.reg[AXIS_M] && gpu_accepts(kernel, &s);
+    Schedule shrunk = gpu_shrunk(&s);
+    bool shrinks = (shrunk.reg[AXIS_M] < s.reg[AXIS_M] || shrunk.reg[AXIS_N] < s.reg[AXIS_N]) &&
+                   gpu_accepts(kernel, &s);
     *schedule = shrinks ? s : search.best;
     return true;
 }

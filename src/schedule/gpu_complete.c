@@ -27,9 +27,12 @@ static bool suits_matrices(const Kernel *kernel, const Schedule *s) {
            sides < MAX_BLOCK_TILE;
 }
 
-// One side of a thread's or a warp's register tile.
-static int register_side(int tile, bool matrix) {
-    if (matrix)
+// One side of a thread's, a warp's or a warpgroup's register tile.
+static int register_side(const Schedule *s, int axis) {
+    int tile = s->tile[axis];
+    if (s->group)
+        return part_of(tile, axis == AXIS_M ? GROUP_ROWS : GROUP_COLUMNS);
+    if (s->matrix)
         return part_of(tile, (int)lesser(greater(tile / WARPS_ALONG, MATRIX_SIDE), WARP_SIDE));
     return part_of(tile, (int)lesser(tile / THREADS_ALONG, THREAD_SIDE));
 }
@@ -39,23 +42,28 @@ static void complete_contraction(const Kernel *kernel, const bool *given, const 
     bool reshaped = given[TILE] || given[REGISTER] || given[MATRIX];
     s->split = given[SPLIT] || !reshaped ? s->split : 0;
     s->shrink = given[SHRINK] || !reshaped ? s->shrink : 0;
+    if (!given[GROUP] && (given[TILE] || given[REGISTER] || given[SPLIT] || !s->matrix))
+        s->group = 0;
     if (!given[MATRIX] && (reshaped || given[SPLIT]))
-        s->matrix = !given[REGISTER] && suits_matrices(kernel, s) ? STAGES : 0;
+        s->matrix = (s->group || !given[REGISTER]) && suits_matrices(kernel, s) ? STAGES : 0;
     // The compiler's sizes are no guide if they were for other units.
-    bool afresh = !gpu_task_is_block(before) || !s->matrix != !before->matrix;
+    bool afresh = !gpu_task_is_block(before) || gpu_tile_sharers(s) != gpu_tile_sharers(before);
     for (int a = AXIS_M; a <= AXIS_N; a++) {
         if (!s->tile[a] || (!given[TILE] && (given[REGISTER] || afresh)))
-            s->tile[a] =
-                given[REGISTER] ? s->reg[a] * (s->matrix ? WARPS_ALONG : THREADS_ALONG) : WARP_SIDE;
+            s->tile[a] = given[REGISTER] ? s->reg[a] * (s->group    ? 1
+                                                        : s->matrix ? WARPS_ALONG
+                                                                    : THREADS_ALONG)
+                                         : WARP_SIDE;
         if (!given[REGISTER] && (given[TILE] || afresh))
-            s->reg[a] = register_side(s->tile[a], s->matrix);
+            s->reg[a] = register_side(s, a);
     }
     if (!s->tile[AXIS_K] || (!given[TILE] && (given[REGISTER] || afresh)))
-        s->tile[AXIS_K] = DEPTH;
+        s->tile[AXIS_K] = s->group ? PANEL_WIDTH : DEPTH;
     if (!given[VECTOR])
         s->vector = s->reg[AXIS_N] % GPU_LANES == 0 ? AXIS_N : NO_AXIS;
     s->unroll = given[UNROLL] ? s->unroll : gpu_unroll(s);
-    while (!given[MATRIX] && s->matrix > 2 && gpu_shared_bytes(kernel, s) > MAX_SHARED_BYTES)
+    while (!given[MATRIX] && s->matrix > 2 &&
+           gpu_shared_bytes(kernel, s) > gpu_most_shared_bytes(s))
         s->matrix--;
 }
 
@@ -81,6 +89,7 @@ static void complete_thread(const Kernel *kernel, const bool *given, const Sched
                             Schedule *s) {
     s->split = given[SPLIT] ? s->split : 0;
     s->matrix = given[MATRIX] ? s->matrix : 0;
+    s->group = given[GROUP] ? s->group : 0;
     s->shrink = given[SHRINK] ? s->shrink : 0;
     s->unroll = given[UNROLL] || !gpu_task_is_block(before) ? s->unroll : 1;
     s->block = s->block ? s->block : BLOCK_SIZE;

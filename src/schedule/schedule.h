@@ -47,6 +47,7 @@ typedef struct Schedule {
     int block;  // threads in a block, where each is a task
     int split;  // threads, or groups of them, that share one sum, if several do
     int matrix; // the tensor cores do the work, with this many stages in flight
+    int group;  // warps that share a register tile on Hopper's tensor cores
     int shrink; // a run with fewer blocks than this takes smaller tiles
 } Schedule;
 

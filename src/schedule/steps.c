@@ -7,7 +7,7 @@ enum { SCALAR_COLUMNS = 2 };
 void schedule_skip_steps(const Kernel *kernel, const Target *target, unsigned skipped,
                          Schedule *s) {
     if (target->gpu) {
-        *s = skipped ? gpu_choose(kernel, skipped) : *s;
+        *s = skipped ? gpu_choose(kernel, target, skipped) : *s;
         return;
     }
     if (skipped & STEP_TRANSPOSE)

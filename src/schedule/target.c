@@ -152,26 +152,23 @@ static const Target targets[] = {
     },
 };
 
+// The float operations are neither fused nor approximated, whatever the compiler's flags.
+#define CUDA                                                                                     \
+    .name = "cuda", .lanes = 4, .registers = 255, .gpu = true, .supported = "1",                 \
+    .floats =                                                                                    \
+        {[OP_ADD] = "add($0, $1)",     [OP_SUB] = "sub($0, $1)",       [OP_MUL] = "mul($0, $1)", \
+         [OP_DIV] = "divide($0, $1)",  [OP_FMA] = "fused($0, $1, $2)", [OP_SQRT] = "root($0)",   \
+         [OP_MIN] = "minimum($0, $1)", [OP_MAX] = "maximum($0, $1)"},                            \
+    .widen_f16 = "widen_f16($0)", .narrow_f16 = "narrow_f16($0)"
+
+static const Target cuda = {CUDA}, hopper = {CUDA, .warpgroups = true};
+
 const Target *target_cuda(void) {
-    static const Target cuda = {
-        .name = "cuda",
-        .lanes = 4,
-        .registers = 255,
-        .gpu = true,
-        .supported = "1",
-        // These are neither fused nor approximated, whatever the compiler's flags.
-        .floats = {[OP_ADD] = "add($0, $1)",
-                   [OP_SUB] = "sub($0, $1)",
-                   [OP_MUL] = "mul($0, $1)",
-                   [OP_DIV] = "divide($0, $1)",
-                   [OP_FMA] = "fused($0, $1, $2)",
-                   [OP_SQRT] = "root($0)",
-                   [OP_MIN] = "minimum($0, $1)",
-                   [OP_MAX] = "maximum($0, $1)"},
-        .widen_f16 = "widen_f16($0)",
-        .narrow_f16 = "narrow_f16($0)",
-    };
     return &cuda;
+}
+
+const Target *target_cuda_for(int major, int minor) {
+    return major == 9 && minor == 0 ? &hopper : &cuda;
 }
 
 const Target *target_at(int index) {

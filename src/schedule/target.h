@@ -12,7 +12,8 @@ typedef struct Target {
     int lanes;     // f32 elements in a vector
     int registers; // vector registers
     int l2_bytes;
-    bool gpu; // and then `lanes` and `registers` are a thread's
+    bool gpu;        // and then `lanes` and `registers` are a thread's
+    bool warpgroups; // it has Hopper's wgmma
 
     // Whether vectors are the C compiler's vector types. Otherwise they are plain arrays.
     bool vector_types;
@@ -45,6 +46,8 @@ typedef struct Target {
 const Target *target_find(const char *name);
 // NVIDIA's GPUs from compute capability 8.0 on. One source serves them all.
 const Target *target_cuda(void);
+// The best for one compute capability. All have the same name, and only Hopper has one of its own.
+const Target *target_cuda_for(int major, int minor);
 // All the CPUs in turn, and NULL after the last.
 const Target *target_at(int index);
 bool target_runs_here(const Target *target);

@@ -5,13 +5,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *const words[WORD_COUNT] = {"tile",   "order",  "stage",   "register",
-                                              "vector", "unroll", "threads", "stream",
-                                              "block",  "split",  "matrix",  "shrink"};
+static const char *const words[WORD_COUNT] = {"tile",   "order",   "stage",  "register", "vector",
+                                              "unroll", "threads", "stream", "block",    "split",
+                                              "matrix", "group",   "shrink"};
 static const char *const stagings[] = {"lhs", "rhs", "row", "loads"}; // by bit
 // What a word's one size counts, where that is no axis.
-static const char *const units[WORD_COUNT] = {
-    [STREAM] = "kib", [BLOCK] = "threads", [MATRIX] = "stages", [SHRINK] = "blocks"};
+static const char *const units[WORD_COUNT] = {[STREAM] = "kib",
+                                              [BLOCK] = "threads",
+                                              [MATRIX] = "stages",
+                                              [GROUP] = "warps",
+                                              [SHRINK] = "blocks"};
 
 typedef struct Parser {
     const char *start, *at;
@@ -123,6 +126,7 @@ static bool apply(Parser *p, const Kernel *kernel, Word word, const Arguments *g
     case STREAM: s->stream_kib = given->sizes[0]; break;
     case BLOCK: s->block = given->sizes[0]; break;
     case MATRIX: s->matrix = given->sizes[0]; break;
+    case GROUP: s->group = given->sizes[0]; break;
     case SHRINK: s->shrink = given->sizes[0]; break;
     case WORD_COUNT: break;
     }
@@ -141,7 +145,7 @@ bool schedule_parse(const Kernel *kernel, const Target *target, const char *text
             return expected(
                 &p, target->gpu
                         ? "tile, order, stage, register, vector, unroll, threads, block, split, "
-                          "matrix or shrink"
+                          "matrix, group or shrink"
                         : "tile, order, stage, register, vector, unroll, threads or stream");
         Arguments arguments = {0};
         if (!parse_arguments(&p, kernel, word, &arguments) ||
@@ -189,11 +193,9 @@ void schedule_print(Text *text, const Kernel *kernel, const Schedule *s) {
     print_names(text, kernel, VECTOR, &vector);
     print_sizes(text, kernel, UNROLL, unroll, 1);
     print_names(text, kernel, THREADS, &s->threads);
-    const int counts[WORD_COUNT] = {[STREAM] = s->stream_kib,
-                                    [BLOCK] = s->block,
-                                    [SPLIT] = s->split,
-                                    [MATRIX] = s->matrix,
-                                    [SHRINK] = s->shrink};
+    const int counts[WORD_COUNT] = {
+        [STREAM] = s->stream_kib, [BLOCK] = s->block, [SPLIT] = s->split,
+        [MATRIX] = s->matrix,     [GROUP] = s->group, [SHRINK] = s->shrink};
     for (Word word = STREAM; word < WORD_COUNT; word++)
         if (counts[word])
             text_printf(text, " %s(%s=%d)", words[word],

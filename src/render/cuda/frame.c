@@ -82,8 +82,7 @@ static const char types[] = "\n"
                             "#define NAN __int_as_float(0x7fc00000)\n"
                             "#define INFINITY __int_as_float(0x7f800000)\n"
                             "#endif\n"
-                            "struct RtFault { int raised; int64_t index, extent; };\n"
-                            "extern __shared__ __align__(16) char shared[];\n";
+                            "struct RtFault { int raised; int64_t index, extent; };\n";
 
 static const char helpers[] =
     "\n"
@@ -150,9 +149,14 @@ static const char indices[] =
     "    return -1;\n"
     "}\n";
 
-void cuda_frame(Renderer *r, ExprPool *pool, Source *source) {
+void cuda_frame(Renderer *r, ExprPool *pool, bool warpgroups, Source *source) {
     Text open = {.arena = r->arena};
-    text_printf(&open, "%s%s%s%s", instructions, types, helpers, indices);
+    text_append(&open, instructions);
+    if (warpgroups)
+        cuda_append_warpgroups(&open);
+    // The swizzle goes by an address's own bits, and repeats every 1024 bytes.
+    text_printf(&open, "%sextern __shared__ __align__(%d) char shared[];\n%s%s", types,
+                warpgroups ? 1024 : WIDE_ACCESS, helpers, indices);
     c_append_integer_helpers(r, &open);
     c_append_functions(r, &open, pool);
     source->open = text_string(&open);

@@ -26,7 +26,7 @@ static void write_wide_store(Writer *w, const Stmt *stmt) {
 
 static void write_together(Writer *w, const Stmt *stmt) {
     const Reg *result = stmt->result, *const *operands = stmt->operands;
-    if (stmt->declares)
+    if (stmt->declares && result->vector)
         declare(w, result);
     switch (stmt->together) {
     case TOGETHER_BARRIER: c_line(w, "__syncthreads();"); break;
@@ -53,6 +53,20 @@ static void write_together(Writer *w, const Stmt *stmt) {
                operands[0]->name, operands[1]->name, 2 * stmt->part, operands[1]->name,
                2 * stmt->part + 1);
         break;
+    case TOGETHER_DESCRIPTOR:
+        c_line(w, "const uint64_t %s = describe(%s, %d);", result->name,
+               address(w, stmt->memory, stmt->value), stmt->part * dtype_size(stmt->memory->dtype));
+        break;
+    case TOGETHER_GROUP_FENCE: c_line(w, "group_fence_shared();"); break;
+    case TOGETHER_GROUP_MULTIPLY:
+        c_line(w, "group_multiply_%s_%d<%d, %d>(%s, %s, %s);",
+               dtype_info(stmt->product->dtype)->name, stmt->product->columns,
+               stmt->product->transposed[0], stmt->product->transposed[1],
+               address(w, stmt->memory, stmt->value), operands[0]->name, operands[1]->name);
+        break;
+    case TOGETHER_GROUP_BEGIN: c_line(w, "group_begin();"); break;
+    case TOGETHER_GROUP_COMMIT: c_line(w, "group_commit();"); break;
+    case TOGETHER_GROUP_WAIT: c_line(w, "group_wait<%d>();", stmt->part); break;
     }
 }
 

@@ -4,6 +4,7 @@
 
 #include "render/c/writer.h"
 #include "render/cuda/render.h"
+#include "schedule/gpu.h"
 
 // A kernel's parameters, and its body.
 const char *cuda_function(Writer *w);
@@ -11,6 +12,7 @@ const char *cuda_function(Writer *w);
 bool cuda_write(Writer *w, const Stmt *stmt);
 
 // What comes before and after kernels, given the math functions that they call.
-void cuda_frame(Renderer *r, ExprPool *pool, Source *source);
+void cuda_frame(Renderer *r, ExprPool *pool, bool warpgroups, Source *source);
+void cuda_append_warpgroups(Text *text);
 
 #endif

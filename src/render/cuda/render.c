@@ -50,6 +50,7 @@ Source render_cuda(const Executable *executable, const Schedule *schedules,
                  .by_function.arena = arena,
                  .by_text.arena = arena,
                  .rows.arena = arena};
+    bool warpgroups = false;
     Text numbers = {.arena = arena};
     k.source.of_launch = ARENA_NEW(arena, const char *, executable->launches.count);
     for (int i = 0; i < executable->launches.count; i++) {
@@ -59,10 +60,11 @@ Source render_cuda(const Executable *executable, const Schedule *schedules,
             written = write_kernel(&k, function, &schedules[i]);
             table_put(&k.by_function, &function, sizeof(void *), (void *)written);
         }
+        warpgroups |= schedules[i].group != 0;
         k.source.of_launch[i] = written->text;
         text_printf(&numbers, "%d, ", written->number);
     }
-    cuda_frame(&k.r, graph->pool, &k.source);
+    cuda_frame(&k.r, graph->pool, warpgroups, &k.source);
     // The rows of zeros keep the arrays from being empty.
     k.source.module =
         arena_format(arena,

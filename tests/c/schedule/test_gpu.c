@@ -52,6 +52,7 @@ static void impossible_schedules_are_refused_with_the_reason(void **state) {
         {"stage() block(threads=48)", "a multiple of 32"},
         {"stage() split(k=2)", "which takes a stage"},
         {"block(threads=64)", "the tiles decide it"},
+        {"group(warps=4)", "only Hopper"},
         {"split(m=2)", "to name the summed axis"},
     };
     Compiled compiled;
