@@ -160,7 +160,7 @@ static void scale_share(const Ground *ground, const Move *move, Schedule *s) {
 
 // The compiler's own choice without some of its steps: no tensor cores, say, or no block.
 static void start_afresh(const Ground *ground, const Move *move, Schedule *s) {
-    *s = gpu_choose(ground->kernel, (unsigned)move->amount);
+    *s = gpu_choose(ground->kernel, ground->target, (unsigned)move->amount);
 }
 
 static const Move contraction_moves[] = {
