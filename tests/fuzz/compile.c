@@ -149,7 +149,8 @@ static bool generate(Exercise *e) {
     static const MathMode modes[] = {MATH_REPRO, MATH_REPRO, MATH_STRICT, MATH_FAST};
     Random *random = &e->random;
     PipelineOptions options = {0};
-    options.target = target_find(targets[random_between(random, 0, COUNT_OF(targets) - 1)]);
+    int target = random_between(random, 0, COUNT_OF(targets));
+    options.target = target < COUNT_OF(targets) ? target_find(targets[target]) : target_cuda();
     options.math = modes[random_between(random, 0, COUNT_OF(modes) - 1)];
     options.skipped = random_between(random, 0, 7) ? 0 : random_bits(random) & ALL_STEPS;
     Compiled compiled = {0};
@@ -160,7 +161,8 @@ static bool generate(Exercise *e) {
         require_printable(*kernel);
     if (compiled.weights_size > MOST_ELEMENTS)
         return true;
-    if (!compiled.executable->program->outline.controls.count && !random_between(random, 0, 7))
+    bool has_mlir = !options.target->gpu && !compiled.executable->program->outline.controls.count;
+    if (has_mlir && !random_between(random, 0, 7))
         render_mlir(&(Text){.arena = &e->arena}, compiled.executable);
     return pipeline_write_weights(&compiled, discard, NULL);
 }
