@@ -43,7 +43,7 @@ def offer_packaged_nvrtc() -> None:
 
 @functools.cache
 def open_gpu(number: int) -> object:
-    """For tensors that belong to no session. It stays open, and so keeps their memory for reuse."""
+    """It stays open, with the spare memory of the tensors that belong to no session."""
     return _core.gpu_open(number)
 
 

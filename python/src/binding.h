@@ -2,7 +2,7 @@
 //
 // module.c sets the module up, arrays.c turns NumPy arrays into tensors and back, model.c loads a
 // model, run.c runs one, and verify.c verifies one. options.c serves both loading and verifying.
-// Unless it says otherwise, a function here needs the GIL, and one that
+// device.h covers GPUs. Unless it says otherwise, a function here needs the GIL, and one that
 // fails sets a Python exception and returns NULL or false.
 #ifndef EAVES_PYTHON_BINDING_H
 #define EAVES_PYTHON_BINDING_H

@@ -51,6 +51,9 @@ PyObject *dlpack_lend(PyObject *object, PyObject *args, PyObject *keywords);
 
 extern PyMethodDef gpu_functions[];
 PyObject *model_gpu(PyObject *object, PyObject *args);
+// A GPU's context takes far longer to make than a small model, so it outlives the model that is in
+// it.
+bool gpu_keep_open(PyObject *model);
 
 // Fails unless the array has the port's type, and is on `device`, which is NULL for the CPU.
 bool gpu_check_array(const DeviceArray *array, const CudaDevice *device, const char *role,

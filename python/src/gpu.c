@@ -148,6 +148,17 @@ PyObject *model_gpu(PyObject *object, PyObject *Py_UNUSED(args)) {
     return cuda ? PyLong_FromLong(cuda_attributes(cuda->device)->number) : Py_NewRef(Py_None);
 }
 
+bool gpu_keep_open(PyObject *model) {
+    const CudaModel *cuda = model_cuda(((Model *)model)->model);
+    PyObject *module = cuda ? PyImport_ImportModule("eaves._cuda") : NULL;
+    PyObject *gpu =
+        module ? PyObject_CallMethod(module, "open_gpu", "i", cuda_attributes(cuda->device)->number)
+               : NULL;
+    Py_XDECREF(gpu);
+    Py_XDECREF(module);
+    return gpu || !cuda;
+}
+
 PyMethodDef gpu_functions[] = {
     {"gpu_check", gpu_check, METH_VARARGS, "Raises the reason why no model can compile for a GPU."},
     {"gpu_open", gpu_open, METH_VARARGS, NULL},

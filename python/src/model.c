@@ -90,7 +90,7 @@ static int model_init(PyObject *object, PyObject *args, PyObject *keywords) {
                                      &settings, &listener))
         return -1;
     eaves_model *model = load(source, settings, listener);
-    return model && adopt((Model *)object, model) ? 0 : -1;
+    return model && adopt((Model *)object, model) && gpu_keep_open(object) ? 0 : -1;
 }
 
 static void model_dealloc(PyObject *object) {

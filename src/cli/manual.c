@@ -5,6 +5,8 @@
 static const char ending[] =
     ".SH ENVIRONMENT\n"
     ".TP\n.B CC\nThe C compiler, gcc or clang, with any arguments.\nThe default is cc.\n"
+    ".TP\n.B EAVES_LIBCUDA\nThe path of NVIDIA's driver library, for a GPU.\n"
+    ".TP\n.B EAVES_LIBNVRTC\nThe path of NVRTC, for a GPU.\n"
     ".TP\n.B EAVES_THREADS\nThe default thread count.\n"
     "Without it, that is the least of the affinity mask and the cgroup's CPU quota.\n"
     ".TP\n.B EAVES_CACHE_DIR\nWhere compiled models are kept.\n"

@@ -81,7 +81,7 @@ static bool matches_manifest(const Contents *contents, Diag *diag) {
     return same;
 }
 
-eaves_model *cache_load(const CacheSlot *slot, const eaves_options *options) {
+eaves_model *cache_load(const CacheSlot *slot, const eaves_options *options, Diag *diag) {
     const char *entry = slot->entry.text;
     struct stat about;
     if (lstat(entry, &about) != 0)
@@ -94,6 +94,9 @@ eaves_model *cache_load(const CacheSlot *slot, const eaves_options *options) {
         matches_manifest(&contents, &trouble)) {
         utimensat(AT_FDCWD, entry, NULL, 0); // its time is that of its last use
         model = model_from_code(contents.code.text, contents.weights, options, &trouble);
+        if (options->on_gpu &&
+            (trouble.status == EAVES_ERROR_DEVICE || trouble.status == EAVES_ERROR_MEMORY))
+            diag_fail(diag, trouble.status, "%s", diag_message(&trouble));
     } else {
         file_unmap(&contents.weights);
         if (trouble.status != EAVES_ERROR_MEMORY)

@@ -19,8 +19,9 @@ typedef struct CacheSlot {
 // `id` is a Compilation's. Fails as cache_find_root does, and changes no file.
 MUST_USE bool cache_locate(CacheSlot *slot, Hash id, const CCompiler *cc, Diag *diag);
 
-// NULL if the entry is absent or damaged, or does not load. A damaged one is removed.
-eaves_model *cache_load(const CacheSlot *slot, const eaves_options *options);
+// NULL if the entry is absent or damaged, or does not load. A damaged one is removed. That is no
+// failure, unless the cause is a GPU's, which compiling again would not mend.
+eaves_model *cache_load(const CacheSlot *slot, const eaves_options *options, Diag *diag);
 
 // Loads the build in `draft`. If that works and it is within `limit`, makes it the entry, and
 // removes older ones to make room. NULL on failure.

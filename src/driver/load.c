@@ -73,8 +73,8 @@ static eaves_model *load_compiled(Compilation *compilation) {
     Diag trouble = {0};
     bool look =
         cache_locate(&slot, compilation->id, &cc, &trouble) && !compilation->options->dump.hear;
-    eaves_model *model = look ? cache_load(&slot, compilation->options) : NULL;
-    if (model)
+    eaves_model *model = look ? cache_load(&slot, compilation->options, diag) : NULL;
+    if (model || diag_failed(diag))
         return model;
 
     bool built = build_draft(compilation, &cc, &slot, &trouble);

@@ -217,6 +217,12 @@ def test_what_is_lacking_is_named(
     assert words in message_of(status, lambda: session_of(CHAIN, device=device))
 
 
+def test_a_full_gpu_does_not_cost_a_cached_model_a_compile(simulator):
+    session_of(CHAIN)
+    simulator.configure("fail=1 in=cuMemAlloc with=2")
+    assert "for the weights" in message_of("memory", lambda: session_of(CHAIN))
+
+
 def test_a_run_that_is_too_large_fails_and_the_next_works(gpu):
     session = session_of(OUTER)
     x, y = np.zeros((1 << 20, 1), np.float32), np.zeros((1, 1 << 20), np.float32)
