@@ -109,8 +109,9 @@ static void multiply(Product *p, Expr step) {
     // In two loops, so that the skew needs no division.
     const Schedule *s = p->l->schedule;
     int quads = (s->unroll + GPU_LANES - 1) / GPU_LANES;
-    Expr k = expr_mul_int(emit_for_unrolled(e, "k", s->tile[AXIS_K] / GPU_LANES, quads), GPU_LANES);
-    k = expr_add(k, emit_for_unrolled(e, "k", GPU_LANES, GPU_LANES));
+    Expr k = expr_mul_int(
+        emit_for_unrolled(e, "k", emit_int(e, s->tile[AXIS_K] / GPU_LANES), quads), GPU_LANES);
+    k = expr_add(k, emit_for_unrolled(e, "k", emit_int(e, GPU_LANES), GPU_LANES));
     Expr rows = expr_add(buffer_start(p, lhs, step), block_line(&lhs->tile, k));
     Expr columns = expr_add(buffer_start(p, rhs, step), block_line(&rhs->tile, k));
     for (int row = 0; row < lhs->count * lhs->width; row++) {

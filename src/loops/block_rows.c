@@ -9,6 +9,7 @@
 
 enum {
     MOST_KEPT = 32, // elements of a row, in one thread
+    IN_FLIGHT = 16, // likewise of one that is read in a loop, unless math functions hide the wait
     UNROLLED_TERMS = 8,
 };
 
@@ -62,7 +63,9 @@ static void walk(Rows *r, const Pass *pass, Expr start, Expr length, Visit *visi
         visit(r, pass, &r->kept[i], r->remaining[i], emit_int(r->e, (int64_t)i * r->step));
     if (r->kept)
         return;
-    Expr offset = expr_mul_int(emit_for(r->e, "k", expr_ceil_div_int(length, r->step)), r->step);
+    int unroll = (schedule_has_recipe(r->l->kernel) ? GPU_LANES : IN_FLIGHT) / r->width;
+    Expr steps = expr_ceil_div_int(length, r->step);
+    Expr offset = expr_mul_int(emit_for_unrolled(r->e, "k", steps, unroll), r->step);
     Point point = r->point;
     Expr remaining =
         block_move(r->l, &point, r->axis, own_position(r, expr_add(start, offset)), r->width);

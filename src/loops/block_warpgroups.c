@@ -31,7 +31,7 @@ WarpSums multiply_in_warpgroups(const Matrices *m) {
     const Schedule *s = m->l->schedule;
     int count = s->reg[AXIS_M] * s->reg[AXIS_N] / GROUP_SIZE, ahead = s->matrix - 2;
     const Memory *sums = emit_local(e, "sums", DTYPE_F32, count);
-    emit_store(e, sums, emit_for_unrolled(e, "sum", count, count), NULL,
+    emit_store(e, sums, emit_for_unrolled(e, "sum", emit_int(e, count), count), NULL,
                emit_constant(e, DTYPE_F32, (Scalar){0}));
     emit_end(e);
     matrices_stage(m, emit_for(e, "step", emit_int(e, ahead)));

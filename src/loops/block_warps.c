@@ -31,7 +31,7 @@ static void multiply(const Matrices *m, const WarpSums *sums, Expr step) {
     const Schedule *s = m->l->schedule;
     int depth = m->dtype == DTYPE_F32 ? HALF_SIDE : MATRIX_SIDE, count = s->tile[AXIS_K] / depth;
     int squares = s->reg[AXIS_N] / MATRIX_SIDE;
-    Expr term = expr_mul_int(emit_for_unrolled(e, "k", count, count), depth);
+    Expr term = expr_mul_int(emit_for_unrolled(e, "k", emit_int(e, count), count), depth);
     const Reg **columns = ARENA_NEW(e->arena, const Reg *, squares), **sum = sums->vectors;
     for (int square = 0; square < squares; square++)
         columns[square] = read_fragment(m, &m->sides[1], step, term, square);

@@ -114,9 +114,9 @@ Expr emit_for(Emitter *e, const char *name, Expr count) {
     return emit_for_range(e, name, emit_int(e, 0), count, count);
 }
 
-Expr emit_for_unrolled(Emitter *e, const char *name, int count, int unroll) {
-    Expr variable = emit_for(e, name, emit_int(e, count));
-    if (count > 1)
+Expr emit_for_unrolled(Emitter *e, const char *name, Expr count, int unroll) {
+    Expr variable = emit_for(e, name, count);
+    if (!expr_is_const(variable))
         e->scope->header.unroll = unroll;
     return variable;
 }

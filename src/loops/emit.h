@@ -31,7 +31,7 @@ Expr emit_let(Emitter *e, const char *name, Expr extent, Expr value);
 // These open a scope, which emit_end closes. A loop of one step and a test that is always true
 // leave no statement.
 Expr emit_for(Emitter *e, const char *name, Expr count);
-Expr emit_for_unrolled(Emitter *e, const char *name, int count, int unroll);
+Expr emit_for_unrolled(Emitter *e, const char *name, Expr count, int unroll);
 // From `begin` to below `end`, both within [0, limit].
 Expr emit_for_range(Emitter *e, const char *name, Expr begin, Expr end, Expr limit);
 // 1, 2, 4, ... below `end`.

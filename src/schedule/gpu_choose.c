@@ -16,6 +16,7 @@ enum {
     LONGEST_UNSTAGED = 512, // row whose threads are only as many as its chains
     ELEMENTS_EACH = 16,     // of a longer row, for one thread
     MOST_COUNTED = 1 << 23, // elements of a sort
+    FEWEST_COLUMNS = 8,     // side by side, that still use all that a read fetches
     TRANSPOSE_SIDE = 32,
     TRANSPOSE_EACH = 8,
 };
@@ -113,12 +114,15 @@ static bool choose_shared_rows(const Kernel *kernel, unsigned skipped, Schedule 
     s.split = SUM_LANES;
     s.vector = neighbour_axis(kernel);
     int rows = s.vector == last ? last - 1 : s.vector, most = WARP_SIZE;
+    if (thread_count(kernel, &s) * SUM_LANES < PLENTY_OF_THREADS)
+        most = FEWEST_COLUMNS;
     if (s.vector == last) {
         // A length that only the run gives may be anything, unless there are rows to fill the GPU.
         bool alone = !expr_is_const(kernel->axes[last].extent) && !last;
         if (length > LONGEST_UNSTAGED || alone) {
             s.reg[last] = skipped & STEP_VECTORIZE ? 1 : GPU_LANES;
-            s.split = alone ? BLOCK_SIZE : power_of_two_from(length / ELEMENTS_EACH, BLOCK_SIZE);
+            s.split =
+                alone ? MAX_BLOCK_SIZE : power_of_two_from(length / ELEMENTS_EACH, BLOCK_SIZE);
         }
         most = (int)greater(SMALL_BLOCK_SIZE / s.split, 1);
     }

@@ -184,10 +184,15 @@ bool gpu_choose_contraction(const Kernel *kernel, const Target *target, unsigned
     s.stage = STAGE_LHS | STAGE_RHS;
     if (matrices && target->warpgroups)
         consider_warpgroups(&search, s);
+    bool symbolic = false;
+    for (int a = AXIS_B; a <= AXIS_N; a++)
+        symbolic |= !expr_is_const(kernel->axes[a].extent);
+    // A run may have too few blocks to hide the waits for shallow tiles.
+    int shallowest = symbolic ? 2 * FEWEST_TERMS : FEWEST_TERMS;
     // Where two shapes tie, the first stays.
     for (s.tile[AXIS_M] = LARGEST_SIDE; s.tile[AXIS_M]; s.tile[AXIS_M] /= 2) {
         for (s.tile[AXIS_N] = LARGEST_SIDE; s.tile[AXIS_N]; s.tile[AXIS_N] /= 2) {
-            for (s.tile[AXIS_K] = FEWEST_TERMS; s.tile[AXIS_K] <= 64; s.tile[AXIS_K] *= 2) {
+            for (s.tile[AXIS_K] = shallowest; s.tile[AXIS_K] <= 64; s.tile[AXIS_K] *= 2) {
                 if (matrices)
                     consider_warps(&search, s);
                 else
@@ -199,8 +204,7 @@ bool gpu_choose_contraction(const Kernel *kernel, const Target *target, unsigned
         return false;
     search.best.unroll = gpu_unroll(&search.best);
     s = search.best;
-    for (int a = AXIS_B; a <= AXIS_N; a++)
-        s.shrink = expr_is_const(kernel->axes[a].extent) ? s.shrink : FEW_BLOCKS;
+    s.shrink = symbolic ? FEW_BLOCKS : 0;
     Schedule shrunk = gpu_shrunk(&s);
     bool shrinks = (shrunk.reg[AXIS_M] < s.reg[AXIS_M] || shrunk.reg[AXIS_N] < s.reg[AXIS_N]) &&
                    gpu_accepts(kernel, &s);
