@@ -154,6 +154,10 @@ Expr tensor_bytes(const Tensor *tensor, ExprPool *pool);
 
 // Whether a reduction's terms can be shared out, among lanes or in blocks, with no change to it.
 bool value_regroups(const Value *reduce);
+// The terms that ORDER_LANES takes as a block.
+static inline int reduction_block(const Value *reduce) {
+    return reduce->reduction.cut ? reduce->reduction.cut : SUM_BLOCK;
+}
 // The position of a contraction's reduction among its values.
 int kernel_reduction(const Kernel *kernel);
 // Sets `needed` for `value` and all that it is computed from. Terms of reductions are left out.

@@ -84,13 +84,6 @@ static void take_term(Rows *r, const Pass *pass, Point *point, Expr remaining, E
     emit_store(r->e, pass->terms, at, NULL, term);
 }
 
-static const Reg *fold_halves(Emitter *e, Op op, const Reg **values, int count) {
-    for (int half = count / 2; half > 0; half /= 2)
-        for (int i = 0; i < half; i++)
-            values[i] = emit_binary(e, op, values[i], values[i + half]);
-    return values[0];
-}
-
 // Each of the first members adds up one chain of the `count` terms in shared memory.
 static void add_chains(Rows *r, const Pass *pass, Expr count) {
     Emitter *e = r->e;

@@ -19,10 +19,12 @@ static void multiply(const Matrices *m, const Memory *sums, Expr step) {
     GroupProduct product = {
         m->dtype, s->reg[AXIS_N], {lhs->tile.major == AXIS_K, rhs->tile.major == AXIS_K}};
     emit_together(m->e, TOGETHER_GROUP_BEGIN, 0);
-    for (int term = 0; term < s->tile[AXIS_K]; term += MATRIX_SIDE)
+    for (int term = 0; term < s->tile[AXIS_K]; term += MATRIX_SIDE) {
+        const Reg *columns = describe(m, rhs, step, term, 0);
         for (int row = 0; row < s->reg[AXIS_M]; row += GROUP_ROWS)
             emit_group_multiply(m->e, &product, sums, row * product.columns / GROUP_SIZE,
-                                describe(m, lhs, step, term, row), describe(m, rhs, step, term, 0));
+                                describe(m, lhs, step, term, row), columns);
+    }
     emit_together(m->e, TOGETHER_GROUP_COMMIT, 0);
 }
 

@@ -117,7 +117,7 @@ void lower_columns(Lowering *l, const Point *outer) {
         c.value++;
     c.reduce = &kernel->values.items[c.value];
     bool in_lanes = c.reduce->reduction.order == ORDER_LANES;
-    int size = c.reduce->reduction.cut ? c.reduce->reduction.cut : SUM_BLOCK;
+    int size = reduction_block(c.reduce);
     Expr zero = emit_int(&l->e, 0), extent = kernel->axes[kernel->axis_count - 1].extent;
     Expr blocks = expr_max_int(expr_ceil_div_int(extent, size), 1);
     Expr lines = in_lanes ? expr_add_int(blocks, SUM_LANES - 1) : emit_int(&l->e, 1);

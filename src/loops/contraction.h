@@ -34,6 +34,10 @@ Expr staged_depth(const Contraction *c, Expr terms);
 // Whether an operand lies along `axis`, and vectors along `other` would gather it. It is then read
 // in squares, which are transposed in registers.
 bool needs_transposing(const Contraction *c, int operand, int axis, int other);
+// Vector i of the square has `lanes` elements along `other`, at position i along `axis`. Those past
+// `last` repeat it, unless that is NULL.
+void read_square(Contraction *c, int operand, Point corner, int axis, int other, Expr last,
+                 const Reg **square);
 // These copy the present tile of an operand to scratch, and set `lhs` or `rhs`.
 void stage_lhs(Contraction *c);
 void stage_rhs(Contraction *c);

@@ -1,4 +1,4 @@
-#include "loops/emit.h"
+#include "loops/emit_core.h"
 
 #include <assert.h>
 #include <math.h>
@@ -41,7 +41,7 @@ static void remember(Emitter *e, const Key *key, const Scope *scope, const void 
               arena_copy(e->arena, &(Known){scope, value}, sizeof(Known)));
 }
 
-static void append(Emitter *e, Stmt stmt) {
+void emit_append(Emitter *e, Stmt stmt) {
     LIST_PUSH(e->arena, e->scope->block->stmts, stmt);
 }
 
@@ -88,7 +88,7 @@ Expr emit_let(Emitter *e, const char *name, Expr extent, Expr value) {
         return value;
     Expr variable = emit_variable(e, name, extent);
     if (!expr_is_const(variable))
-        append(e, (Stmt){.kind = STMT_LET, .variable = variable, .value = value});
+        emit_append(e, (Stmt){.kind = STMT_LET, .variable = variable, .value = value});
     return variable;
 }
 
@@ -151,7 +151,7 @@ void emit_end(Emitter *e) {
     }
     scope->open = false;
     e->scope = scope->parent;
-    append(e, scope->header);
+    emit_append(e, scope->header);
 }
 
 // Memory.
@@ -253,6 +253,10 @@ static Expr hoist_to(Emitter *e, Scope *scope, Expr offset) {
     return expr_add(expr_sub(offset, outer), name);
 }
 
+Expr emit_hoist(Emitter *e, Expr offset) {
+    return hoist_to(e, e->scope, offset);
+}
+
 static Stmt memory_access(Emitter *e, StmtKind kind, const Memory *memory, Expr offset,
                           Expr active) {
     Expr lane = e->function->lane;
@@ -263,7 +267,7 @@ static Stmt memory_access(Emitter *e, StmtKind kind, const Memory *memory, Expr 
                   .memory = memory,
                   .vector = active || expr_uses(offset, lane),
                   .aligned = aligned,
-                  .value = hoist_to(e, e->scope, offset),
+                  .value = emit_hoist(e, offset),
                   .active = active};
 }
 
@@ -281,10 +285,14 @@ static const Reg *define(Emitter *e, Stmt stmt, DType dtype, bool vector, const 
         return known;
     stmt.declares = true;
     stmt.result = new_reg(e, dtype, vector, false);
-    append(e, stmt);
+    emit_append(e, stmt);
     if (key)
         remember(e, key, e->scope, stmt.result);
     return stmt.result;
+}
+
+const Reg *emit_result(Emitter *e, Stmt stmt, DType dtype, bool vector) {
+    return define(e, stmt, dtype, vector, NULL);
 }
 
 const Reg *emit_load(Emitter *e, const Memory *memory, Expr offset, Expr active) {
@@ -304,7 +312,7 @@ const Reg *emit_load(Emitter *e, const Memory *memory, Expr offset, Expr active)
 void emit_store(Emitter *e, const Memory *memory, Expr offset, Expr active, const Reg *value) {
     Stmt store = memory_access(e, STMT_STORE, memory, offset, active);
     store.operands[0] = value;
-    append(e, store);
+    emit_append(e, store);
     e->store_count++;
 }
 
@@ -315,13 +323,13 @@ void emit_streaming_store(Emitter *e, const Memory *memory, Expr offset, const R
 
 Expr emit_skew(Emitter *e, const Memory *memory) {
     Expr skew = emit_variable(e, "skew", emit_int(e, CACHE_LINE / dtype_size(memory->dtype)));
-    append(e,
-           (Stmt){.kind = STMT_SKEW, .variable = skew, .memory = memory, .value = emit_int(e, 0)});
+    emit_append(
+        e, (Stmt){.kind = STMT_SKEW, .variable = skew, .memory = memory, .value = emit_int(e, 0)});
     return skew;
 }
 
 void emit_prefetch(Emitter *e, const Memory *memory, Expr offset) {
-    append(e, memory_access(e, STMT_PREFETCH, memory, offset, NULL));
+    emit_append(e, memory_access(e, STMT_PREFETCH, memory, offset, NULL));
 }
 
 void emit_pick(Emitter *e, Expr variable, const Reg *position, Expr limit) {
@@ -330,8 +338,8 @@ void emit_pick(Emitter *e, Expr variable, const Reg *position, Expr limit) {
     e->depths.items[variable->value] = e->scope->depth;
     e->function->variable_names.items[variable->value] =
         arena_format(e->arena, "pick%d", (int)variable->value - FIRST_PICK_NUMBER);
-    append(e,
-           (Stmt){.kind = STMT_PICK, .variable = variable, .value = limit, .operands = {position}});
+    emit_append(
+        e, (Stmt){.kind = STMT_PICK, .variable = variable, .value = limit, .operands = {position}});
 }
 
 const Reg *emit_constant(Emitter *e, DType dtype, Scalar value) {
@@ -463,12 +471,13 @@ void emit_recipe(Emitter *e, Op op, int count, const Reg *(*operands)[MAX_OP_OPE
 
 const Reg *emit_accumulator(Emitter *e, const Reg *initial, bool vector) {
     const Reg *result = new_reg(e, initial->dtype, vector, true);
-    append(e, (Stmt){.kind = STMT_MOVE, .declares = true, .result = result, .operands = {initial}});
+    emit_append(
+        e, (Stmt){.kind = STMT_MOVE, .declares = true, .result = result, .operands = {initial}});
     return result;
 }
 
 void emit_move(Emitter *e, const Reg *accumulator, const Reg *value) {
-    append(e, (Stmt){.kind = STMT_MOVE, .result = accumulator, .operands = {value}});
+    emit_append(e, (Stmt){.kind = STMT_MOVE, .result = accumulator, .operands = {value}});
 }
 
 void emit_accumulate(Emitter *e, const Reg *accumulator, Op op, const Reg *x, const Reg *y) {
@@ -476,76 +485,5 @@ void emit_accumulate(Emitter *e, const Reg *accumulator, Op op, const Reg *x, co
     if (y)
         stmt = (Stmt){
             .kind = STMT_OP, .op = op, .result = accumulator, .operands = {x, y, accumulator}};
-    append(e, stmt);
-}
-
-// What a GPU's threads do together.
-
-static Stmt together(Together what) {
-    return (Stmt){.kind = STMT_TOGETHER, .together = what};
-}
-
-void emit_barrier(Emitter *e) {
-    append(e, together(TOGETHER_BARRIER));
-    e->store_count++;
-}
-
-void emit_copy(Emitter *e, const Memory *to, Expr at, const Memory *from, Expr offset,
-               Expr exists) {
-    Stmt copy = together(TOGETHER_COPY);
-    copy.memory = to;
-    copy.value = hoist_to(e, e->scope, at);
-    copy.source = from;
-    copy.begin = hoist_to(e, e->scope, offset);
-    copy.active = exists;
-    append(e, copy);
-}
-
-void emit_together(Emitter *e, Together what, int in_flight) {
-    Stmt stmt = together(what);
-    stmt.part = in_flight;
-    append(e, stmt);
-}
-
-const Reg *emit_matrices(Emitter *e, const Memory *memory, Expr row, bool transposed) {
-    Stmt load = together(transposed ? TOGETHER_TRANSPOSED : TOGETHER_MATRICES);
-    load.memory = memory;
-    load.value = hoist_to(e, e->scope, row);
-    return define(e, load, DTYPE_U32, true, NULL);
-}
-
-const Reg *emit_tf32(Emitter *e, const Reg *vector) {
-    Stmt round = together(TOGETHER_ROUND);
-    round.operands[0] = vector;
-    return define(e, round, DTYPE_U32, true, NULL);
-}
-
-void emit_multiply(Emitter *e, const Reg *sums, DType dtype, const Reg *x, const Reg *y, int half) {
-    Stmt product = together(TOGETHER_MULTIPLY);
-    product.dtype = dtype;
-    product.part = half;
-    product.result = sums;
-    product.operands[0] = x;
-    product.operands[1] = y;
-    append(e, product);
-}
-
-const Reg *emit_descriptor(Emitter *e, const Memory *memory, Expr start, int panel_size) {
-    Stmt stmt = together(TOGETHER_DESCRIPTOR);
-    stmt.memory = memory;
-    stmt.value = start;
-    stmt.part = panel_size;
-    return define(e, stmt, DTYPE_U64, false, &(Key){STMT_TOGETHER, panel_size, {memory, start}});
-}
-
-void emit_group_multiply(Emitter *e, const GroupProduct *product, const Memory *sums, int first,
-                         const Reg *x, const Reg *y) {
-    Stmt stmt = together(TOGETHER_GROUP_MULTIPLY);
-    stmt.product = arena_copy(e->arena, product, sizeof *product);
-    stmt.memory = sums;
-    stmt.value = emit_int(e, first);
-    stmt.operands[0] = x;
-    stmt.operands[1] = y;
-    append(e, stmt);
-    e->store_count++;
+    emit_append(e, stmt);
 }

@@ -74,6 +74,8 @@ void lower_steps(Lowering *l, const Point *outer, int axis, VisitStep *visit, vo
 void lower_rows(Lowering *l);
 // The passes of a kernel with a reduced axis, for `count` rows or vectors of rows.
 void lower_row_passes(Lowering *l, Point *rows, int count);
+// Joins a power of two of values as ORDER_LANES joins its chains. Overwrites them.
+const Reg *fold_halves(Emitter *e, Op op, const Reg **values, int count);
 // Opens the two loops in which ORDER_LANES pairs `count` blocks. Gives the left one, which takes
 // the result.
 Expr lower_open_pairs(Lowering *l, Expr count, Expr *right);

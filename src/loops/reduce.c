@@ -166,11 +166,15 @@ static void reduce_chain(Passes *p, const Pass *pass, Op op, Expr start, Expr le
     emit_end(p->e);
 }
 
-static const Reg *fold_halves(Emitter *e, Op op, const Reg **vectors, int count) {
+const Reg *fold_halves(Emitter *e, Op op, const Reg **values, int count) {
     for (int half = count / 2; half > 0; half /= 2)
         for (int i = 0; i < half; i++)
-            vectors[i] = emit_binary(e, op, vectors[i], vectors[i + half]);
-    const Reg *vector = vectors[0];
+            values[i] = emit_binary(e, op, values[i], values[i + half]);
+    return values[0];
+}
+
+static const Reg *fold_lanes(Emitter *e, Op op, const Reg **vectors, int count) {
+    const Reg *vector = fold_halves(e, op, vectors, count);
     for (int half = e->function->lanes / 2; half > 0; half /= 2)
         vector = emit_binary(e, op, vector, emit_exchange(e, vector, half));
     return emit_lane(e, vector, 0);
@@ -248,7 +252,7 @@ static void block_along(Passes *p, const Pass *pass, Op op, Expr start, Expr len
     }
     for (int row = 0; row < p->count; row++)
         results[row] =
-            signed_for(e, &chains, fold_halves(e, chains.op, chains.vectors[row], chains.count));
+            signed_for(e, &chains, fold_lanes(e, chains.op, chains.vectors[row], chains.count));
 }
 
 static void block_by_steps(Passes *p, const Pass *pass, Op op, Expr start, Expr length,
@@ -325,7 +329,7 @@ static void lower_reduction(Passes *p, int value) {
     const Value *reduce = &p->l->kernel->values.items[value];
     const Reg *results[MAX_ACCUMULATORS] = {0};
     Pass pass;
-    p->block = reduce->reduction.cut ? reduce->reduction.cut : SUM_BLOCK;
+    p->block = reduction_block(reduce);
     start_pass(p, &pass, reduce->operands[0], value);
     if (p->along || reduce->reduction.order == ORDER_LANES)
         reduce_lanes(p, &pass, reduce->reduction.op, results);

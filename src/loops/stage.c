@@ -50,12 +50,12 @@ bool needs_transposing(const Contraction *c, int operand, int axis, int other) {
            !(across && expr_estimate(across) <= 1);
 }
 
-// Vector i of the square has `lanes` elements along `other`, at position i along `axis`.
-static void read_square(Contraction *c, int operand, Point corner, int axis, int other,
-                        const Reg **square) {
+void read_square(Contraction *c, int operand, Point corner, int axis, int other, Expr last,
+                 const Reg **square) {
     for (int i = 0; i < c->lanes; i++) {
         Point point = corner;
         point.at[other] = expr_add_int(corner.at[other], i);
+        point.at[other] = last ? expr_min(point.at[other], last) : point.at[other];
         point_move(c->l, &point, axis, corner.at[axis], true, NULL);
         square[i] = lower_value(c->l, &point, c->reduce->operands[operand]);
     }
@@ -101,7 +101,7 @@ static Expr transpose_lhs(Contraction *c) {
     corner.at[AXIS_K] = expr_add(spans[AXIS_K].start, term);
     corner.at[AXIS_M] = expr_add(spans[AXIS_M].start, row);
     const Reg *square[SUM_LANES];
-    read_square(c, 0, corner, AXIS_M, AXIS_K, square);
+    read_square(c, 0, corner, AXIS_M, AXIS_K, NULL, square);
     Expr at = expr_add(expr_mul(row, c->lhs_pitch), term);
     for (int i = 0; i < c->lanes; i++, at = expr_add(at, c->lhs_pitch))
         emit_store(e, c->lhs, expr_add(at, e->function->lane), NULL, square[i]);
@@ -187,7 +187,7 @@ static Expr transpose_panel(Contraction *c, Expr panel) {
     corner.at[AXIS_N] =
         expr_add(c->l->spans[AXIS_N].start, expr_add(expr_mul_int(panel, c->width), offset));
     const Reg *square[SUM_LANES];
-    read_square(c, 1, corner, AXIS_K, AXIS_N, square);
+    read_square(c, 1, corner, AXIS_K, AXIS_N, NULL, square);
     Expr at = expr_add(expr_mul_int(expr_add(expr_mul(panel, c->depth), term), c->width), offset);
     for (int i = 0; i < c->lanes; i++, at = expr_add_int(at, c->width))
         emit_store(e, c->rhs, expr_add(at, e->function->lane), NULL, square[i]);

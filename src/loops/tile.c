@@ -119,13 +119,10 @@ static void add_square(Tile *t, int vector, const Expr *positions) {
     Contraction *c = t->c;
     Expr last = expr_add_int(c->l->kernel->axes[AXIS_N].extent, -1);
     const Reg *square[SUM_LANES];
-    for (int i = 0; i < c->lanes; i++) {
-        Point point = c->batch;
-        point.at[AXIS_N] = expr_min(expr_add_int(t->place->n, vector * c->lanes + i), last);
-        point_move(c->l, &point, AXIS_K, positions[0], true, NULL);
-        square[i] = lower_value(c->l, &point, c->reduce->operands[1]);
-    }
-    emit_transpose(c->e, square);
+    Point corner = c->batch;
+    corner.at[AXIS_N] = expr_add_int(t->place->n, (int64_t)vector * c->lanes);
+    corner.at[AXIS_K] = positions[0];
+    read_square(c, 1, corner, AXIS_K, AXIS_N, last, square);
     for (int i = 0; i < c->lanes; i++)
         for (int row = 0; row < t->rows; row++)
             add_term(t, row, vector, positions[i], square[i]);

@@ -173,8 +173,8 @@ static void stream_rows(const Problem *p, Schedule *s) {
 // Whether the second operand is a load whose rows, along n, each span many cache lines.
 static bool rhs_has_long_rows(const Problem *p) {
     const Value *rhs = &p->kernel->values.items[p->reduce->operands[1]];
-    Expr stride = expr_stride(rhs->load.offset, p->kernel->axes[AXIS_N].variable);
-    return stride && expr_equals_int(stride, 1) && p->n >= K_TILE && p->k > ROW_STREAMS;
+    return schedule_is_contiguous(rhs->load.offset, &p->kernel->axes[AXIS_N]) && p->n >= K_TILE &&
+           p->k > ROW_STREAMS;
 }
 
 // The groups of a convolution lie side by side in each pixel. So a task takes a few pixels through
@@ -190,8 +190,8 @@ static bool has_interleaved_batch(const Problem *p) {
 
 static bool rhs_lies_along_k(const Problem *p) {
     const Value *rhs = &p->kernel->values.items[p->reduce->operands[1]];
-    Expr stride = expr_stride(rhs->load.offset, p->kernel->axes[AXIS_K].variable);
-    return stride && expr_equals_int(stride, 1) && p->k >= SUM_LANES && p->n > 1;
+    return schedule_is_contiguous(rhs->load.offset, &p->kernel->axes[AXIS_K]) &&
+           p->k >= SUM_LANES && p->n > 1;
 }
 
 // The tile transposes squares of the second operand, which take half of the registers.

@@ -99,9 +99,5 @@ SharedTile gpu_shared_tile(const Kernel *kernel, const Schedule *schedule, int o
 // The terms of a reduction that pass through shared memory together, for one row. 0 if each of the
 // row's threads has chains to itself.
 int gpu_row_terms(const Kernel *kernel, const Schedule *schedule, const Value *reduce);
-// The terms that ORDER_LANES takes as a block.
-static inline int reduction_block(const Value *reduce) {
-    return reduce->reduction.cut ? reduce->reduction.cut : SUM_BLOCK;
-}
 
 #endif
