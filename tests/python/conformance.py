@@ -239,7 +239,10 @@ def main():
         arguments.json.write_text(json.dumps([asdict(result) for result in results]))
     if arguments.write_page:
         operator_page.write(results)
-    return any(result.outcome not in HONEST for result in results)
+    # A refusal is honest, but a device that refused everything would have shown nothing.
+    passed = sum(result.outcome == "passed" for result in results)
+    too_few = not arguments.pattern and passed < 0.9 * len(results)
+    return too_few or any(result.outcome not in HONEST for result in results)
 
 
 if __name__ == "__main__":
