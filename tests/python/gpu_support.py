@@ -22,6 +22,8 @@ EXHAUSTIVE = os.environ.get("EAVES_TEST_ALL", os.environ.get("EAVES_TEST_GPU")) 
 FIRST_SEED = int(os.environ.get("EAVES_TEST_SEED", "0"))
 NVCC = shutil.which("nvcc") or shutil.which("nvcc", path="/usr/local/cuda/bin")
 ARCHITECTURES = ("sm_80", "sm_90a")
+# CUDA's own functions approximate on their way to a result: an exact one, in the case of fmod.
+LIBRARY_CALL = re.compile(r"^[^/\n]*\b(fmodf?|exp|log|tanh|erf|sin|cos|pow)\(", re.MULTILINE)
 
 
 def seeds(in_ci, in_all):
@@ -57,7 +59,9 @@ def expect_bits(gpu, model, feeds, compare=assert_same_bits, math="repro", **opt
                     shapes = {name: np.shape(x) for name, x in list(feed.items())[:9]}
                     raise AssertionError(f"output {port.name}, for {shapes}: {error}") from None
     if gpu and NVCC:
-        expect_exact_code(emit(model, math, **options))
+        needs_hopper = "group(warps" in str(options)
+        architectures = ARCHITECTURES[needs_hopper:]
+        expect_exact_code({isa: emit(model, math, isa, **options) for isa in architectures})
 
 
 def toolkit():
@@ -120,21 +124,24 @@ def compile_for_real(source, architecture, *more):
         nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
 
 
-def expect_exact_code(source):
-    """It compiles for both architectures. One PTX serves, as it takes most of the time."""
-    compiled = compile_for_real(source, ARCHITECTURES[0])
-    command = [toolkit() / "bin" / "ptxas", f"-arch={ARCHITECTURES[1]}", "-o", os.devnull, "-"]
-    process = subprocess.run(command, input=compiled.ptx, capture_output=True, text=True)
-    assert process.returncode == 0, process.stderr
-    # CUDA's own functions approximate on their way to a result: an exact one, in the case of fmod.
-    if not re.search(r"^[^/]*\b(fmodf?|exp|log|tanh|erf|sin|cos|pow)\(", source, re.MULTILINE):
-        assert not compiled.loose_instructions
+def expect_exact_code(sources):
+    """Each compiles for its architecture. Equal ones share a PTX, which is most of the work."""
+    ptx = {}
+    for architecture, source in sources.items():
+        if source in ptx:
+            command = [toolkit() / "bin" / "ptxas", f"-arch={architecture}", "-o", os.devnull, "-"]
+            process = subprocess.run(command, input=ptx[source], capture_output=True, text=True)
+            assert process.returncode == 0, process.stderr
+            continue
+        compiled = compile_for_real(source, architecture)
+        ptx[source] = compiled.ptx
+        assert LIBRARY_CALL.search(source) or not compiled.loose_instructions
 
 
-def emit(model, math="repro", schedules=None, optimize="O2", stage="cuda"):
+def emit(model, math="repro", isa="sm_90a", schedules=None, optimize="O2", stage="cuda"):
     """What the command prints for a model, which is given as bytes, on the GPU."""
     options = [f"--schedule={name}={text}" for name, text in (schedules or {}).items()]
-    options += ["--device=cuda", f"--math={math}", f"--optimize={optimize}"]
+    options += ["--device=cuda", f"--isa={isa}", f"--math={math}", f"--optimize={optimize}"]
     with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
         Path(file.name).write_bytes(model)
         command = [BUILD / "eaves", f"-emit={stage}", file.name, *options]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from cuda_support import CHAIN, LOOKUP, NONZERO, Driver, check, on_gpu, rows
+from eaves import _core
 
 
 class Tensor(ctypes.Structure):
@@ -59,11 +60,11 @@ class Context:
 
 
 @pytest.fixture
-def load(eaves_exe):
+def load():
     made = []
 
     def make(source, device=b"cuda"):
-        made.append(Context(eaves_exe.parent / "libeaves.so", source, device))
+        made.append(Context(_core.__file__, source, device))  # a wheel has no other library
         return made[-1]
 
     yield make

@@ -44,15 +44,16 @@ def test_loose_instructions_are_noticed():
     assert not any(name.startswith("add") for name in found)
 
 
-def test_leave_to_fuse_changes_no_instruction():
-    source = emit(gpu_cases.float_arithmetic().serialize())
-    assert (
-        len({compile_for_real(source, "sm_80", f"--fmad={x}").ptx for x in ("true", "false")}) == 1
+def test_no_instruction_depends_on_whether_nvrtc_may_fuse():
+    source = emit(gpu_cases.float_arithmetic().serialize(), isa="sm_80")
+    allowed, forbidden = (
+        compile_for_real(source, "sm_80", f"--fmad={x}") for x in ["true", "false"]
     )
+    assert allowed.ptx == forbidden.ptx
 
 
 def test_nvcc_compiles_the_emitted_file_alone(tmp_path):
-    (tmp_path / "kernels.cu").write_text(emit(gpu_cases.symbolic_rows().serialize()))
+    (tmp_path / "kernels.cu").write_text(emit(gpu_cases.symbolic_rows().serialize(), isa="sm_80"))
     command = [toolkit() / "bin" / "nvcc", "-arch=sm_80", "-cubin", "-Werror=all-warnings"]
     process = subprocess.run([*command, "kernels.cu"], cwd=tmp_path, capture_output=True, text=True)
     assert process.returncode == 0, process.stderr
@@ -120,7 +121,8 @@ def benchmarked(math):
 
 @pytest.mark.parametrize("math", ["repro", "fast"])
 def test_the_tuned_kernels_do_not_spill(math):
-    source = emit(benchmarked(math), math)
     for architecture in ARCHITECTURES:
-        local_bytes = compile_for_real(source, architecture).local_bytes
-        assert len(local_bytes) >= 2 and not any(local_bytes.values()), local_bytes
+        compiled = compile_for_real(emit(benchmarked(math), math, architecture), architecture)
+        assert len(compiled.local_bytes) >= 2 and not any(compiled.local_bytes.values())
+        assert ("wgmma" in compiled.ptx) == (math == "fast" and architecture == "sm_90a")
+        assert "serialized" not in compiled.log  # as wgmma is where ptxas cannot prove it safe

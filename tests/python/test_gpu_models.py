@@ -7,7 +7,7 @@ import eaves
 from bench.inputs import WrongResult, example_feed
 from bench.models import HEADLINE, cached_path
 from gpu_cases import Model
-from gpu_support import ARCHITECTURES, EXHAUSTIVE, compile_for_real, runs
+from gpu_support import ARCHITECTURES, EXHAUSTIVE, compile_for_real, emit, runs
 from helpers import assert_same_bits
 
 pytestmark = pytest.mark.models
@@ -52,10 +52,10 @@ def test_the_matmul_has_the_cpus_bits(gpu, math):
 
 
 @pytest.mark.parametrize("name", HEADLINE if EXHAUSTIVE else ["minilm"])
-def test_a_models_kernels_are_exact_and_do_not_spill(cli, tmp_path, name):
-    source = cli("-emit=cuda", "-O2", model_path(name, tmp_path)).stdout
+def test_a_models_kernels_are_exact_and_do_not_spill(tmp_path, name):
+    model = model_path(name, tmp_path).read_bytes()
     for architecture in ARCHITECTURES if EXHAUSTIVE else ARCHITECTURES[-1:]:
-        compiled = compile_for_real(source, architecture)
+        compiled = compile_for_real(emit(model, isa=architecture), architecture)
         assert not compiled.loose_instructions
         assert not {name: size for name, size in compiled.local_bytes.items() if size}
 

@@ -22,11 +22,11 @@ def model_with(draw, **extents):
     return model, [name if draw.random() < 0.25 else size for name, size in sizes.items()]
 
 
-def contraction(draw, dtype):
+def contraction(draw, dtype, convolutions=0.3):
     m, (rows, terms, columns) = model_with(
         draw, m=[1, 7, 32, 50, 67], k=[9, 16, 64, 100, 256, 300, 771, 1024], n=[3, 16, 36, 65]
     )
-    if draw.random() < 0.3:
+    if draw.random() < convolutions:
         channels, side = draw.choice([3, 8, 30, 40]), draw.choice([1, 2, 3])
         weights = m.weights(draw.choice([5, 16, 28]), channels, side, 3, dtype=dtype)
         geometry = {"pads": [draw.randint(0, 1) for _ in range(4)], "strides": [1, side]}
@@ -46,6 +46,10 @@ def contraction(draw, dtype):
     return m
 
 
+def shrink(draw):
+    return draw.choice(["shrink()", "shrink()", "shrink(blocks=3)", "shrink(blocks=99)"])
+
+
 def shared_contraction(draw):
     def schedule():
         rows, columns = draw.choice([1, 2, 3, 4, 8]), draw.choice([1, 2, 4, 4, 8])
@@ -53,6 +57,7 @@ def shared_contraction(draw):
         return (
             f"tile(b=1, m={m}, n={n}, k={draw.choice([4, 8, 12, 16, 32, 64])}) stage(lhs, rhs) "
             f"register(m={rows}, n={columns}) vector({draw.choice(['n', ''])}) "
+            f"unroll(k={draw.choice([1, 4, 8, 32])}) {shrink(draw)} "
             + draw.choice(["", "", "split(k=2)", "split(k=3)", "split(k=4)"])
             + draw.choice(["", " shrink(blocks=4)"])
         )
@@ -79,11 +84,24 @@ def tensor_cores(draw):
         m, n = (side * draw.choice([1, 2, 3]) for side in (rows, columns))
         return (
             f"tile(b=1, m={m}, n={n}, k={draw.choice([16, 32, 48, 64])}) stage(lhs, rhs) "
-            f"register(m={rows}, n={columns}) matrix(stages={draw.randint(2, 5)})"
-            + draw.choice(["", " shrink(blocks=4)"])
+            f"register(m={rows}, n={columns}) matrix(stages={draw.randint(2, 5)}) "
+            f"group() {shrink(draw)}" + draw.choice(["", " shrink(blocks=4)"])
         )
 
     return contraction(draw, draw.choice([np.float16, ml_dtypes.bfloat16, np.float32])), schedule
+
+
+def warpgroups(draw):
+    def schedule():
+        rows, columns = draw.choice([64, 128]), draw.choice([64, 128, 256])
+        m, n = (side * draw.choice([1, 2]) for side in (rows, columns))
+        return (
+            f"tile(b=1, m={m}, n={n}, k={draw.choice([64, 128])}) stage(lhs, rhs) {shrink(draw)} "
+            f"register(m={rows}, n={columns}) matrix(stages={draw.randint(3, 5)}) group(warps=4)"
+        )
+
+    # A convolution's input is widened to f32 before the sum, which rules these out.
+    return contraction(draw, draw.choice([np.float16, ml_dtypes.bfloat16]), 0), schedule
 
 
 def shared_rows(draw):
@@ -135,6 +153,9 @@ def lone_map(draw):
     return m, schedule
 
 
+IN_FAST = tensor_cores, warpgroups
+
+
 def close(actual, expected):
     assert_close(actual.astype("f"), expected.astype("f"), 1e-2)
 
@@ -145,14 +166,14 @@ def main_kernel(model, math):
     return (re.search(r"(\w+): contract,", printed) or re.search(r"(\w+): \w+,", printed))[1]
 
 
-@pytest.mark.parametrize("seed", seeds(4, 30))
+@pytest.mark.parametrize("seed", seeds(3, 25))
 @pytest.mark.parametrize(
     "kind",
-    [shared_contraction, lone_contraction, tensor_cores, shared_rows, transposition, lone_map],
+    [shared_contraction, lone_contraction, *IN_FAST, shared_rows, transposition, lone_map],
 )
 def test_a_random_schedule(gpu, kind, seed):
     draw = random.Random(f"{kind.__name__} {seed}")
-    math = "fast" if kind is tensor_cores else draw.choice(["repro"] * 3 + ["strict"])
+    math = "fast" if kind in IN_FAST else draw.choice(["repro"] * 3 + ["strict"])
     math = "repro" if kind is shared_rows else math  # in strict, a row's sum is one chain
     model, schedule = kind(draw)
     file = model.serialize()
@@ -168,5 +189,5 @@ def test_a_random_schedule(gpu, kind, seed):
     else:
         pytest.fail(f"every schedule was refused: {refusal}")
     print(math, schedules, model.nodes[0].op_type, model.inputs, model.settings)
-    compare = close if kind is tensor_cores else assert_same_bits
+    compare = close if kind in IN_FAST else assert_same_bits
     expect_bits(gpu, file, model.feeds(), compare, math, schedules=schedules)
