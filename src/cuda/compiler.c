@@ -64,19 +64,26 @@ static bool check(const CudaCompiler *compiler, nvrtcResult result, const char *
 #define NVRTC_CALL(compiler, diag, name, ...) \
     check(compiler, (compiler)->library.name(__VA_ARGS__), #name, diag)
 
-static bool open_nvrtc(CudaCompiler *compiler, int newest, Diag *diag) {
+static void *find_library(int newest, Diag *diag) {
     const char *chosen = getenv("EAVES_LIBNVRTC");
     void *library = chosen && *chosen ? dlopen(chosen, RTLD_NOW | RTLD_LOCAL) : search(newest);
     if (!library && chosen && *chosen)
-        return diag_fail(diag, EAVES_ERROR_COMPILER, "cannot open NVRTC from EAVES_LIBNVRTC: %s",
-                         dlerror());
+        diag_fail(diag, EAVES_ERROR_COMPILER, "cannot open NVRTC from EAVES_LIBNVRTC: %s",
+                  dlerror());
+    else if (!library)
+        diag_fail(diag, EAVES_ERROR_COMPILER,
+                  "there is no NVRTC, which compiles for the GPU: libnvrtc.so.%d is not in "
+                  "the loader's path, CUDA_HOME or /usr/local/cuda. Install the CUDA %d "
+                  "toolkit or, for Python, the package nvidia-cuda-nvrtc%s, or set "
+                  "EAVES_LIBNVRTC to the library's path",
+                  newest, newest, newest == CUDA_OLDEST_VERSION ? "-cu12" : "");
+    return library;
+}
+
+static bool open_nvrtc(CudaCompiler *compiler, int newest, Diag *diag) {
+    void *library = find_library(newest, diag);
     if (!library)
-        return diag_fail(diag, EAVES_ERROR_COMPILER,
-                         "there is no NVRTC, which compiles for the GPU: libnvrtc.so.%d is not in "
-                         "the loader's path, CUDA_HOME or /usr/local/cuda. Install the CUDA %d "
-                         "toolkit or, for Python, the package nvidia-cuda-nvrtc%s, or set "
-                         "EAVES_LIBNVRTC to the library's path",
-                         newest, newest, newest == CUDA_OLDEST_VERSION ? "-cu12" : "");
+        return false;
     static const struct {
         const char *name;
         size_t offset;
@@ -85,8 +92,10 @@ static bool open_nvrtc(CudaCompiler *compiler, int newest, Diag *diag) {
         NVRTC_FUNCTIONS(SYMBOL)};
     for (int i = 0; i < COUNT_OF(symbols); i++) {
         void *function = dlsym(library, symbols[i].name);
-        if (!function)
-            return diag_fail(diag, EAVES_ERROR_COMPILER, "NVRTC is unusable: %s", dlerror());
+        if (!function) {
+            diag_fail(diag, EAVES_ERROR_COMPILER, "NVRTC is unusable: %s", dlerror());
+            return false;
+        }
         memcpy((char *)&compiler->library + symbols[i].offset, (void *)&function, sizeof function);
     }
     if (!NVRTC_CALL(compiler, diag, nvrtcVersion, &compiler->major, &compiler->minor))

@@ -14,11 +14,13 @@ static bool open_driver(CudaDevice *device, Diag *diag) {
     const char *chosen = getenv("EAVES_LIBCUDA");
     // The driver has threads of its own, so it is never closed.
     void *library = dlopen(chosen && *chosen ? chosen : "libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-    if (!library)
-        return diag_fail(diag, EAVES_ERROR_DEVICE,
-                         "there is no NVIDIA driver: %s. Install one, give the container the GPU, "
-                         "or set EAVES_LIBCUDA to the path of libcuda.so.1",
-                         dlerror());
+    if (!library) {
+        diag_fail(diag, EAVES_ERROR_DEVICE,
+                  "there is no NVIDIA driver: %s. Install one, give the container the GPU, "
+                  "or set EAVES_LIBCUDA to the path of libcuda.so.1",
+                  dlerror());
+        return false;
+    }
     static const struct {
         const char *name;
         size_t offset;
@@ -27,11 +29,13 @@ static bool open_driver(CudaDevice *device, Diag *diag) {
         CUDA_FUNCTIONS(SYMBOL)};
     for (int i = 0; i < COUNT_OF(symbols); i++) {
         void *function = dlsym(library, symbols[i].name);
-        if (!function)
-            return diag_fail(diag, EAVES_ERROR_DEVICE,
-                             "the NVIDIA driver is too old: it lacks %s. Eaves needs one for CUDA "
-                             "%d or later",
-                             symbols[i].name, CUDA_OLDEST_VERSION);
+        if (!function) {
+            diag_fail(diag, EAVES_ERROR_DEVICE,
+                      "the NVIDIA driver is too old: it lacks %s. Eaves needs one for CUDA "
+                      "%d or later",
+                      symbols[i].name, CUDA_OLDEST_VERSION);
+            return false;
+        }
         memcpy((char *)&device->driver + symbols[i].offset, (void *)&function, sizeof function);
     }
     return true;
@@ -47,7 +51,6 @@ static bool start_driver(CudaDevice *device, int *count, Diag *diag) {
         return diag_fail(diag, EAVES_ERROR_DEVICE,
                          "the NVIDIA driver did not start (CUDA_ERROR_NOT_INITIALIZED), as happens "
                          "after a fork from a process that has used CUDA");
-    *count = 0;
     if (result == CUDA_ERROR_NO_DEVICE)
         return true;
     int *version = &device->attributes.driver_version;
@@ -95,7 +98,7 @@ static bool read_attributes(CudaDevice *device, Diag *diag) {
 static bool find_device(CudaDevice *device, int number, Diag *diag) {
     const CudaAttributes *gpu = &device->attributes;
     device->attributes.number = number;
-    int count;
+    int count = 0;
     if (!open_driver(device, diag) || !start_driver(device, &count, diag))
         return false;
     const char *hint = getenv("CUDA_VISIBLE_DEVICES") ? ". CUDA_VISIBLE_DEVICES is set" : "";

@@ -62,13 +62,16 @@ static void serve(void) {
     }
 }
 
-__attribute__((noinline)) static void start(void) {
+// Were it to return, clang would reach it by a tail call, and so drop the frame that `resume`
+// saved.
+__attribute__((noinline, noreturn)) static void start(void) {
     static ucontext_t context;
     fibers[thread].started = true;
     getcontext(&context);
     context.uc_stack = (stack_t){.ss_sp = stacks[thread], .ss_size = STACK_BYTES};
     makecontext(&context, serve, 0);
     setcontext(&context);
+    __builtin_trap();
 }
 
 __attribute__((noinline)) static void resume(void) {
