@@ -253,7 +253,9 @@ void advise(const Analysis *analysis, KernelReport *report) {
     const Launch *launch = report->main;
     Case c = {analysis, analysis->arena,           report, report->kernel, report->schedule,
               launch,   .terms = launch->gpu.terms};
-    if (!analysis->device.gpu) {
+    if (analysis->device.gpu) {
+        c.schedule = &launch->gpu.schedule;
+    } else {
         c.target = analysis->compiled->executable->target;
         check_subnormals(&c);
     }

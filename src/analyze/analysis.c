@@ -324,7 +324,7 @@ static bool choose_threads(Job *job) {
     const Device *device = &job->analysis->device;
     int *threads = &job->analysis->public.threads;
     RtError error;
-    if (device->threads > 0 && !device->measured && (device->gpu || !job->options.threads))
+    if (device->threads > 0 && (device->gpu || (!device->measured && !job->options.threads)))
         *threads = (int)device->threads;
     else if (device->gpu)
         *threads = 1;
@@ -351,8 +351,8 @@ static bool begin(void *state) {
         return false;
     job->options.on_gpu = analysis->device.gpu;
     job->options.gpu_number = analysis->device.present ? analysis->device.number : -1;
-    if (!job->options.target)
-        job->options.target = analysis->device.target;
+    if (!job->options.target || job->options.target->gpu != analysis->device.gpu)
+        job->options.target = device_target(&analysis->device);
     return choose_threads(job);
 }
 

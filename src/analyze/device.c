@@ -27,6 +27,11 @@ const char *peak_name(int peak) {
     return peak == PEAK_TF32 ? "tf32" : dtype_info((DType)peak)->name;
 }
 
+const Target *device_target(const Device *device) {
+    int tenths = (int)lround(fmin(device->capability, 100) * 10);
+    return device->gpu ? target_cuda_for(tenths / 10, tenths % 10) : device->target;
+}
+
 static double rate_of(const Device *device, double all, double one, int threads) {
     return one > 0 && threads < device->threads ? fmin(all, one * threads) : all;
 }

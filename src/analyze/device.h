@@ -76,6 +76,8 @@ json_t *device_json(Arena *arena, const Device *device);
 void device_print(Text *text, const Device *device);
 Device device_copy(Arena *arena, const Device *device);
 
+// What code for it is compiled for by default. May be NULL for a CPU.
+const Target *device_target(const Device *device);
 // The rates that this many threads can reach together.
 Rates device_rates(const Device *device, int threads);
 // The bytes that they can keep at a level.

@@ -38,7 +38,7 @@ static double count_registers(const Grid *g, DType dtype) {
     const Schedule *s = g->schedule;
     double rows = g->reg[AXIS_M], columns = g->reg[AXIS_N];
     if (s->matrix)
-        return rows * columns / WARP_SIZE + (MATRIX_SIDE + columns) / 4;
+        return rows * columns / gpu_tile_sharers(s) + (s->group ? 0 : (MATRIX_SIDE + columns) / 4);
     // A sum that is cut has its total beside the present chain.
     double sums = rows * columns * (1 + (gpu_chain_length(g->kernel) ? 1.0 / gpu_split(s) : 0));
     return (sums + rows + columns) * ceil(dtype_size(dtype) / 4.0);
@@ -98,12 +98,24 @@ static void join_threads(Grid *g, double threads) {
     }
 }
 
-GpuTraffic gpu_traffic(const Function *function, const Schedule *schedule, const Work *work,
+double gpu_tile_count(const Schedule *schedule, const double *extents) {
+    double count = 1;
+    for (int a = AXIS_B; a <= AXIS_N; a++)
+        count *= ceil(extents[a] / schedule->tile[a]);
+    return count;
+}
+
+bool gpu_shrinks(const Schedule *schedule, const double *extents) {
+    return schedule->shrink && gpu_tile_count(schedule, extents) < schedule->shrink;
+}
+
+GpuTraffic gpu_traffic(const Function *function, const Schedule *given, const Work *work,
                        const int64_t *dims) {
     const Kernel *kernel = function->kernel;
+    GpuTraffic traffic = {.schedule = gpu_shrinks(given, work->extents) ? gpu_shrunk(given) : *given,
+                          .blocks = fmax((double)expr_evaluate(function->task_count, dims, NULL), 0)};
+    const Schedule *schedule = &traffic.schedule;
     Grid g = {kernel, schedule, work->extents, {0}, {0}};
-    GpuTraffic traffic = {.blocks =
-                              fmax((double)expr_evaluate(function->task_count, dims, NULL), 0)};
     for (int a = 0; a < kernel->axis_count; a++) {
         double whole = fmax(work->extents[a], 1);
         g.tile[a] = schedule->tile[a] ? fmin(schedule->tile[a], whole) : whole;

@@ -8,11 +8,16 @@
 #include "loops/loops.h"
 
 typedef struct GpuTraffic {
+    Schedule schedule; // that the blocks follow at this size
     double blocks;
     double global_bytes, shared_bytes; // moved
     double registers;                  // of one thread: its sums and their operands
     double terms;                      // of a contraction, the padding of its tiles included
 } GpuTraffic;
+
+// The blocks that a contraction's tiles make of these extents, and whether `shrink` then applies.
+double gpu_tile_count(const Schedule *schedule, const double *extents);
+bool gpu_shrinks(const Schedule *schedule, const double *extents);
 
 // `function` is the kernel as lowered under the schedule.
 GpuTraffic gpu_traffic(const Function *function, const Schedule *schedule, const Work *work,

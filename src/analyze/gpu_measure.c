@@ -10,6 +10,7 @@
 #include "cuda/compiler.h"
 #include "cuda/watch.h"
 #include "driver/embedded.h"
+#include "render/cuda/internal.h"
 #include "schedule/gpu.h"
 
 #define TRIAL_SECONDS 5e-3
@@ -20,9 +21,11 @@ enum {
     CHAINS = 8,
     LINKS = 64,
     CHUNK_BYTES = 4 * WIDE_ACCESS * THREADS,
+    GROUPS_WORK = 2 * (2 * 64 * 256 * 16) * THREADS / GROUP_SIZE,
+    TILES_BYTES = (64 + 256) * 128 + 1024,
 
     WARPS = THREADS / WARP_SIZE,
-    BLOCKS_EACH = 4, // on a multiprocessor: they fill it, and all run at once on any
+    BLOCKS_EACH = 4, // on a multiprocessor: enough to fill it
     ROUNDS = 8,
     MOST_GROWTH = 32, // of the steps, from one trial to the next
     MOST_STEPS = 1 << 24,
@@ -38,6 +41,8 @@ typedef struct Probe {
     int peak;    // or -1, and then
     Level level; // is what it measures
     double work; // of one block in one step: operations, or bytes
+    int shared_bytes;
+    bool groups; // only for a GPU with warpgroups
 } Probe;
 
 static const Probe probes[] = {
@@ -46,15 +51,18 @@ static const Probe probes[] = {
     {"mma_f16", DTYPE_F16, .work = 2.0 * 16 * 8 * 16 * CHAINS * WARPS},
     {"mma_bf16", DTYPE_BF16, .work = 2.0 * 16 * 8 * 16 * CHAINS * WARPS},
     {"mma_tf32", PEAK_TF32, .work = 2.0 * 16 * 8 * 8 * CHAINS * WARPS},
-    {"read_shared", -1, LEVEL_SHARED, CHUNK_BYTES},
-    {"read_global", -1, LEVEL_L2, CHUNK_BYTES},
-    {"read_global", -1, LEVEL_DRAM, CHUNK_BYTES},
-    {"write_global", -1, LEVEL_DRAM, CHUNK_BYTES},
+    {"wgmma_f16", DTYPE_F16, .work = GROUPS_WORK, .shared_bytes = TILES_BYTES, .groups = true},
+    {"wgmma_bf16", DTYPE_BF16, .work = GROUPS_WORK, .shared_bytes = TILES_BYTES, .groups = true},
+    {"read_shared", -1, LEVEL_SHARED, .work = CHUNK_BYTES, .shared_bytes = CHUNK_BYTES},
+    {"read_global", -1, LEVEL_L2, .work = CHUNK_BYTES},
+    {"read_global", -1, LEVEL_DRAM, .work = CHUNK_BYTES},
+    {"write_global", -1, LEVEL_DRAM, .work = CHUNK_BYTES},
 };
 
 typedef struct Measurer {
     Device *device;
     Diag *diag;
+    const char *source;
     CudaDevice *gpu;
     CUmodule module;
     CUstream stream;
@@ -87,6 +95,16 @@ bool gpu_describe(Arena *arena, int number, Device *device, Diag *diag) {
     return true;
 }
 
+static const char *source_for(Arena *arena, const Target *target) {
+    Text source = {.arena = arena};
+    if (target->warpgroups) {
+        text_append(&source, "#define WARPGROUPS\n#define HELPER static __device__ __forceinline__\n");
+        cuda_append_warpgroups(&source);
+    }
+    text_append(&source, embedded_asset("analyze/gpu_probes.cu"));
+    return text_string(&source);
+}
+
 static bool allocate(Measurer *m) {
     double l2 = cuda_attributes(m->gpu)->l2_bytes, sweep = (double)m->blocks * CHUNK_BYTES;
     size_t room;
@@ -107,14 +125,13 @@ static bool find_kernel(Measurer *m, const char *name, int shared_size, CudaKern
 
 static bool prepare(Measurer *m) {
     if (!(m->gpu = cuda_device_open(m->device->number, m->diag)) ||
-        !cuda_build(m->gpu, embedded_asset("analyze/gpu_probes.cu"), &m->module, m->diag) ||
+        !cuda_build(m->gpu, m->source, &m->module, m->diag) ||
         !cuda_stream_new(m->gpu, &m->stream, m->diag) ||
         !(m->watch = cuda_stopwatch_new(m->gpu, m->diag)))
         return false;
     for (int i = 0; i < COUNT_OF(probes); i++) {
-        bool shares = probes[i].peak < 0 && probes[i].level == LEVEL_SHARED;
         m->steps[i] = 1;
-        if (!find_kernel(m, probes[i].kernel, shares ? CHUNK_BYTES : 0, &m->kernels[i]))
+        if (!find_kernel(m, probes[i].kernel, probes[i].shared_bytes, &m->kernels[i]))
             return false;
     }
     return find_kernel(m, "nothing", 0, &m->nothing) && allocate(m);
@@ -162,7 +179,7 @@ static bool measure_all(Measurer *m, const Progress *progress) {
         if (!progress_report(progress, "measuring the GPU", round, ROUNDS, m->diag))
             return false;
         for (int i = 0; i < COUNT_OF(probes); i++)
-            if (!run_probe(m, i))
+            if ((!probes[i].groups || device_target(m->device)->warpgroups) && !run_probe(m, i))
                 return false;
         if (!run_trial(m, (Trial){&m->nothing, LAUNCHES, .blocks = 1}, &launches[round]))
             return false;
@@ -177,15 +194,16 @@ static bool measure_all(Measurer *m, const Progress *progress) {
 }
 
 bool gpu_measure(Arena *arena, const Progress *progress, Device *device, Diag *diag) {
+    const Target *target = device_target(device);
     LIST_PUSH(arena, device->sources,
-              "The tensor cores' peaks are those of mma.sync, which Eaves uses. From compute "
-              "capability 9.0 on, other instructions reach more");
-    Measurer m = {device, diag, .blocks = BLOCKS_EACH * (int)device->threads};
+              target->warpgroups
+                  ? "The tensor cores' peaks are of the instructions that Eaves uses: wgmma for f16 "
+                    "and bf16, and the slower mma.sync for tf32"
+                  : "The tensor cores' peaks are of mma.sync, the instruction that Eaves uses on this GPU");
+    Measurer m = {device, diag, source_for(arena, target), .blocks = BLOCKS_EACH * (int)device->threads};
     bool ok = prepare(&m) && measure_all(&m, progress);
     if (!m.gpu)
         return false;
-    if (m.memory && !ok)
-        (void)!cuda_wait(m.gpu, m.stream, diag);
     cuda_free(m.gpu, m.memory);
     cuda_stopwatch_free(m.watch);
     cuda_stream_free(m.gpu, m.stream);

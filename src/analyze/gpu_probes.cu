@@ -94,6 +94,54 @@ extern "C" __global__ void __launch_bounds__(256) mma_tf32(PARAMETERS) {
     multiply_matrices<TF32>(memory, chunks, blocks, steps, seed);
 }
 
+// For Hopper, the helpers that generated kernels have for wgmma come before this file.
+#ifdef WARPGROUPS
+enum { ROWS = 64, COLUMNS = 256, LINE_BYTES = 128, ATOM_BYTES = 1024 };
+
+// While one of the block's two warpgroups waits, the other's products keep the tensor cores busy.
+template <Type type> HELPER void multiply_in_groups(PARAMETERS) {
+    char *tiles = shared + (0 - shared_address(shared)) % ATOM_BYTES;
+    for (int i = threadIdx.x; i < (ROWS + COLUMNS) * LINE_BYTES / 16; i += THREADS)
+        ((uint4 *)tiles)[i] = uint4{0, 0, 0, 0};
+    group_fence_shared();
+    __syncthreads();
+    float sums[COLUMNS / 2], total = 0;
+#pragma unroll
+    for (int i = 0; i < COLUMNS / 2; i++)
+        sums[i] = (float)seed;
+#pragma unroll 1
+    for (int step = 0; step < steps; step++) {
+        group_begin();
+#pragma unroll
+        for (int i = 0; i < 2; i++) {
+            unsigned long long a = describe(tiles + 32 * i, 0);
+            unsigned long long b = describe(tiles + ROWS * LINE_BYTES + 32 * i, 0);
+            if (type == F16)
+                group_multiply_f16_256<0, 0>(sums, a, b);
+            else
+                group_multiply_bf16_256<0, 0>(sums, a, b);
+        }
+        group_commit();
+        group_wait<0>();
+    }
+#pragma unroll
+    for (int i = 0; i < COLUMNS / 2; i++)
+        total += sums[i];
+    if (total == -(float)seed)
+        memory->x = 0;
+}
+#else
+template <Type type> HELPER void multiply_in_groups(PARAMETERS) {}
+#endif
+
+extern "C" __global__ void __launch_bounds__(256) wgmma_f16(PARAMETERS) {
+    multiply_in_groups<F16>(memory, chunks, blocks, steps, seed);
+}
+
+extern "C" __global__ void __launch_bounds__(256) wgmma_bf16(PARAMETERS) {
+    multiply_in_groups<BF16>(memory, chunks, blocks, steps, seed);
+}
+
 HELPER unsigned bits_of(uint4 piece) { return piece.x | piece.y | piece.z | piece.w; }
 
 // A chunk is what a block takes in one step. The blocks go round and round the chunks.

@@ -2,6 +2,7 @@
 // of them and leave the other as it is, and a few start afresh in the other.
 #include <math.h>
 
+#include "analyze/gpu.h"
 #include "schedule/choose.h"
 #include "schedule/gpu.h"
 #include "tune/move_table.h"
@@ -13,7 +14,7 @@ static bool shares_operands(const Ground *ground, const Schedule *s) {
     return ground->kernel->kind == KERNEL_CONTRACT && gpu_task_is_block(s);
 }
 
-// Fails if the result would be no whole number, or twice what the axis has.
+// Fails if the result would be no whole number, or if it would grow though it covers `extent`.
 static bool scale(int *size, double factor, double extent) {
     double scaled = *size * factor;
     if (scaled < 1 || scaled != floor(scaled) || (factor > 1 && *size >= extent))
@@ -72,8 +73,8 @@ static void recut(const Ground *ground, const Move *move, Schedule *s) {
 }
 
 static void scale_depth(const Ground *ground, const Move *move, Schedule *s) {
-    if (shares_operands(ground, s))
-        scale(&s->tile[AXIS_K], move->amount, ground->extents[AXIS_K]);
+    if (shares_operands(ground, s) && scale(&s->tile[AXIS_K], move->amount, ground->extents[AXIS_K]))
+        s->unroll = gpu_unroll(s);
 }
 
 static void scale_split(const Ground *ground, const Move *move, Schedule *s) {
@@ -98,6 +99,13 @@ static void add_stages(const Ground *ground, const Move *move, Schedule *s) {
     (void)ground;
     if (s->matrix)
         s->matrix += (int)move->amount;
+}
+
+// Moves the bound between the two sizes of tile just past this run, if that is not far.
+static void flip_shrink(const Ground *ground, const Move *move, Schedule *s) {
+    double blocks = s->shrink ? gpu_tile_count(s, ground->extents) : 0;
+    if (blocks > 1 && blocks < s->shrink * move->amount)
+        s->shrink = (int)blocks + !gpu_shrinks(s, ground->extents);
 }
 
 // Where a task is a thread.
@@ -126,6 +134,8 @@ static void scale_vectors(const Ground *ground, const Move *move, Schedule *s) {
 static void set_unroll(const Ground *ground, const Move *move, Schedule *s) {
     if (!gpu_task_is_block(s))
         move_set_unroll(ground, move, s);
+    else if (!s->matrix && move->amount > 1 && fmod(s->tile[AXIS_K], move->amount) == 0)
+        s->unroll = (int)move->amount;
 }
 
 static void toggle_packing(const Ground *ground, const Move *move, Schedule *s) {
@@ -163,6 +173,13 @@ static void start_afresh(const Ground *ground, const Move *move, Schedule *s) {
     *s = gpu_choose(ground->kernel, ground->target, (unsigned)move->amount);
 }
 
+// The choice for a GPU that has only mma.sync.
+static void leave_warpgroups(const Ground *ground, const Move *move, Schedule *s) {
+    (void)move;
+    if (s->group)
+        *s = gpu_choose(ground->kernel, target_cuda(), 0);
+}
+
 static const Move contraction_moves[] = {
     {scale_block, AXIS_M, 2, 2},
     {scale_block, AXIS_M, 0.5, 2},
@@ -192,6 +209,7 @@ static const Move contraction_moves[] = {
     {trade_for_split, AXIS_N, 0.5, 1},
     {add_stages, 0, 1, 2},
     {add_stages, 0, -1, 2},
+    {flip_shrink, 0, 8, 2},
     {move_reverse_threads, 0, 0, 1},
     {scale_threads, 0, 2, 2},
     {scale_threads, 0, 0.5, 2},
@@ -199,9 +217,12 @@ static const Move contraction_moves[] = {
     {scale_vectors, 0, 0.5, 2},
     {set_unroll, 0, 1, 1},
     {set_unroll, 0, 4, 1},
+    {set_unroll, 0, 8, 1},
     {set_unroll, 0, 16, 1},
+    {set_unroll, 0, 32, 0.5},
     {set_unroll, 0, 0, 1},
     {toggle_packing, 0, 0, 0.5},
+    {leave_warpgroups, 0, 0, 1},
     {start_afresh, 0, STEP_VECTORIZE, 1},
     {start_afresh, 0, STEP_PARALLEL, 1},
     {start_afresh, 0, STEP_TILING, 0.5},

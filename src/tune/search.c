@@ -131,8 +131,8 @@ static double task_count(const Ground *ground, const Schedule *s) {
 static double least_time_on_gpu(const Search *search, const Family *family, const Schedule *s) {
     const Launch *launch = family->launch;
     const Ground *ground = &family->ground;
-    // With other units comes another roof.
-    if (!gpu_task_is_block(s) || !s->matrix != !family->standard.schedule.matrix)
+    // Other units have another roof.
+    if (!gpu_task_is_block(s) || gpu_shrinks(s, ground->extents) || !s->matrix != !family->standard.schedule.matrix)
         return 0;
     double multiprocessors = search->analysis->public.threads;
     double longest = ceil(task_count(ground, s) / multiprocessors) * multiprocessors;

@@ -181,10 +181,37 @@ def test_the_f16_example_on_a_gpu():
     assert analysis.compulsory_bytes == 6_291_456
     assert analysis.estimated_time == analysis.roof_time
     (kernel,) = analysis.kernels
-    assert (kernel.tasks, kernel.shared_bytes_per_block) == (64, 2 * 128 * 32 * 2)
+    assert (kernel.tasks, kernel.threads_per_block, kernel.tensor_cores) == (64, 256, False)
+    # Two buffers of both tiles, widened to f32, with gaps against bank conflicts.
+    assert 1 <= kernel.shared_bytes_per_block / (2 * 2 * 128 * 32 * 4) < 1.05
     assert analysis.expected_tflops == 19.5
     assert "--math=fast" in analysis.notes[0]
-    assert eaves.analyze(model, "a100", math="fast").expected_tflops == 312
+    fast = eaves.analyze(model, "a100", math="fast")
+    assert (fast.expected_tflops, fast.total_global_bytes) == (312, 35_651_584)
+
+
+def test_tensor_cores_count_only_where_the_schedule_uses_them():
+    for schedule, peak in [("", 156), ("register(m=8, n=8)", 19.5)]:
+        analysis = eaves.analyze(matmul_text(1024, 1024, 1024, schedule), "a100", math="fast")
+        assert (analysis.expected_tflops, analysis.kernels[0].tensor_cores) == (peak, peak > 20)
+
+
+def test_a_known_gpu_gets_the_instructions_of_its_generation():
+    model = matmul_text(4096, 4096, 4096, dtype="f16")
+    for device in ("a100", "h100"):
+        (kernel,) = eaves.analyze(model, device, math="fast").kernels
+        assert ("group(warps=4)" in kernel.schedule) == (device == "h100")
+
+
+def test_a_gpus_blocks_are_those_of_its_code(cli, tmp_path):
+    model = write(tmp_path / "model.onnx", two_layers())
+    listing = cli("-emit=kernels", model, "-O2", "--isa=sm_90a").stdout
+    for kernel in eaves.analyze(model, "h100").kernels:
+        assert f"--schedule '{kernel.name}={kernel.schedule}'" in listing
+        assert (
+            f"blocks: {kernel.tasks}, of {kernel.threads_per_block} threads and "
+            f"{kernel.shared_bytes_per_block} bytes"
+        ) in listing
 
 
 @pytest.mark.parametrize(
@@ -192,7 +219,7 @@ def test_the_f16_example_on_a_gpu():
     [
         ("tile(m=64, n=256, k=32) stage(lhs, rhs)", 2, 8),
         ("tile(m=96, n=100, k=32) stage(lhs, rhs)", 6, 6),
-        ("tile(m=128, n=128, k=32) stage(lhs) register(m=4, n=8)", 4, 128),
+        ("tile(m=4, n=8) stage() register(m=4, n=8)", 64, 128),
         ("tile(m=128, n=128) stage() register(m=16, n=8)", 64, 32),
     ],
 )
@@ -212,7 +239,7 @@ def test_a_gpu_reads_maps_and_staged_rows_once():
 def test_a_gpu_schedule_may_not_change_a_sum():
     with pytest.raises(eaves.Error, match="threads do not share a sum"):
         eaves.analyze(matmul_text(512, 512, 512, "tile(k=32) threads(k)"), "a100")
-    with pytest.raises(eaves.Error, match="k9: no kernel"):
+    with pytest.raises(eaves.Error, match="'k9', but no kernel"):
         eaves.analyze(matmul_text(512, 512, 512), "a100", schedules={"k9": "tile(m=8)"})
 
 
@@ -304,7 +331,7 @@ def test_no_contraction_of_a_real_model_is_on_a_slow_path(cli, cores, name, isa)
 
 
 def test_advice_for_a_gpu():
-    found = advice(eaves.analyze(matmul_text(130, 130, 65536, "register(m=16, n=16)"), "a100"))
+    found = advice(eaves.analyze(matmul_text(130, 130, 65536, "tile(m=128, n=128, k=8) register(m=16, n=8)"), "a100"))
     assert set(found) == {"spilled_accumulator", "padding_waste", "little_parallel_work"}
 
 
