@@ -112,8 +112,9 @@ bool gpu_shrinks(const Schedule *schedule, const double *extents) {
 GpuTraffic gpu_traffic(const Function *function, const Schedule *given, const Work *work,
                        const int64_t *dims) {
     const Kernel *kernel = function->kernel;
-    GpuTraffic traffic = {.schedule = gpu_shrinks(given, work->extents) ? gpu_shrunk(given) : *given,
-                          .blocks = fmax((double)expr_evaluate(function->task_count, dims, NULL), 0)};
+    GpuTraffic traffic = {
+        .schedule = gpu_shrinks(given, work->extents) ? gpu_shrunk(given) : *given,
+        .blocks = fmax((double)expr_evaluate(function->task_count, dims, NULL), 0)};
     const Schedule *schedule = &traffic.schedule;
     Grid g = {kernel, schedule, work->extents, {0}, {0}};
     for (int a = 0; a < kernel->axis_count; a++) {

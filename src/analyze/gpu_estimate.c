@@ -3,6 +3,9 @@
 #include "analyze/estimate.h"
 #include "schedule/gpu.h"
 
+// The threads of a product that one read of shared memory serves, since they name the same place.
+enum { BROADCAST = 2 };
+
 static double seconds_at(const Analysis *analysis, Level level, double bytes) {
     double rate = analysis->rates.GBps[level];
     return rate > 0 ? bytes / rate * 1e-9 : 0;
@@ -20,6 +23,8 @@ static void estimate(const Analysis *analysis, Launch *launch) {
     bool staged = gpu_task_is_block(report->schedule);
     double near =
         seconds_at(analysis, LEVEL_SHARED, staged ? cost->bytes[LEVEL_SHARED] : cost->global_bytes);
+    if (staged && report->kernel->kind == KERNEL_CONTRACT && !report->schedule->matrix)
+        near /= BROADCAST;
     double far =
         seconds_at(analysis, LEVEL_L2, staged ? cost->global_bytes : cost->compulsory_bytes);
     cost->core_time = fmax(cost->compute_time * padding, near) * ceil(each) / each;

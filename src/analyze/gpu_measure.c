@@ -98,7 +98,8 @@ bool gpu_describe(Arena *arena, int number, Device *device, Diag *diag) {
 static const char *source_for(Arena *arena, const Target *target) {
     Text source = {.arena = arena};
     if (target->warpgroups) {
-        text_append(&source, "#define WARPGROUPS\n#define HELPER static __device__ __forceinline__\n");
+        text_append(&source,
+                    "#define WARPGROUPS\n#define HELPER static __device__ __forceinline__\n");
         cuda_append_warpgroups(&source);
     }
     text_append(&source, embedded_asset("analyze/gpu_probes.cu"));
@@ -195,12 +196,15 @@ static bool measure_all(Measurer *m, const Progress *progress) {
 
 bool gpu_measure(Arena *arena, const Progress *progress, Device *device, Diag *diag) {
     const Target *target = device_target(device);
-    LIST_PUSH(arena, device->sources,
-              target->warpgroups
-                  ? "The tensor cores' peaks are of the instructions that Eaves uses: wgmma for f16 "
-                    "and bf16, and the slower mma.sync for tf32"
-                  : "The tensor cores' peaks are of mma.sync, the instruction that Eaves uses on this GPU");
-    Measurer m = {device, diag, source_for(arena, target), .blocks = BLOCKS_EACH * (int)device->threads};
+    LIST_PUSH(
+        arena, device->sources,
+        target->warpgroups
+            ? "The tensor cores' peaks are of the instructions that Eaves uses: wgmma for f16 "
+              "and bf16, and the slower mma.sync for tf32"
+            : "The tensor cores' peaks are of mma.sync, the instruction that Eaves uses on this "
+              "GPU");
+    Measurer m = {device, diag, source_for(arena, target),
+                  .blocks = BLOCKS_EACH * (int)device->threads};
     bool ok = prepare(&m) && measure_all(&m, progress);
     if (!m.gpu)
         return false;

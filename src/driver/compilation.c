@@ -99,7 +99,7 @@ void compilation_identify(Compilation *compilation) {
     hash_add_string(id, options->entry ? options->entry : "");
     hash_add(id, &dims, sizeof dims);
     hash_add(id, &schedules, sizeof schedules);
-    tuning_hash(compilation->tuning, target, id);
+    tuning_hash(compilation->tuning, options, id);
     add_texts(id, &options->values);
     add_texts(id, &options->shapes);
     add_texts(id, &options->feeds);

@@ -1,5 +1,6 @@
 #include "driver/tuning.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -74,25 +75,24 @@ json_t *tuning_read(const char *path, Diag *diag) {
     return NULL;
 }
 
-static bool is_for_gpu(const char *section) {
-    return strncmp(section, GPU_PREFIX, strlen(GPU_PREFIX)) == 0;
-}
-
-const char *tuning_section(Arena *arena, const json_t *document, const eaves_options *options) {
-    const char *section, *only = NULL, *target = options_target(options)->name;
-    if (!options->on_gpu)
-        return target;
+TuningSection tuning_section(const json_t *document, const eaves_options *options) {
+    TuningSection section;
     CudaAttributes gpu;
     Diag absent = {0};
-    if (options->gpu_number >= 0 && cuda_describe(options->gpu_number, &gpu, &absent))
-        return arena_format(arena, GPU_PREFIX "%s", gpu.name);
-    diag_clear(&absent);
-    json_t *entries;
-    json_object_foreach(json_object_get(document, "targets"), section, entries) {
-        if (is_for_gpu(section))
-            only = only ? target : section;
+    if (options->on_gpu && options->gpu_number >= 0 &&
+        cuda_describe(options->gpu_number, &gpu, &absent)) {
+        snprintf(section.name, sizeof section.name, GPU_PREFIX "%s", gpu.name);
+        return section;
     }
-    return arena_format(arena, "%s", only ? only : target);
+    diag_clear(&absent);
+    const char *key, *only = NULL, *target = options_target(options)->name;
+    json_t *entries;
+    json_object_foreach(json_object_get(document, "targets"), key, entries) {
+        if (options->on_gpu && strncmp(key, GPU_PREFIX, strlen(GPU_PREFIX)) == 0)
+            only = only ? target : key;
+    }
+    snprintf(section.name, sizeof section.name, "%s", only ? only : target);
+    return section;
 }
 
 json_t *tuning_entries(const json_t *document, const char *section) {
@@ -114,19 +114,15 @@ static bool has_entries(const json_t *document) {
 }
 
 // With no entries at all, it is the same compile as with no file.
-void tuning_hash(const json_t *document, const Target *target, Hash *hash) {
-    if (has_entries(document))
-        hash_add_string(hash, FORMAT);
-    const char *section, *key;
-    json_t *entries, *entry;
-    json_object_foreach(json_object_get(document, "targets"), section, entries) {
-        if (strcmp(section, target->name) != 0 && !(target->gpu && is_for_gpu(section)))
-            continue;
-        hash_add_string(hash, section);
-        json_object_foreach(entries, key, entry) {
-            hash_add_string(hash, key);
-            hash_add_string(hash, schedule_in(entry));
-        }
+void tuning_hash(const json_t *document, const eaves_options *options, Hash *hash) {
+    if (!has_entries(document))
+        return;
+    hash_add_string(hash, FORMAT);
+    json_t *entries = tuning_entries(document, tuning_section(document, options).name), *entry;
+    const char *key;
+    json_object_foreach(entries, key, entry) {
+        hash_add_string(hash, key);
+        hash_add_string(hash, schedule_in(entry));
     }
 }
 
@@ -153,7 +149,7 @@ const char *tuning_try(Arena *arena, const Kernel *kernel, const Target *target,
 
 TuningUse tuning_begin(const json_t *document, const eaves_options *options, const Graph *graph) {
     return (TuningUse){document, options, graph,
-                       document ? tuning_section(graph->arena, document, options) : NULL,
+                       document ? tuning_section(document, options) : (TuningSection){""},
                        .refused.arena = graph->arena};
 }
 
@@ -166,7 +162,7 @@ void tuning_adjust(void *state, const Kernel *kernel, Schedule *schedule) {
     if (!use->signer.symbols[0])
         use->signer = signer_new(use->graph);
     Signature signature = signature_of(&use->signer, kernel);
-    const char *text = tuning_find(use->document, use->section, &signature);
+    const char *text = tuning_find(use->document, use->section.name, &signature);
     use->matches += text != NULL;
     if (!text || tuning_leaves_alone(use->options, kernel) ||
         table_get_string(&use->refused, signature.text))
@@ -177,14 +173,14 @@ void tuning_adjust(void *state, const Kernel *kernel, Schedule *schedule) {
     table_put_string(&use->refused, signature.text, use);
     LIST_PUSH(arena, use->remarks,
               arena_format(arena, "targets.%s.%s.schedule is left out, as it does not suit %s: %s",
-                           use->section, signature.text, kernel->name, reason));
+                           use->section.name, signature.text, kernel->name, reason));
 }
 
 static const char *why_unused(const TuningUse *use) {
     if (use->options->skipped)
         return "it applies only at the optimisation level O2";
-    if (!json_object_size(tuning_entries(use->document, use->section)))
-        return arena_format(use->graph->arena, "it has no entries for %s", use->section);
+    if (!json_object_size(tuning_entries(use->document, use->section.name)))
+        return arena_format(use->graph->arena, "it has no entries for %s", use->section.name);
     return "no entry matches a kernel. It is for another model, other dimensions, another math "
            "mode or another version of Eaves";
 }

@@ -17,15 +17,19 @@ json_t *tuning_new(void);
 // document. NULL on failure.
 MUST_USE json_t *tuning_read(const char *path, Diag *diag);
 
+typedef struct TuningSection {
+    char name[272];
+} TuningSection;
+
 // The key under "targets" for these options: the CPU's instruction set, or "cuda " and the GPU's
 // name. Where that GPU is not at hand, as for -emit=cuda, it is the document's if it has just one.
-const char *tuning_section(Arena *arena, const json_t *document, const eaves_options *options);
+TuningSection tuning_section(const json_t *document, const eaves_options *options);
 // An object from signatures to entries, or NULL.
 json_t *tuning_entries(const json_t *document, const char *section);
 // NULL if there is no such entry.
 const char *tuning_find(const json_t *document, const char *section, const Signature *signature);
-// Adds all of the document that a compile for the target may depend on.
-void tuning_hash(const json_t *document, const Target *target, Hash *hash);
+// Adds all of the document that a compile with the options depends on.
+void tuning_hash(const json_t *document, const eaves_options *options, Hash *hash);
 
 // Whether the kernel has a schedule written by hand, which no entry overrides.
 bool tuning_leaves_alone(const eaves_options *options, const Kernel *kernel);
@@ -39,8 +43,8 @@ typedef struct TuningUse {
     const json_t *document;
     const eaves_options *options;
     const Graph *graph;
-    const char *section; // NULL if there is no document
-    Signer signer;       // made at the first kernel, when the passes have added their last symbol
+    TuningSection section; // empty if there is no document
+    Signer signer;         // made at the first kernel, when the passes have added their last symbol
     int matches;
     Table refused; // the signatures whose entries are not legal
     LIST(const char *) remarks;

@@ -101,13 +101,27 @@ static void complete_thread(const Kernel *kernel, const bool *given, const Sched
     complete_schedule(kernel, target_cuda(), given, s);
 }
 
+// A block takes one tile, so the axes that `threads` leaves out number the blocks too, outermost.
+static void complete_grid(const Kernel *kernel, Schedule *s) {
+    AxisList all = {0};
+    for (int a = 0; a < kernel->axis_count; a++)
+        if (!kernel->axes[a].reduced && !axis_list_has(&s->threads, a))
+            all.axes[all.count++] = a;
+    for (int i = 0; i < s->threads.count; i++)
+        all.axes[all.count++] = s->threads.axes[i];
+    s->threads = all;
+}
+
 void gpu_complete(const Kernel *kernel, const bool *given, const Schedule *before, Schedule *s) {
     if (gpu_task_is_block(s))
         complete_block(kernel, given, before, s);
     else
         complete_thread(kernel, given, before, s);
-    if (given[THREADS])
+    if (given[THREADS]) {
+        if (gpu_task_is_block(s))
+            complete_grid(kernel, s);
         return;
+    }
     s->threads = (AxisList){0};
     for (int a = 0; a < kernel->axis_count; a++)
         if (s->tile[a] && (!kernel->axes[a].reduced || kernel->kind == KERNEL_SORT))

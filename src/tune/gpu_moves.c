@@ -73,7 +73,8 @@ static void recut(const Ground *ground, const Move *move, Schedule *s) {
 }
 
 static void scale_depth(const Ground *ground, const Move *move, Schedule *s) {
-    if (shares_operands(ground, s) && scale(&s->tile[AXIS_K], move->amount, ground->extents[AXIS_K]))
+    if (shares_operands(ground, s) &&
+        scale(&s->tile[AXIS_K], move->amount, ground->extents[AXIS_K]))
         s->unroll = gpu_unroll(s);
 }
 
@@ -168,7 +169,7 @@ static void scale_share(const Ground *ground, const Move *move, Schedule *s) {
 
 // Either form.
 
-// The compiler's own choice without some of its steps: no tensor cores, say, or no block.
+// The compiler's own choice, perhaps without some of its steps: no tensor cores, say, or no block.
 static void start_afresh(const Ground *ground, const Move *move, Schedule *s) {
     *s = gpu_choose(ground->kernel, ground->target, (unsigned)move->amount);
 }
@@ -226,6 +227,7 @@ static const Move contraction_moves[] = {
     {start_afresh, 0, STEP_VECTORIZE, 1},
     {start_afresh, 0, STEP_PARALLEL, 1},
     {start_afresh, 0, STEP_TILING, 0.5},
+    {start_afresh, 0, 0, 0.5},
 };
 
 static const Move other_moves[] = {
@@ -246,6 +248,7 @@ static const Move other_moves[] = {
     {scale_share, 0, 0.5, 1},
     {move_reverse_threads, 0, 0, 0.5},
     {start_afresh, 0, STEP_PARALLEL | STEP_TRANSPOSE, 0.5},
+    {start_afresh, 0, 0, 0.5},
 };
 
 _Static_assert(COUNT_OF(contraction_moves) <= MAX_MOVES && COUNT_OF(other_moves) <= MAX_MOVES,

@@ -50,7 +50,7 @@ json_t *campaign_json(const Campaign *campaign) {
     LIST_EACH (family, campaign->search.families)
         json_array_append_new(families, family_json(analysis, *family));
     return json_pack("{s:o, s:o, s:i, s:i, s:o, s:o}", "dims", dims, "target",
-                     report_string(analysis->arena, campaign->search.section), "threads",
+                     report_string(analysis->arena, campaign->search.section.name), "threads",
                      analysis->public.threads, "rounds", campaign->rounds, "confirmation",
                      campaign->confirmed ? confirmation_json(&campaign->duel) : json_null(),
                      "kernels", families);

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "driver/tuning.h"
 #include "loops/executable.h"
 #include "schedule/gpu.h"
 
@@ -66,7 +65,7 @@ static void add_member(Search *search, Family *family, int kernel) {
 static void inherit(const Search *search, Family *family, const json_t *document) {
     Arena *arena = search->analysis->arena;
     const Ground *ground = &family->ground;
-    const char *text = tuning_find(document, search->section, &family->signature);
+    const char *text = tuning_find(document, search->section.name, &family->signature);
     Schedule schedule = family->standard.schedule;
     family->changed = text && tuning_try(arena, ground->kernel, ground->target, text, &schedule);
     if (text && !family->changed)
@@ -90,7 +89,7 @@ Search search_new(const Analysis *analysis, const eaves_options *options, const 
                   Experience *experience) {
     Search search = {.analysis = analysis,
                      .experience = experience,
-                     .section = tuning_section(analysis->arena, document, options)};
+                     .section = tuning_section(document, options)};
     Signer signer = signer_new(analysis->program->graph);
     Table by_signature = {.arena = analysis->arena};
     for (int k = 0; k < analysis->public.kernel_count; k++) {
@@ -132,7 +131,8 @@ static double least_time_on_gpu(const Search *search, const Family *family, cons
     const Launch *launch = family->launch;
     const Ground *ground = &family->ground;
     // Other units have another roof.
-    if (!gpu_task_is_block(s) || gpu_shrinks(s, ground->extents) || !s->matrix != !family->standard.schedule.matrix)
+    if (!gpu_task_is_block(s) || gpu_shrinks(s, ground->extents) ||
+        !s->matrix != !family->standard.schedule.matrix)
         return 0;
     double multiprocessors = search->analysis->public.threads;
     double longest = ceil(task_count(ground, s) / multiprocessors) * multiprocessors;

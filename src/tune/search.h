@@ -8,7 +8,7 @@
 
 #include "analyze/analysis.h"
 #include "bench/statistics.h"
-#include "driver/signature.h"
+#include "driver/tuning.h"
 #include "tune/moves.h"
 
 typedef enum Standing {
@@ -68,7 +68,7 @@ typedef struct Experience {
 typedef struct Search {
     const Analysis *analysis;
     Experience *experience;
-    const char *section;     // of the tuning file
+    TuningSection section;   // of the tuning file
     LIST(Family *) families; // in the order of their first kernels
     double time;             // of all of them
 } Search;

@@ -65,13 +65,13 @@ static json_t *make_entry(const Analysis *analysis, const Family *family) {
 }
 
 static bool update(Store *store, const Search *search, const Family *family) {
-    json_t *entries = tuning_entries(store->document, search->section);
+    json_t *entries = tuning_entries(store->document, search->section.name);
     if (!family->best.text) {
         json_object_del(entries, family->signature.text);
         return true;
     }
     return (entries || json_object_set_new(json_object_get(store->document, "targets"),
-                                           search->section, entries = json_object()) == 0) &&
+                                           search->section.name, entries = json_object()) == 0) &&
            json_object_set_new(entries, family->signature.text,
                                make_entry(search->analysis, family)) == 0;
 }

@@ -331,7 +331,11 @@ def test_no_contraction_of_a_real_model_is_on_a_slow_path(cli, cores, name, isa)
 
 
 def test_advice_for_a_gpu():
-    found = advice(eaves.analyze(matmul_text(130, 130, 65536, "tile(m=128, n=128, k=8) register(m=16, n=8)"), "a100"))
+    found = advice(
+        eaves.analyze(
+            matmul_text(130, 130, 65536, "tile(m=128, n=128, k=8) register(m=16, n=8)"), "a100"
+        )
+    )
     assert set(found) == {"spilled_accumulator", "padding_waste", "little_parallel_work"}
 
 

@@ -32,7 +32,8 @@ def test_this_machine_is_measured_once_and_kept(cli, tmp_path):
 def test_a_damaged_record_is_measured_again(cli, tmp_path):
     describe(cli)
     for kept in Path(os.environ["EAVES_CACHE_DIR"]).glob("*.device.json"):
-        write(tmp_path / kept.name, kept.read_text()[:100])
+        if json.loads(kept.read_text())["kind"] == "cpu":
+            write(tmp_path / kept.name, kept.read_text()[:100])
     device = describe(cli, env={"EAVES_CACHE_DIR": str(tmp_path)})
     assert [json.loads(kept.read_text()) for kept in tmp_path.iterdir()] == [device]
 

@@ -78,7 +78,9 @@ def test_nvidias_compiler_keeps_the_work_of_the_probes(architecture):
 def test_nvidias_compiler_overlaps_the_products_of_the_wgmma_probes(cli, tmp_path):
     product = write(tmp_path / "product.mlir", matmul_text(4096, 4096, 4096, dtype="f16"))
     code = cli("-emit=cuda", product, "-O2", "--math=fast", "--isa=sm_90a").stdout
-    helpers = re.search(r"#ifdef __CUDACC__\n#ifdef __CUDA_ARCH_FEAT.*?describe.*?\n}\n", code, re.DOTALL)
+    helpers = re.search(
+        r"#ifdef __CUDACC__\n#ifdef __CUDA_ARCH_FEAT.*?describe.*?\n}\n", code, re.DOTALL
+    )
     opening = "#define WARPGROUPS\n#define HELPER static __device__ __forceinline__\n"
     compiled = compile_for_real(opening + helpers[0] + PROBES.read_text(), "sm_90a")
     assert compiled.ptx.count("wgmma.mma_async") == 2 * 2
@@ -110,7 +112,9 @@ def test_a_profile_has_both_clocks_and_a_trace(cli, small, model, tmp_path):
     profile = report(cli, "profile", model, CUDA, BRIEF, "--trace", tmp_path / "run.json")
     assert profile["wall_time"] > 0 and profile["device_time"] > 0
     assert (profile["overhead"], profile["counters"]) == (None, None)
-    for kernel, planned in zip(profile["kernels"], eaves.analyze(model, "cuda").kernels, strict=True):
+    for kernel, planned in zip(
+        profile["kernels"], eaves.analyze(model, "cuda").kernels, strict=True
+    ):
         assert (kernel["tasks"], kernel["launches"]) == (planned.tasks, 1)
         assert 0 < kernel["least_time"] <= kernel["measured_time"]
         assert kernel["roof_fraction"] == pytest.approx(planned.roof_time / kernel["measured_time"])
@@ -176,7 +180,10 @@ def test_the_ring_outgrows_the_l2_or_says_why_not(cli, simulator, program):
     flags = program, CUDA, HOT[0], "--benchmark=@one"
     cache = run(cli, *flags)["work_items"][0]["benchmark_result"]["data_cache"]
     assert cache["ring_bytes"] > 2 * cache["last_level_cache_bytes"] == 40 << 20
-    assert "lower --input-ring-count" in cli("bench", *flags, "--input-ring-count=200000", status=1).stderr
+    assert (
+        "lower --input-ring-count"
+        in cli("bench", *flags, "--input-ring-count=200000", status=1).stderr
+    )
 
 
 @pytest.mark.parametrize("measure", ["dispatch_complete", "case_end_to_end"])
@@ -186,7 +193,9 @@ def test_timed_calls_copy_no_input(simulator, model, measure):
     copies, graphs = [], []
     for samples in (3, 13):
         simulator.configure(SMALL)
-        result = eaves.bench(model, device="cuda", measure=measure, min_time_ms=0, min_samples=samples)
+        result = eaves.bench(
+            model, device="cuda", measure=measure, min_time_ms=0, min_samples=samples
+        )
         assert result["summary"]["ok_count"] == 1
         copies.append(simulator.count("cuMemcpyHtoDAsync"))
         graphs.append(simulator.count("cuGraphLaunch"))
@@ -234,7 +243,9 @@ def test_tensor_cores_pass_the_gate_unless_a_tolerance_forbids(cli, small, tmp_p
 
 def test_a_gpu_is_compared_with_the_cpu_and_a_library(cli, small, program, tmp_path):
     rivals = f"default,math=strict,device=cpu,library={build_rivals(tmp_path)}:right"
-    result = run(cli, program, CUDA, *HOT, "--benchmark=@one", "--compare", rivals, "--repetitions=2")
+    result = run(
+        cli, program, CUDA, *HOT, "--benchmark=@one", "--compare", rivals, "--repetitions=2"
+    )
     assert [item["device"] for item in result["work_items"]] == ["cuda:0"] * 2 + ["cpu"] * 2
     assert [each["same_bits"] for each in result["comparisons"]] == [True] * 3
     assert ["device_ratio_p50" in each for each in result["comparisons"]] == [True, False, False]

@@ -59,7 +59,13 @@ static size_t tune(const char *math, float factor) {
     assert_null(eaves_options_set(options, "device", "cuda"));
     assert_null(eaves_options_set(options, "math", math));
     Diag diag = {0};
-    Tuner tuner = {"m.mlir", options, {.file = "t.json", .inputs = inputs, .seconds = 1}, &diag, clock_seconds(), .most_rounds = 1, .pretence = pretend};
+    Tuner tuner = {"m.mlir",
+                   options,
+                   {.file = "t.json", .inputs = inputs, .seconds = 1},
+                   &diag,
+                   clock_seconds(),
+                   .most_rounds = 1,
+                   .pretence = pretend};
     if (!tuner_open(&tuner) || !tuner_run(&tuner))
         fail_msg("%s", diag_message(&diag));
     size_t count = json_object_size(tuning_entries(tuner.store.document, "cuda Simulated GPU"));

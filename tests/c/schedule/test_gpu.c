@@ -45,7 +45,7 @@ static void impossible_schedules_are_refused_with_the_reason(void **state) {
         {"tile(m=128, n=128, k=64)", "bytes of shared memory"},
         {"register(m=16, n=16)", "128 sums at most"},
         {"threads(b, m, n, k)", "threads do not share a sum"},
-        {"threads(m)", "must be among them"},
+        {"threads(k)", "do not share a sum"},
         {"vector(k)", "would change the order of a sum"},
         {"stage(lhs)", "both lhs and rhs"},
         {"stage(rhs)", "packs a constant, and this is none"},

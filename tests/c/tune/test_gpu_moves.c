@@ -26,11 +26,13 @@ static const char program[] =
 enum { ROUNDS = 60 };
 
 static Analysis *analyze(const eaves_options *options) {
-    Device device = {.name = "made up",
-                     .gpu = true,
-                     .threads = 100, .capability = 9,
-                     .all = {.gflops = {[DTYPE_F32] = 5e4, [PEAK_TF32] = 2e5}, .GBps[LEVEL_DRAM] = 3e3},
-                     .launch_ns = 1000};
+    Device device = {
+        .name = "made up",
+        .gpu = true,
+        .threads = 100,
+        .capability = 9,
+        .all = {.gflops = {[DTYPE_F32] = 5e4, [PEAK_TF32] = 2e5}, .GBps[LEVEL_DRAM] = 3e3},
+        .launch_ns = 1000};
     Diag diag = {0};
     Analysis *analysis = analysis_without_running(
         (Compilation){options, &diag, .input = {program, strlen(program)}}, &device);
