@@ -144,6 +144,7 @@ static bool add_target(Making *making, const Target *target, const CCompiler *cc
     const char *directory = arena_format(arena, "%s/%s", making->scratch.text, target->name);
     eaves_options options = *making->options; // shares the lists, and is only read
     options.target = target;
+    options.on_gpu = target->gpu;
     Compilation compilation = {.options = &options, .diag = diag, .path = making->source};
     bool built = compile_into(&compilation, cc, directory, id);
     compilation_close(&compilation);
@@ -163,20 +164,23 @@ typedef LIST(const Target *) Targets;
 
 static bool list_targets(Making *making, Targets *targets) {
     Arena *arena = &making->arena;
-    if (making->options->on_gpu) {
+    const char *word = making->targets;
+    if (!word || (making->options->on_gpu && strcmp(word, "native") == 0)) {
         LIST_PUSH(arena, *targets, options_target(making->options));
-        return !making->targets ||
-               diag_fail(&making->diag, EAVES_ERROR_ARGUMENT,
-                         "instruction sets are a CPU's, and cannot go with the device cuda");
+        return true;
     }
-    const char *word = making->targets ? making->targets : options_target(making->options)->name;
     do {
         int length = (int)strcspn(word, ",");
         const char *name = arena_format(arena, "%.*s", length, word);
-        const Target *target = target_find(name);
+        const Target *target = options_find_isa(name);
         if (!target)
             return diag_fail(&making->diag, EAVES_ERROR_ARGUMENT,
                              "there is no instruction set '%s'", name);
+        if (target->gpu ? strchr(making->targets, ',') != NULL : making->options->on_gpu)
+            return diag_fail(
+                &making->diag, EAVES_ERROR_ARGUMENT,
+                "a file for a GPU has one instruction set, sm_80 or sm_90a, and not %s",
+                making->targets);
         bool repeated = false;
         LIST_EACH (earlier, *targets)
             repeated |= *earlier == target;

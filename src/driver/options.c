@@ -87,10 +87,14 @@ static bool set_math(Setting *setting) {
     return refuse(setting, "strict, repro or fast");
 }
 
+const Target *options_find_isa(const char *name) {
+    return strcmp(name, "sm_80") == 0    ? target_cuda()
+           : strcmp(name, "sm_90a") == 0 ? target_cuda_for(9, 0)
+                                         : target_find(name);
+}
+
 static bool set_isa(Setting *setting) {
-    const Target *target = strcmp(setting->value, "sm_80") == 0    ? target_cuda()
-                           : strcmp(setting->value, "sm_90a") == 0 ? target_cuda_for(9, 0)
-                                                                   : target_find(setting->value);
+    const Target *target = options_find_isa(setting->value);
     if (target) {
         setting->options->on_gpu |= target->gpu;
         setting->options->target = target;

@@ -48,5 +48,7 @@ struct eaves_options {
 
 const eaves_options *options_or_defaults(const eaves_options *options);
 const Target *options_target(const eaves_options *options);
+// By a value of the option "isa". NULL if it is none.
+const Target *options_find_isa(const char *name);
 
 #endif

@@ -177,6 +177,12 @@ def test_saved_and_pickled_models_need_no_compiler(gpu, tmp_path, monkeypatch):
     assert "compiled for a GPU" in refusal
 
 
+def test_a_gpu_s_instruction_set_may_be_named_for_a_file(gpu, tmp_path):
+    (tmp_path / "m.onnx").write_bytes(CHAIN)
+    eaves.compile(tmp_path / "m.onnx", tmp_path / "m.eaves", isa="sm_80")
+    run_and_check(session_of(tmp_path / "m.eaves"), CHAIN, x=rows(3))
+
+
 def test_code_stays_with_the_devices_that_it_is_for(simulator, tmp_path, cache_dir):
     simulator.configure("capability=86")
     session_of(CHAIN).save(tmp_path / "86.eaves")
@@ -327,7 +333,8 @@ def test_with_no_gpu_inspect_works_and_the_rest_say_why_not(cli, tmp_path):
     for arguments, words in [
         ("run m.onnx --random-inputs", "no NVIDIA driver"),
         ("compile m.onnx -o m.eaves", "no NVIDIA driver"),
-        ("compile m.onnx -o m.eaves --isa=avx2", "cannot go with the device cuda"),
+        ("compile m.onnx -o m.eaves --isa=avx2", "sm_80 or sm_90a, and not avx2"),
+        ("compile m.onnx -o m.eaves --isa=sm_80,sm_90a", "has one instruction set"),
         ("compile m.onnx -o source", "C source is for CPUs only"),
     ]:
         assert words in cli(*arguments.split(), "--device=cuda", status=1, **keywords).stderr
