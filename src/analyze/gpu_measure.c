@@ -42,6 +42,7 @@ typedef struct Probe {
     Level level; // is what it measures
     double work; // of one block in one step: operations, or bytes
     int shared_bytes;
+    bool writes; // and so each block needs chunks of its own
     bool groups; // only for a GPU with warpgroups
 } Probe;
 
@@ -55,8 +56,10 @@ static const Probe probes[] = {
     {"wgmma_bf16", DTYPE_BF16, .work = GROUPS_WORK, .shared_bytes = TILES_BYTES, .groups = true},
     {"read_shared", -1, LEVEL_SHARED, .work = CHUNK_BYTES, .shared_bytes = CHUNK_BYTES},
     {"read_global", -1, LEVEL_L2, .work = CHUNK_BYTES},
+    {"update_global", -1, LEVEL_L2, .work = 2 * CHUNK_BYTES, .writes = true},
     {"read_global", -1, LEVEL_DRAM, .work = CHUNK_BYTES},
-    {"write_global", -1, LEVEL_DRAM, .work = CHUNK_BYTES},
+    {"write_global", -1, LEVEL_DRAM, .work = CHUNK_BYTES, .writes = true},
+    {"update_global", -1, LEVEL_DRAM, .work = 2 * CHUNK_BYTES, .writes = true},
 };
 
 typedef struct Measurer {
@@ -161,6 +164,8 @@ static bool run_probe(Measurer *m, int number) {
     Rates *rates = &m->device->all;
     double *peak = probe->peak < 0 ? &rates->GBps[probe->level] : &rates->gflops[probe->peak];
     int64_t in_l2 = greater(cuda_attributes(m->gpu)->l2_bytes / L2_PARTS / CHUNK_BYTES, 1);
+    if (probe->writes)
+        in_l2 = greater(in_l2 / m->blocks, 1) * m->blocks;
     int chunks = probe->level == LEVEL_L2 ? (int)in_l2 : m->chunks, *steps = &m->steps[number];
     for (;;) {
         double seconds;

@@ -172,6 +172,20 @@ extern "C" __global__ void __launch_bounds__(256) write_global(PARAMETERS) {
     }
 }
 
+// Likewise. Reads and writes take different ways to L2, so together they may reach more.
+extern "C" __global__ void __launch_bounds__(256) update_global(PARAMETERS) {
+    for (int step = 0, chunk = blockIdx.x; step < steps; step++) {
+        uint4 pieces[PIECES];
+#pragma unroll
+        for (int i = 0; i < PIECES; i++)
+            pieces[i] = __ldcg(place(memory, chunk, i));
+#pragma unroll
+        for (int i = 0; i < PIECES; i++)
+            *place(memory, chunk, i) = uint4{pieces[i].y, pieces[i].z, pieces[i].w, pieces[i].x};
+        chunk = chunk + blocks < chunks ? chunk + blocks : chunk + blocks - chunks;
+    }
+}
+
 // Shared memory holds one chunk.
 extern "C" __global__ void __launch_bounds__(256) read_shared(PARAMETERS) {
     uint4 *tile = (uint4 *)shared;
