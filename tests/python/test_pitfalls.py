@@ -348,3 +348,15 @@ def test_inverse_and_hyperbolic_functions_at_every_magnitude(dtype):
             wanted = function(a.astype(np.longdouble)).astype(dtype)
         np.testing.assert_allclose(got, wanted, rtol=4 * info.eps, err_msg=op)
         assert_same_bits(got[wanted == 0], wanted[wanted == 0])
+
+
+def test_a_constant_frame_has_a_phase_in_every_bin():
+    """Kokoro takes it as atan(imaginary / real), and its unvoiced signal is constant."""
+    window = np.float32(0.5 - 0.5 * np.cos(np.arange(20) * np.pi / 10))
+    x = np.linspace(0.001, 1, 500, dtype=np.float32).repeat(20).reshape(-1, 20, 1)
+    constants = {"step": np.int64(5), "window": window}
+    model = make_model([node("STFT", "x step window", "y")], {"x": x}, ["y"], constants)
+    bins = eaves.InferenceSession(model, engine="interpreter").run(None, {"x": x})[0][:, 0]
+    exact = np.fft.rfft(x[..., 0].astype(np.float64) * window)
+    np.testing.assert_allclose(bins[..., 0], exact.real, rtol=1e-5)
+    assert bins[..., 0].all()
