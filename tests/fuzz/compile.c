@@ -106,22 +106,25 @@ static void *place_output(void *arena, int output, int64_t bytes, Diag *diag) {
     return arena_alloc(arena, (size_t)bytes);
 }
 
-static void interpret(Exercise *e) {
+// Whether it ran to its end.
+static bool interpret(Exercise *e) {
     const Graph *graph = e->graph;
     int64_t *symbols = ARENA_NEW(&e->arena, int64_t, graph->symbols.count);
     int64_t usual = random_between(&e->random, 1, 6);
     for (int i = 0; i < graph_early_symbols(graph); i++)
         symbols[i] = random_between(&e->random, 0, 3) ? usual : random_between(&e->random, 0, 2);
     if (estimate_work(graph, symbols, MOST_LATE) + estimate_work(graph, symbols, 0) > MOST_ELEMENTS)
-        return;
+        return false;
     const void **inputs = ARENA_NEW(&e->arena, const void *, graph->inputs.count);
     for (int i = 0; i < graph->inputs.count; i++) {
         const Port *port = &graph->inputs.items[i];
         inputs[i] = port->value ? port->value : draw_input(e, port, symbols);
     }
     Graph bounded = with_small_late_symbols(graph);
-    if (!interpret_graph_placing(&bounded, symbols, inputs, place_output, &e->arena, &e->diag))
-        forgive(&e->diag);
+    bool ran =
+        interpret_graph_placing(&bounded, symbols, inputs, place_output, &e->arena, &e->diag);
+    forgive(&e->diag);
+    return ran;
 }
 
 static void read_back(Exercise *e) {
@@ -173,8 +176,7 @@ static bool exercise(void *state) {
     if (!e->import(&e->arena, e->bytes, e->size, &model, &e->diag) || !model.graph)
         return false;
     e->graph = model.graph;
-    interpret(e);
-    if (!random_between(&e->random, 0, 3))
+    if (interpret(e) && !random_between(&e->random, 0, 2))
         read_back(e);
     return generate(e);
 }

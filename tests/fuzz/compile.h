@@ -9,7 +9,7 @@ typedef bool Import(Arena *arena, const void *bytes, size_t size, OnnxModel *mod
 
 // The model may be refused, but not as an internal error. If it imports, then
 //  - the interpreter stays within its buffers, where the model is small enough to run;
-//  - its text reads back;
+//  - its text reads back, if it has run;
 //  - its C, or its CUDA, is printable ASCII.
 // The size of the model chooses the options, so that a file alone repeats a finding.
 void exercise_compiler(Import *import, const void *bytes, size_t size);

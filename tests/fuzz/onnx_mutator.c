@@ -222,7 +222,7 @@ static void add_attribute(Mutator *m, Onnx__Node *node, const Onnx__Node *other)
 
 // Neighbours in the catalog are of one family, and take much the same operands.
 static char *another_operator(Mutator *m, const char *old) {
-    int count = 0, at = 0;
+    int count = 1, at = 0;
     for (const char *name; (name = eaves_operator_at(count).name); count++)
         at = old && strcmp(name, old) == 0 ? count : at;
     at += one_in(&m->random, 2) ? count + random_between(&m->random, -4, 4)

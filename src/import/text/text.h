@@ -27,7 +27,8 @@ typedef struct TextRequest {
 MUST_USE bool text_read(Arena *arena, const TextRequest *request, OnnxModel *model, Diag *diag);
 
 // Prints a sorted graph as a module. If no pass has run on the graph, text_read reads the module
-// back to a graph that gives the same bits in every math mode.
+// back to a graph that gives the same bits in every math mode. If every run of the graph must fail,
+// it may refuse the module instead.
 void text_print_graph(Text *text, const Graph *graph);
 // The same for a program with cases: its functions under their own names, and then the cases.
 void text_print_program(Text *text, const Workloads *workloads);
