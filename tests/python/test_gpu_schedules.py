@@ -22,11 +22,11 @@ def model_with(draw, **extents):
     return model, [name if draw.random() < 0.25 else size for name, size in sizes.items()]
 
 
-def contraction(draw, dtype, convolutions=0.3):
+def contraction(draw, dtype, constants=True):
     m, (rows, terms, columns) = model_with(
         draw, m=[1, 7, 32, 50, 67], k=[9, 16, 64, 100, 256, 300, 771, 1024], n=[3, 16, 36, 65]
     )
-    if draw.random() < convolutions:
+    if constants and draw.random() < 0.3:
         channels, side = draw.choice([3, 8, 30, 40]), draw.choice([1, 2, 3])
         weights = m.weights(draw.choice([5, 16, 28]), channels, side, 3, dtype=dtype)
         geometry = {"pads": [draw.randint(0, 1) for _ in range(4)], "strides": [1, side]}
@@ -40,7 +40,7 @@ def contraction(draw, dtype, convolutions=0.3):
     flips = {"transA": draw.randint(0, 1), "transB": draw.randint(0, 1)}
     first = m.input(*(rows, terms)[:: -1 if flips["transA"] else 1], dtype=dtype)
     shape = (terms, columns)[:: -1 if flips["transB"] else 1]
-    is_constant = "k" not in shape and "n" not in shape and draw.random() < 0.5
+    is_constant = constants and not {"k", "n"} & {*shape} and draw.random() < 0.5
     second = (m.weights if is_constant else m.input)(*shape, dtype=dtype)
     m.add("Gemm", first, second, *[m.input(columns, dtype=dtype)] * draw.randint(0, 1), **flips)
     return m
@@ -100,8 +100,8 @@ def warpgroups(draw):
             f"register(m={rows}, n={columns}) matrix(stages={draw.randint(3, 5)}) group(warps=4)"
         )
 
-    # A convolution's input is widened to f32 before the sum, which rules these out.
-    return contraction(draw, draw.choice([np.float16, ml_dtypes.bfloat16]), 0), schedule
+    # Constants are stored as f32, which these cannot read.
+    return contraction(draw, draw.choice([np.float16, ml_dtypes.bfloat16]), False), schedule
 
 
 def shared_rows(draw):
@@ -161,9 +161,9 @@ def close(actual, expected):
 
 
 def main_kernel(model, math):
-    """The name of the model's contraction, or else of its first kernel."""
+    """The name of the model's contraction, or else of its last kernel."""
     printed = emit(model, math, stage="kernels")
-    return (re.search(r"(\w+): contract,", printed) or re.search(r"(\w+): \w+,", printed))[1]
+    return (re.findall(r"(\w+): contract,", printed) or re.findall(r"(k\d\w+): \w+,", printed))[-1]
 
 
 @pytest.mark.parametrize("seed", seeds(3, 25))
