@@ -100,6 +100,31 @@ def test_packing_meets_an_index_that_no_run_can_reach():
         session.run(None, {"x": np.zeros((1, 2), np.float32)})
 
 
+def test_an_empty_sum_reads_none_of_its_terms():
+    """The views stray far, which is allowed while they are empty."""
+    bodies, results = [], []
+    for i, (rows, index) in enumerate([(1, "0"), (3, "i0"), (40, "i0"), (40, "i0 + i2")]):
+        terms, sums = f"tensor<{rows}x40x?xf32>", f"tensor<{rows}x40xf32>"
+        for name, position in (("a", index), ("b", "i1")):
+            view = f'shape = "[{rows}, 40, n]", index = "[{position} + 9000000000000]"'
+            bodies += [f"%{name}{i} = dlc.view %x {{{view}}} : (tensor<?xf32>) -> {terms}"]
+        bodies += [
+            f'%r{i} = dlc.reduce %a{i} {{op = "add", axes = 1}} : ({terms}) -> {sums}',
+            f'%s{i} = dlc.reduce %b{i} {{op = "add", axes = 1}} : ({terms}) -> {sums}',
+            f"%t{i} = dlc.contract %a{i}, %b{i} {{axes = 1}} : ({terms}, {terms}) -> {sums}",
+        ]
+        results += [(f"%{name}{i}", sums) for name in "rst"]
+    names, types = (", ".join(column) for column in zip(*results, strict=True))
+    program = f"""func.func @main(%x: tensor<?xf32> {{dlc.dims = ["n"]}}) -> ({types}) {{
+      {" ".join(bodies)}
+      return {names} : {types}
+    }}"""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CC", "cc -O0")  # which drops no load
+        sums = eaves.InferenceSession(program.encode()).run(None, {"x": np.zeros(0, np.float32)})
+    assert not any(one.any() for one in sums)
+
+
 @pytest.mark.parametrize("op", ["Pad", "CenterCropPad"])
 @pytest.mark.parametrize("from_data", [False, True])
 def test_padding_eight_axes_that_are_all_symbolic(op, from_data):
