@@ -56,7 +56,8 @@ def name_of(steps):
 def source(kernels, alignment=1024):
     return f"namespace eaves {{ extern __shared__ __align__({alignment}) char shared[]; }}\n" + (
         "".join(
-            f"""namespace eaves {{ extern "C" __global__ void {name_of(steps)}(float *x, float *y) {{
+            f"""namespace eaves {{ extern "C" __global__ void
+            {name_of(steps)}(float *x, float *y) {{
             float *s = (float *)shared, c[32] = {{}}; unsigned t = threadIdx.x;
             unsigned long long atom = shared_address(s) >> 4 | 1ULL << 62;
             {" ".join(STEPS[step] for step in steps.split())} }} }}\n"""
