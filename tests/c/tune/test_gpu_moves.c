@@ -52,6 +52,10 @@ static void check_candidate(Arena *arena, const Candidate *candidate) {
     Text again = {.arena = arena};
     schedule_print(&again, ground->kernel, &parsed);
     assert_string_equal(text_string(&again), candidate->choice.text);
+    Diag diag = {0};
+    ExprPool *pool = ground->kernel->store.offset->pool;
+    if (!loops_verify(loops_lower(ground->kernel, &parsed, ground->target, pool), arena, &diag))
+        fail_msg("%s: %s", candidate->choice.text, diag_message(&diag));
 }
 
 // Each candidate becomes the place that the next starts from, so the walk goes far.
