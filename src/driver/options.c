@@ -103,8 +103,8 @@ static bool set_isa(Setting *setting) {
     Text names = {.arena = &setting->options->arena};
     text_append(&names, "native");
     for (int i = 0; target_at(i); i++)
-        text_printf(&names, "%s%s", target_at(i + 1) ? ", " : " or ", target_at(i)->name);
-    text_append(&names, ", or for a GPU sm_80 or sm_90a");
+        text_printf(&names, ", %s", target_at(i)->name);
+    text_append(&names, ", sm_80 or sm_90a");
     return refuse(setting, text_string(&names));
 }
 
