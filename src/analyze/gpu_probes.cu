@@ -109,6 +109,7 @@ template <Type type> HELPER void multiply_in_groups(PARAMETERS) {
 #pragma unroll
     for (int i = 0; i < COLUMNS / 2; i++)
         sums[i] = (float)seed;
+    group_hold(sums);
 #pragma unroll 1
     for (int step = 0; step < steps; step++) {
         group_begin();
@@ -124,6 +125,7 @@ template <Type type> HELPER void multiply_in_groups(PARAMETERS) {
         group_commit();
         group_wait<0>();
     }
+    group_hold(sums);
 #pragma unroll
     for (int i = 0; i < COLUMNS / 2; i++)
         total += sums[i];

@@ -38,6 +38,7 @@ WarpSums multiply_in_warpgroups(const Matrices *m) {
     emit_end(e);
     matrices_stage(m, emit_for(e, "step", emit_int(e, ahead)));
     emit_end(e);
+    emit_group_hold(e, sums);
 
     // After the barrier the step's tiles are there, and nobody reads those of two steps ago.
     Expr step = emit_for(e, "step", m->steps);
@@ -49,6 +50,7 @@ WarpSums multiply_in_warpgroups(const Matrices *m) {
     emit_together(e, TOGETHER_GROUP_WAIT, 1);
     emit_end(e);
     emit_together(e, TOGETHER_GROUP_WAIT, 0);
+    emit_group_hold(e, sums);
 
     Expr warp = expr_div_int(expr_mod_int(e->function->thread, GROUP_SIZE), WARP_SIZE);
     WarpSums result = {ARENA_NEW(e->arena, const Reg *, count / GPU_LANES),

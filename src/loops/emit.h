@@ -89,6 +89,7 @@ void emit_multiply(Emitter *e, const Reg *sums, DType dtype, const Reg *x, const
 const Reg *emit_descriptor(Emitter *e, const Memory *memory, Expr start, int panel_size);
 void emit_group_multiply(Emitter *e, const GroupProduct *product, const Memory *sums, int first,
                          const Reg *x, const Reg *y);
+void emit_group_hold(Emitter *e, const Memory *sums);
 // Whether `count` elements from `first` on start at a multiple of their size, up to WIDE_ACCESS.
 bool emit_is_aligned(const Memory *memory, Expr first, int count);
 

@@ -58,6 +58,13 @@ const Reg *emit_descriptor(Emitter *e, const Memory *memory, Expr start, int pan
     return emit_result(e, stmt, DTYPE_U64, false);
 }
 
+void emit_group_hold(Emitter *e, const Memory *sums) {
+    Stmt stmt = together(TOGETHER_GROUP_HOLD);
+    stmt.memory = sums;
+    stmt.value = emit_int(e, 0);
+    emit_append(e, stmt);
+}
+
 void emit_group_multiply(Emitter *e, const GroupProduct *product, const Memory *sums, int first,
                          const Reg *x, const Reg *y) {
     Stmt stmt = together(TOGETHER_GROUP_MULTIPLY);

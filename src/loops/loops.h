@@ -90,6 +90,9 @@ typedef enum Together {
     TOGETHER_GROUP_BEGIN,
     TOGETHER_GROUP_COMMIT,
     TOGETHER_GROUP_WAIT,
+    // No use of the local sums in `memory` moves past this. A CUDA compiler does not know that a
+    // beginning or a wait concerns them.
+    TOGETHER_GROUP_HOLD,
 } Together;
 
 typedef struct GroupProduct {

@@ -51,6 +51,7 @@ static void print_together(const Printer *p, const Stmt *stmt) {
     case TOGETHER_GROUP_MULTIPLY: print_access(p, "group product to", stmt); break;
     case TOGETHER_GROUP_BEGIN: text_append(p->text, "group begin"); break;
     case TOGETHER_GROUP_COMMIT: text_append(p->text, "group commit"); break;
+    case TOGETHER_GROUP_HOLD: print_access(p, "group hold", stmt); break;
     case TOGETHER_GROUP_WAIT: text_printf(p->text, "group wait for all but %d", stmt->part); break;
     }
 }

@@ -183,6 +183,8 @@ template <int batches_left> SIM_INLINE void group_wait(int line = __builtin_LINE
     sim_group(SIM_GROUP_WAIT, batches_left, line + sim_needs_sm_90a);
 }
 
+SIM_INLINE void group_hold(float *) {}
+
 #define SIM_GROUP_MULTIPLIER(name, type, columns)                                               \
     template <int transpose_a, int transpose_b>                                                 \
     SIM_OPAQUE void group_multiply_##name##_##columns(                                          \

@@ -101,6 +101,21 @@ class Compiled:
         pattern = r"\b(?:\w+\.[\w.]*(?:approx|ftz|full)[\w.]*|(?:add|sub|mul|mad))\.f32\b"
         return sorted(set(re.findall(pattern, self.ptx)))
 
+    @property
+    def wgmma_faults(self):
+        """Uses of the sums between a wgmma.fence and the last wait, which the ISA leaves undefined,
+        and ptxas's notes that it had to add fences or waits. The simulator can see neither."""
+        faults = [line for line in self.log.splitlines() if re.search("wgmma\\.|GMMA", line)]
+        for kernel in self.ptx.split(".entry"):
+            lists = re.findall(r"wgmma\.mma_async[^{]*\{([^}]*)", kernel)
+            sums = set(re.findall(r"%\w+", " ".join(lists)))
+            for span in re.findall(
+                r"wgmma\.fence.*?wait_group\.sync\.aligned 0", kernel, re.DOTALL
+            ):
+                others = [line for line in span.splitlines() if "wgmma" not in line]
+                faults += [line for line in others if sums & set(re.findall(r"%\w+", line))]
+        return faults
+
 
 def compile_for_real(source, architecture, *more):
     """Without the options that Eaves gives, since the source must not need them."""
@@ -136,6 +151,7 @@ def expect_exact_code(sources):
         compiled = compile_for_real(source, architecture)
         ptx[source] = compiled.ptx
         assert LIBRARY_CALL.search(source) or not compiled.loose_instructions
+        assert not compiled.wgmma_faults
 
 
 def emit(model, math="repro", isa="sm_90a", schedules=None, optimize="O2", stage="cuda"):

@@ -12,6 +12,7 @@ from gpu_cases import CASES, Model
 from gpu_support import (
     ARCHITECTURES,
     EXHAUSTIVE,
+    Compiled,
     compile_for_real,
     emit,
     expect_bits,
@@ -125,4 +126,23 @@ def test_the_tuned_kernels_do_not_spill(math):
         compiled = compile_for_real(emit(benchmarked(math), math, architecture), architecture)
         assert len(compiled.local_bytes) >= 2 and not any(compiled.local_bytes.values())
         assert ("wgmma" in compiled.ptx) == (math == "fast" and architecture == "sm_90a")
-        assert "serialized" not in compiled.log  # as wgmma is where ptxas cannot prove it safe
+        assert not compiled.wgmma_faults
+
+
+@pytest.mark.parametrize("terms", [64, "k"])
+def test_nvrtc_leaves_the_sums_of_a_wgmma_alone(terms):
+    """Where a loop has one turn, or may have none, it likes to put off zeroing them."""
+    m = Model([{"k": 1}])
+    m.add("MatMul", m.input(256, terms, dtype=np.float16), m.input(terms, 128, dtype=np.float16))
+    schedule = (
+        "tile(b=1, m=256, n=128, k=64) stage(lhs, rhs) register(m=128, n=128) matrix(stages=3) "
+        "group(warps=4) shrink()"
+    )
+    source = emit(m.serialize(), "fast", schedules={"k0_MatMul_0": schedule})
+    assert not compile_for_real(source, "sm_90a").wgmma_faults
+
+
+def test_a_use_of_a_wgmmas_sums_is_noticed():
+    ptx = """mov.f32 %f1, 0; \n wgmma.fence.sync.aligned; \n mov.f32 %f2, 0; \n mov.f32 %f3, 0;
+        wgmma.mma_async {%f1, %f2}; \n wgmma.wait_group.sync.aligned 0; \n neg.f32 %f4, %f1;"""
+    assert Compiled(ptx, "").wgmma_faults == [" mov.f32 %f2, 0; "]

@@ -66,6 +66,7 @@ static void write_together(Writer *w, const Stmt *stmt) {
         break;
     case TOGETHER_GROUP_BEGIN: c_line(w, "group_begin();"); break;
     case TOGETHER_GROUP_COMMIT: c_line(w, "group_commit();"); break;
+    case TOGETHER_GROUP_HOLD: c_line(w, "group_hold(%s);", stmt->memory->name); break;
     case TOGETHER_GROUP_WAIT: c_line(w, "group_wait<%d>();", stmt->part); break;
     }
 }

@@ -17,6 +17,11 @@ static const char synchronization[] =
     "}\n"
     "template <int N> HELPER void group_wait() {\n"
     "    HOPPER(\"wgmma.wait_group.sync.aligned %0;\" : : \"n\"(N) : \"memory\");\n"
+    "}\n"
+    "template <int N> HELPER void group_hold(float (&sums)[N]) {\n"
+    "#pragma unroll\n"
+    "    for (int i = 0; i < N; i++)\n"
+    "        asm volatile(\"\" : \"+f\"(sums[i]) : : \"memory\");\n"
     "}\n";
 
 static const char descriptor[] =
