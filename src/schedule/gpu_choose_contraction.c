@@ -99,10 +99,11 @@ static double cycles(const Search *search, const Schedule *s, const Demand *d) {
              SHARED_BYTES / (staged_bytes(search, s) * (s->matrix ? s->matrix : 2) * 1.25));
     double together = fmin(each, fmax(floor(room), 1));
     double warps = together * ceil(d->threads / WARP_SIZE);
-    double busy = fmax(fmax(d->instructions * ceil(warps / SCHEDULERS), d->shared_cycles * warps),
-                       together * staged_bytes(search, s) / L2_BYTES_PER_CYCLE);
-    // While one block waits, another can work.
-    double step = fmax(busy, d->latency) + BARRIER_LATENCY / together;
+    double fetching = together * staged_bytes(search, s) / L2_BYTES_PER_CYCLE;
+    double busy =
+        fmax(d->instructions * ceil(warps / SCHEDULERS), hypot(d->shared_cycles * warps, fetching));
+    // Work hides most of the wait for the next tile, and at a barrier another block can go on.
+    double step = hypot(busy, d->latency) + BARRIER_LATENCY / together;
     double results = (double)s->tile[AXIS_M] * s->tile[AXIS_N] / d->threads;
     double ends = 2.0 * MEMORY_LATENCY + results * search->epilogue * ceil(warps / SCHEDULERS);
     return ceil(each / together) * (d->steps * step + ends);
