@@ -4,7 +4,6 @@ import argparse
 import math
 import os
 import re
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -27,9 +26,8 @@ from bench import (
     startup,
     suites,
 )
-from bench.inputs import WrongResult
 from bench.models import BROAD, FULL_SIZE, HEADLINE, fetch
-from bench.report import HEADING, Row
+from bench.report import HEADING, Row, print_rows
 
 MODELS = HEADLINE + BROAD + FULL_SIZE
 WORK = (
@@ -140,15 +138,8 @@ def main() -> int:
     arguments = parse_arguments()
     print(f"Eaves {eaves.__version__} on {describe_machine()}")
     print(f"{peers.describe()}\n\n{HEADING}", flush=True)
-    status = 0
-    for work in arguments.work:
-        try:
-            for row in measure(work, arguments.threads, arguments.rounds):
-                print(row, flush=True)
-        except (WrongResult, eaves.Error) as error:
-            print(f"{work} FAILED: {error}", file=sys.stderr, flush=True)
-            status = 1
-    return status
+    threads, rounds = arguments.threads, arguments.rounds
+    return print_rows(arguments.work, lambda work: measure(work, threads, rounds))
 
 
 if __name__ == "__main__":

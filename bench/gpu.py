@@ -6,7 +6,6 @@ A speed ratio above 1 means that Eaves is faster.
 
 import argparse
 import math
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,8 +18,8 @@ import torch
 import eaves
 from bench import gpu_models
 from bench.gpu_models import Function, Inputs
-from bench.inputs import TOLERANCE, WrongResult, check_results
-from bench.report import HEADING, Row, medians
+from bench.inputs import TOLERANCE, check_results
+from bench.report import HEADING, Row, medians, print_rows
 from bench.timing import Comparison, interleave, median, time_block
 from eaves._request import Math
 
@@ -164,15 +163,7 @@ def main() -> int:
     torch.backends.cudnn.benchmark = True
     print(f"Eaves {eaves.__version__} on {torch.cuda.get_device_name()}")
     print(f"PyTorch {torch.__version__}, CUDA {torch.version.cuda}\n\n{HEADING}", flush=True)
-    status = 0
-    for work in arguments.work:
-        try:
-            for row in WORK[work](Bench(arguments.rounds)):
-                print(row, flush=True)
-        except (WrongResult, eaves.Error) as error:
-            print(f"{work} FAILED: {error}", file=sys.stderr, flush=True)
-            status = 1
-    return status
+    return print_rows(arguments.work, lambda work: WORK[work](Bench(arguments.rounds)))
 
 
 if __name__ == "__main__":

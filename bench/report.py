@@ -1,8 +1,12 @@
 """A line of the benchmark's table."""
 
 import math
+import sys
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+import eaves
+from bench.inputs import WrongResult
 from bench.timing import Comparison, median
 
 MEGABYTE = 1e6
@@ -47,3 +51,16 @@ class Row:
 def medians(comparison: Comparison, peer: str) -> str:
     ours, theirs = (1e3 * median(x) for x in (comparison.ours, comparison.theirs))
     return f"Eaves {ours:.4g} ms, {peer} {theirs:.4g} ms"
+
+
+def print_rows(names: Iterable[str], measure: Callable[[str], Iterable[Row | str]]) -> int:
+    """Measures each piece of work, even after one has failed. Gives the exit status."""
+    status = 0
+    for work in names:
+        try:
+            for row in measure(work):
+                print(row, flush=True)
+        except (WrongResult, eaves.Error) as error:
+            print(f"{work} FAILED: {error}", file=sys.stderr, flush=True)
+            status = 1
+    return status
