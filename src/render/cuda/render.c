@@ -1,4 +1,5 @@
 #include "render/cuda/internal.h"
+#include "schedule/gpu.h"
 
 // A kernel that has been written.
 typedef struct Written {
@@ -32,8 +33,10 @@ static const Written *write_kernel(Kernels *k, const Function *function, const S
         return written;
     Text text = {.arena = arena};
     c_append_comment(&text, function->kernel, schedule);
-    text_printf(&text, "extern \"C\" __global__ void __launch_bounds__(%d) %s%s",
-                function->block_size, name, rest);
+    // Unless told that one block at a time will do, ptxas may spill a tile's sums to fit more.
+    bool keeps_sums = function->kernel->kind == KERNEL_CONTRACT && gpu_task_is_block(schedule);
+    text_printf(&text, "extern \"C\" __global__ void __launch_bounds__(%d%s) %s%s",
+                function->block_size, keeps_sums ? ", 1" : "", name, rest);
     written = ARENA_NEW(arena, Written, 1);
     *written = (Written){k->source.kernels.count, text_string(&text)};
     table_put_string(&k->by_text, key, written);
