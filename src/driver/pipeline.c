@@ -45,6 +45,10 @@ static bool winograd(State *s) {
            pass_winograd(s->graph, s->options->math, s->diag);
 }
 
+static bool keep_halves(State *s) {
+    return !for_gpu(s) || pass_keep_halves(s->graph, s->diag);
+}
+
 static bool fold_constants(State *s) {
     return !takes(s, STEP_REST) || pass_fold_constants(s->graph, s->diag);
 }
@@ -114,6 +118,7 @@ static const Pass arithmetic_passes[] = {
 
 // No later pass may change a bit.
 static const Pass planning_passes[] = {
+    {"keep-halves", keep_halves},
     {"fold-constants", fold_constants},
     {"merge-equals", merge_equals},
     {"simplify", simplify},

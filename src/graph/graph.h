@@ -144,6 +144,7 @@ typedef struct Node {
     const char *origin;              // the user's name for the operation that this node came from
     const WrittenSchedule *schedule; // for the kernel that computes it; usually NULL
     Dependence dependence;
+    bool on_load; // a cast that is never stored: its one user does it as it reads the operand
     // The elements of a small integer or bool tensor, where they are known as expressions of the
     // symbols; otherwise NULL.
     const Expr *contents;

@@ -88,8 +88,9 @@ static void store_into(Fuser *f, const Node *node, Tensor *tensor) {
 }
 
 static bool fuses(const Fuser *f, const Node *node, const Place *place) {
-    return !place->tensor && !place->shared && place->draft->node_count < f->max_nodes &&
-           place->draft->block == f->block && place_suits(f->graph, f->surveys, node, place);
+    return node->on_load ||
+           (!place->tensor && !place->shared && place->draft->node_count < f->max_nodes &&
+            place->draft->block == f->block && place_suits(f->graph, f->surveys, node, place));
 }
 
 // Finds or adds the kernel's axes for the terms of a reduction.
@@ -155,7 +156,7 @@ static void place_operands(Fuser *f, const Node *node, Place *place) {
         draft->kernel->axes[node->shape.rank - 1].reduced = true;
     }
     for (int i = first; i < node->operand_count; i++)
-        use(f, node->operands[i], draft, place->position, place->in_term);
+        use(f, node->operands[i], draft, place->position, place->in_term)->shared |= node->on_load;
 }
 
 static void place_parts(Fuser *f, const Node *concat, Tensor *whole) {

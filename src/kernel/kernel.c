@@ -117,6 +117,11 @@ bool kernel_varies(const Kernel *kernel, int value, int axis) {
     return varies[value];
 }
 
+int kernel_uncast(const Kernel *kernel, int value) {
+    const Value *cast = &kernel->values.items[value];
+    return cast->kind == VALUE_OP && cast->op == OP_CAST ? cast->operands[0] : value;
+}
+
 bool kernel_is_packable(const Kernel *kernel, int value) {
     const Value *load = &kernel->values.items[value];
     if (load->kind != VALUE_LOAD || load->load.tensor->space != SPACE_CONSTANT ||

@@ -164,6 +164,8 @@ int kernel_reduction(const Kernel *kernel);
 void kernel_mark_needed(const Kernel *kernel, int value, bool *needed);
 // Whether `value` changes along an axis.
 bool kernel_varies(const Kernel *kernel, int value, int axis);
+// The value that `value` is a cast of, or itself.
+int kernel_uncast(const Kernel *kernel, int value);
 // Whether a contraction's operand is a plain read of a constant, which can be packed beforehand.
 bool kernel_is_packable(const Kernel *kernel, int value);
 // Whether a contraction applies a tiny constant matrix, its first operand, to a few slices of its

@@ -61,7 +61,7 @@ static void resolve(Access *access, ExprPool *pool) {
 // Whether one index of an operand mixes a summed axis with another, as a convolution's does.
 static bool slides(const Kernel *kernel, int side) {
     const Value *reduce = &kernel->values.items[kernel_reduction(kernel)];
-    const Value *operand = &kernel->values.items[reduce->operands[side]];
+    const Value *operand = &kernel->values.items[kernel_uncast(kernel, reduce->operands[side])];
     for (int d = 0; operand->kind == VALUE_LOAD && d < operand->load.index->rank; d++) {
         bool uses[2] = {false, false};
         for (int a = 0; a < kernel->axis_count; a++)
@@ -76,7 +76,7 @@ static bool slides(const Kernel *kernel, int side) {
 // Whether an operand only cycles along an axis, as a transposed convolution's filter does along
 // the pixels.
 static bool cycles(const Kernel *kernel, int operand, const Axis *axis) {
-    const Value *value = &kernel->values.items[operand];
+    const Value *value = &kernel->values.items[kernel_uncast(kernel, operand)];
     for (int d = 0; value->kind == VALUE_LOAD && d < value->load.index->rank; d++) {
         Expr terms = expr_terms_using(value->load.index->at[d], 1, &axis->variable);
         for (int i = 0; i < expr_term_count(terms); i++)
@@ -183,7 +183,7 @@ static void gather_transform_wish(const Kernel *kernel, Preference *by_tensor) {
     if (!slides(kernel, 1))
         return;
     const int *operands = kernel->values.items[kernel_reduction(kernel)].operands;
-    const Access *windows = &kernel->values.items[operands[1]].load;
+    const Access *windows = &kernel->values.items[kernel_uncast(kernel, operands[1])].load;
     Role roles[MAX_AXES];
     for (int a = 0; a < kernel->axis_count; a++)
         roles[a] = kernel->axes[a].reduced ? ROLE_TERM : ROLE_ROW;
@@ -199,7 +199,7 @@ static void gather_wishes(const Kernel *kernel, Preference *result, Preference *
     *result = by_role(kernel, roles, kernel->store.index, false);
     const int *operands = kernel->values.items[kernel_reduction(kernel)].operands;
     for (int i = 0; i < 2; i++) {
-        const Value *operand = &kernel->values.items[operands[i]];
+        const Value *operand = &kernel->values.items[kernel_uncast(kernel, operands[i])];
         if (operand->kind != VALUE_LOAD)
             continue;
         Preference *wish = &by_tensor[tensor_root(operand->load.tensor)->id];

@@ -158,7 +158,7 @@ static void become_iotas(Folder *f, Node *node) {
 
 static void fold_node(Folder *f, Node *node) {
     f->builder.origin = node->origin;
-    if (node->kind == NODE_INPUT || node_under_views(node)->kind == NODE_CONSTANT)
+    if (node->kind == NODE_INPUT || node->on_load || node_under_views(node)->kind == NODE_CONSTANT)
         return;
     if (node_has_constant_contents(node)) {
         become_constant(f, node);

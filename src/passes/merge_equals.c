@@ -6,7 +6,7 @@
 static bool may_merge(const Node *node) {
     bool small = shape_is_static(&node->shape) && node_static_count(node) <= MAX_CONTENTS;
     if (node->kind == NODE_CONSTANT || node->kind == NODE_MAP)
-        return small && !node->schedule;
+        return small && !node->schedule && !node->on_load;
     return (node->kind == NODE_IOTA || node->kind == NODE_VIEW || node->kind == NODE_CONCAT) &&
            !node->schedule;
 }

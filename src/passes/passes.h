@@ -36,6 +36,11 @@ MUST_USE bool pass_winograd(Graph *graph, MathMode math, Diag *diag);
 
 // These change no bit.
 
+// For a GPU, has a contraction read its f16 and bf16 operands from memory in that type.
+//
+//     contract(pad(f32(x)), f32(w))  =>  contract(f32(pad(x)), f32(w)), with both casts on load
+MUST_USE bool pass_keep_halves(Graph *graph, Diag *diag);
+
 // Replaces what does not depend on the run by constants, unless that would store much more data or
 // take much work. A view of a constant stays a view.
 MUST_USE bool pass_fold_constants(Graph *graph, Diag *diag);

@@ -34,11 +34,6 @@ static const Value *reduction_of(const Kernel *kernel) {
     return &kernel->values.items[kernel_reduction(kernel)];
 }
 
-int gpu_uncast(const Kernel *kernel, int value) {
-    const Value *cast = &kernel->values.items[value];
-    return cast->kind == VALUE_OP && cast->op == OP_CAST ? cast->operands[0] : value;
-}
-
 bool gpu_shares_operands(const Kernel *kernel) {
     const Value *reduce = reduction_of(kernel);
     return reduce->operand_count == 2 && !kernel_varies(kernel, reduce->operands[0], AXIS_N) &&
@@ -52,8 +47,8 @@ bool gpu_allows_matrices(const Kernel *kernel) {
 
 DType gpu_matrix_type(const Kernel *kernel) {
     const int *operands = reduction_of(kernel)->operands;
-    DType lhs = kernel->values.items[gpu_uncast(kernel, operands[0])].dtype;
-    DType rhs = kernel->values.items[gpu_uncast(kernel, operands[1])].dtype;
+    DType lhs = kernel->values.items[kernel_uncast(kernel, operands[0])].dtype;
+    DType rhs = kernel->values.items[kernel_uncast(kernel, operands[1])].dtype;
     return lhs == rhs && (lhs == DTYPE_F16 || lhs == DTYPE_BF16) ? lhs : DTYPE_F32;
 }
 
@@ -101,7 +96,7 @@ static int loads_along(const Kernel *kernel, int value, int axis) {
 SharedTile gpu_shared_tile(const Kernel *kernel, const Schedule *s, int operand) {
     int value = reduction_of(kernel)->operands[operand], axis = operand ? AXIS_N : AXIS_M;
     if (s->matrix && gpu_matrix_type(kernel) != DTYPE_F32)
-        value = gpu_uncast(kernel, value);
+        value = kernel_uncast(kernel, value);
     Packing packing;
     bool across = (operand && packing_plan_rows(kernel, s, &packing)) ||
                   loads_along(kernel, value, axis) > loads_along(kernel, value, AXIS_K);

@@ -66,8 +66,6 @@ bool gpu_is_aligned(Tensor *tensor, ExprPool *pool);
 
 // Contractions.
 
-// The value that `value` is a cast of, or itself.
-int gpu_uncast(const Kernel *kernel, int value);
 // Whether one operand is the same along n and the other along m, so that threads can share them.
 bool gpu_shares_operands(const Kernel *kernel);
 // Whether tensor cores may do the sum. They read f16 or bf16 where both operands were cast from

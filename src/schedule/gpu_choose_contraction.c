@@ -33,6 +33,7 @@ enum {
     MOST_UNROLLED = 16,
     // Below this many, sixteen times as many blocks end sooner, though they read more.
     FEW_BLOCKS = 48,
+    MANY_ROWS = 4096,
 };
 
 typedef struct Search {
@@ -179,6 +180,9 @@ bool gpu_choose_contraction(const Kernel *kernel, const Target *target, unsigned
         return false;
     bool matrices = gpu_allows_matrices(kernel) && !(skipped & STEP_VECTORIZE) &&
                     2 * fmin(extents[AXIS_M], extents[AXIS_N]) >= MATRIX_SIDE;
+    // Tensor cores need large tiles, and `shrink` sees to the runs that turn out small.
+    if (matrices && !expr_is_const(kernel->axes[AXIS_M].extent))
+        search.extents[AXIS_M] = fmax(extents[AXIS_M], MANY_ROWS / extents[AXIS_B]);
     search.size = dtype_size(matrices ? gpu_matrix_type(kernel)
                                       : kernel->values.items[kernel_reduction(kernel)].dtype);
     Schedule s = *schedule;

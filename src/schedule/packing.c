@@ -42,7 +42,7 @@ bool packing_plan(const Kernel *kernel, const Schedule *schedule, Packing *packi
 bool packing_plan_rows(const Kernel *kernel, const Schedule *schedule, Packing *packing) {
     if (!stages_rhs(kernel, schedule))
         return false;
-    int source = gpu_uncast(kernel, kernel->values.items[kernel_reduction(kernel)].operands[1]);
+    int source = kernel_uncast(kernel, kernel->values.items[kernel_reduction(kernel)].operands[1]);
     if (kernel_varies(kernel, source, AXIS_M) || !plan_source(kernel, source, packing) ||
         !packing->n || !packing->k)
         return false;

@@ -109,6 +109,22 @@ def test_fast_uses_tensor_cores_and_is_close(gpu, dtype, name, tolerance):
     assert sum(f"multiply_{name}(" in kernel for kernel in kernels) >= 2
 
 
+@pytest.mark.parametrize(("dtype", "name"), [row[:2] for row in TENSOR_CORES[:2]])
+def test_a_half_models_weights_and_padded_images_reach_the_tensor_cores_as_halves(gpu, dtype, name):
+    m = Model()
+    x = m.add("Relu", m.input(1, 16, 6, 6, dtype=dtype))
+    for _ in range(2):
+        x = m.add("Relu", m.add("Conv", x, m.weights(16, 16, 3, 3, dtype=dtype), pads=[1] * 4))
+    m.add("MatMul", m.add("Reshape", x, m.constant([18, 32])), m.weights(32, 24, dtype=dtype))
+    expect_bits(gpu, m.serialize(), m.feeds())
+    kernels = emit(m.serialize(), "fast").split("__global__")[1:]
+    products = [kernel for kernel in kernels if "multiply_" in kernel]
+    assert len(products) >= 2
+    assert all(f"multiply_{name}(" in kernel for kernel in products)
+    assert not any("load_wide(" in kernel.split("multiply_")[0] for kernel in products)
+    assert all("copy_async(&lhs" in kernel for kernel in products[:2])  # channels-last
+
+
 def benchmarked(math):
     m = Model()
     for dtype in [np.float32] if math == "repro" else [np.float32, np.float16]:
