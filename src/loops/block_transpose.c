@@ -13,7 +13,7 @@ static Expr place(const Transposition *t, int turn, int quick, Point *point, Exp
     Lowering *l = t->l;
     const int *tile = l->schedule->tile;
     Expr number = expr_add_int(l->e.function->thread, (int64_t)turn * l->e.function->block_size);
-    Expr in_tile[MAX_AXES], remaining = NULL;
+    Expr in_tile[MAX_AXES] = {0}, remaining = NULL;
     *point = (Point){.lane_axis = NO_AXIS};
     for (int a = 0; a < l->kernel->axis_count; a++) {
         in_tile[a] = a == quick                        ? expr_mod_int(number, tile[quick])
