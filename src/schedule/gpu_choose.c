@@ -165,6 +165,17 @@ static bool choose_block(const Kernel *kernel, const Target *target, unsigned sk
     return false;
 }
 
+// Small blocks spread a small kernel over the GPU, but a large one could not start them fast
+// enough.
+static int block_size(const Kernel *kernel, const Schedule *s) {
+    double threads = thread_count(kernel, s);
+    bool large = threads >= PLENTY_OF_THREADS;
+    for (int a = 0; a < kernel->axis_count; a++)
+        large |= s->tile[a] && !kernel->axes[kernel->axis_count - 1].reduced &&
+                 !expr_is_const(kernel->axes[a].extent);
+    return large ? BLOCK_SIZE : threads > WARP_SIZE ? SMALL_BLOCK_SIZE : WARP_SIZE;
+}
+
 Schedule gpu_choose(const Kernel *kernel, const Target *target, unsigned skipped) {
     Schedule s = one_each(kernel);
     if (choose_block(kernel, target, skipped, &s))
@@ -177,9 +188,6 @@ Schedule gpu_choose(const Kernel *kernel, const Target *target, unsigned skipped
                   ? schedule_is_contiguous(kernel->store.offset, &kernel->axes[last])
                   : kernel->kind == KERNEL_ROWS))
         take_vector(kernel, last, &s);
-    double threads = thread_count(kernel, &s);
-    s.block = threads >= PLENTY_OF_THREADS ? BLOCK_SIZE
-              : threads > WARP_SIZE        ? SMALL_BLOCK_SIZE
-                                           : WARP_SIZE;
+    s.block = block_size(kernel, &s);
     return s;
 }

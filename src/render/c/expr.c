@@ -45,10 +45,14 @@ static bool is_plain_division(Expr e) {
     return (e->kind == EXPR_DIV || e->kind == EXPR_MOD) && e->a->low >= 0 && e->b->low > 0;
 }
 
-// An operand of `whole`, which takes its width from its operands.
-static void append_operand(Printer *p, Expr whole, Expr e) {
-    if (c_fits_int(p->r, e) && !c_fits_int(p->r, whole))
+// An operation takes its width from its operands.
+static void widen(Printer *p, Expr whole, Expr operand) {
+    if (c_fits_int(p->r, operand) && !c_fits_int(p->r, whole))
         text_append(&p->text, "(int64_t)");
+}
+
+static void append_operand(Printer *p, Expr whole, Expr e) {
+    widen(p, whole, e);
     bool bare = e->kind != EXPR_SUM && e->kind != EXPR_PRODUCT && !is_plain_division(e);
     text_append(&p->text, bare ? "" : "(");
     append(p, e);
@@ -92,6 +96,9 @@ static void append(Printer *p, Expr e) {
                                                       : " % ");
         append_operand(p, e, e->b);
     } else {
+        // A divisor that may be negative leaves the result's range unknown, however narrow both
+        // are.
+        widen(p, e, c_fits_int(p->r, e->b) ? e->a : e->b);
         text_printf(&p->text, "%s(", calls[e->kind]);
         append(p, e->a);
         text_append(&p->text, ", ");
