@@ -8,8 +8,20 @@
 #define X86_MAX(op) \
     "(f32v)(((i32v)" op "($0, $1) & (i32v)" op "($1, $0)) | ($0 != $0) | ($1 != $1))"
 
-// Best first. AVX2 is spelt in builtins, because <immintrin.h> takes longer to compile than most
-// models do.
+// x86 is spelt in builtins and assembly, because <immintrin.h> takes longer to compile than most
+// models do. gcc and clang agree on few of AVX-512's builtins.
+static const char avx512_prelude[] =
+    "#define CONVERT(To, instruction, x) \\\n"
+    "    __extension__({ To to; __asm__(instruction \" %1, %0\" : \"=v\"(to) : \"v\"(x)); to; })\n"
+    "#define COMBINE(To, instruction, x, y) __extension__({ \\\n"
+    "    To to; __asm__(instruction \" %2, %1, %0\" : \"=v\"(to) : \"v\"(x), \"v\"(y)); to; })\n"
+    "#define MIN_OR_SECOND(x, y) COMBINE(f32v, \"vminps\", x, y)\n"
+    "#define MAX_OR_SECOND(x, y) COMBINE(f32v, \"vmaxps\", x, y)\n"
+    "#define ACCUMULATE(instruction, sum, x, y) \\\n"
+    "    __asm__(instruction \" %2, %1, %0\" : \"+v\"(sum) : \"v\"(x), \"v\"(y))\n"
+    "#define FIRST_LANES(n) ((uint16_t)((n) > 0 ? (1U << (n)) - 1 : 0))\n";
+
+// Best first.
 static const Target targets[] = {
     {
         .name = "avx512",
@@ -21,30 +33,29 @@ static const Target targets[] = {
         .supported =
             "__builtin_cpu_supports(\"avx512f\") && __builtin_cpu_supports(\"avx512dq\") && "
             "__builtin_cpu_supports(\"avx512bw\") && __builtin_cpu_supports(\"avx512vl\")",
-        .prelude = "#include <immintrin.h>\n"
-                   "#define FIRST_LANES(n) ((__mmask16)((n) > 0 ? (1U << (n)) - 1 : 0))\n",
-        .f32 = {[OP_FMA] = "_mm512_fmadd_ps($0, $1, $2)",
-                [OP_MIN] = X86_MIN("_mm512_min_ps"),
-                [OP_MAX] = X86_MAX("_mm512_max_ps"),
-                [OP_AT_LEAST] = "_mm512_max_ps($1, $0)",
-                [OP_AT_MOST] = "_mm512_min_ps($1, $0)",
-                [OP_SQRT] = "_mm512_sqrt_ps($0)",
-                [OP_ROUND] = "_mm512_roundscale_ps($0, 8)",
-                [OP_FLOOR] = "_mm512_roundscale_ps($0, 9)",
-                [OP_CEIL] = "_mm512_roundscale_ps($0, 10)"},
-        .accumulate_pairs =
-            "$2 = (i32v)_mm512_add_epi32((__m512i)$2, _mm512_madd_epi16((__m512i)$0, (__m512i)$1))",
-        .accumulate_quads =
-            "$2 = (i32v)_mm512_add_epi32((__m512i)$2, _mm512_madd_epi16("
-            "_mm512_maddubs_epi16((__m512i)$0, (__m512i)$1), _mm512_set1_epi16(1)))",
-        .widen_f16 = "_mm512_cvtph_ps((__m256i)$0)",
-        .narrow_f16 = "(f16v)_mm512_cvtps_ph($0, 8)",
-        .load_first = "_mm512_maskz_loadu_ps(FIRST_LANES($1), $0)",
-        .store_first = "_mm512_mask_storeu_ps($0, FIRST_LANES($1), $2)",
-        .stream = "_mm_stream_ps((float *)at, _mm512_extractf32x4_ps(value, 0));\n"
-                  "    _mm_stream_ps((float *)at + 4, _mm512_extractf32x4_ps(value, 1));\n"
-                  "    _mm_stream_ps((float *)at + 8, _mm512_extractf32x4_ps(value, 2));\n"
-                  "    _mm_stream_ps((float *)at + 12, _mm512_extractf32x4_ps(value, 3));",
+        .prelude = avx512_prelude,
+        .f32 = {[OP_FMA] = "__builtin_ia32_vfmaddps512_mask($0, $1, $2, 0xffff, 4)",
+                [OP_MIN] = X86_MIN("MIN_OR_SECOND"),
+                [OP_MAX] = X86_MAX("MAX_OR_SECOND"),
+                [OP_AT_LEAST] = "MAX_OR_SECOND($1, $0)",
+                [OP_AT_MOST] = "MIN_OR_SECOND($1, $0)",
+                [OP_SQRT] = "CONVERT(f32v, \"vsqrtps\", $0)",
+                [OP_ROUND] = "CONVERT(f32v, \"vrndscaleps $$8,\", $0)",
+                [OP_FLOOR] = "CONVERT(f32v, \"vrndscaleps $$9,\", $0)",
+                [OP_CEIL] = "CONVERT(f32v, \"vrndscaleps $$10,\", $0)"},
+        .accumulate = "ACCUMULATE(\"vfmadd231ps\", $2, $0, $1)",
+        .accumulate_pairs = "$2 = (i32v)((u32v)$2 + COMBINE(u32v, \"vpmaddwd\", $0, $1))",
+        .accumulate_quads = "$2 = (i32v)((u32v)$2 + COMBINE(u32v, \"vpmaddwd\", "
+                            "COMBINE(u32v, \"vpmaddubsw\", $0, $1), SPLAT(u32v, 65537)))",
+        .widen_f16 = "CONVERT(f32v, \"vcvtph2ps\", $0)",
+        .narrow_f16 = "CONVERT(f16v, \"vcvtps2ph $$0,\", $0)",
+        .load_first = "__builtin_ia32_loadups512_mask($0, (f32v){0}, FIRST_LANES($1))",
+        .store_first = "__builtin_ia32_storeups512_mask($0, $2, FIRST_LANES($1))",
+        .stream = "typedef float __attribute__((vector_size(16), may_alias)) Quarter;\n"
+                  "    const union { f32v whole; Quarter parts[4]; } split = {value};\n"
+                  "    _Pragma(\"GCC unroll 4\") for (int i = 0; i < 4; i++)\n"
+                  "        __asm__ volatile(\"vmovntps %1, %0\" : \"=m\"(((Quarter *)at)[i]) : "
+                  "\"v\"(split.parts[i]));",
     },
     {
         .name = "avx2",
@@ -89,7 +100,6 @@ static const Target targets[] = {
             "#define CONVERT(To, instruction, x) \\\n"
             "    __extension__({ To to; __asm__(instruction \" %1, %0\" : \"=x\"(to) : \"x\"(x)); "
             "to; })\n"
-            "#define TO_NEAREST \" $0,\"\n"
             "#define FIRST_LANES(n) ((i32v){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)(n))\n",
         .f32 = {[OP_FMA] = "FMA($0, $1, $2)",
                 [OP_MIN] = X86_MIN("__builtin_ia32_minps256"),
@@ -107,7 +117,7 @@ static const Target targets[] = {
         .accumulate_quads = "ACCUMULATE_QUADS($2, $0, $1)",
         // Every CPU with AVX2 and FMA has F16C.
         .widen_f16 = "CONVERT(f32v, \"vcvtph2ps\", $0)",
-        .narrow_f16 = "CONVERT(f16v, \"vcvtps2ph\" TO_NEAREST, $0)",
+        .narrow_f16 = "CONVERT(f16v, \"vcvtps2ph $$0,\", $0)",
         .load_first = "__builtin_ia32_maskloadps256((const f32v *)($0), FIRST_LANES($1))",
         .store_first = "__builtin_ia32_maskstoreps256((f32v *)($0), FIRST_LANES($1), $2)",
         .stream = "typedef float __attribute__((vector_size(16), may_alias)) Half;\n"

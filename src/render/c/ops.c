@@ -10,7 +10,7 @@
 
 // In a template, $T is the operands' type, $W its width in bits, $F the suffix of its libm
 // functions, and $U an unsigned type in which its arithmetic wraps. For vectors, $V is the
-// operands' type, $N its unsigned twin and $M its signed one.
+// operands' type, $N its unsigned twin and $M its signed one. $$ is a dollar sign.
 typedef struct Spelling {
     const char *floats, *ints;
     const char *unsigneds, *bools; // if they differ from `ints`
@@ -105,6 +105,7 @@ const char *c_expand(const Renderer *r, const char *template, DType dtype,
             continue;
         }
         switch (*++c) {
+        case '$': text_append(&text, "$"); break;
         case 'T': text_append(&text, dtype_info(dtype)->c_type); break;
         case 'U': text_append(&text, bits == 64 ? "uint64_t" : "uint32_t"); break;
         case 'W': text_printf(&text, "%d", bits); break;
