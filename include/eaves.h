@@ -106,8 +106,8 @@ EAVES_API void eaves_options_free(eaves_options *options);
 
 // key         value
 // "math"      "strict", "repro" (the default) or "fast"
-// "isa"       "native" (the default), "generic", "avx2", "avx512" or "neon"; or for a GPU
-//             "sm_80" or "sm_90a", which set the device too
+// "isa"       "native" (the default), "generic", "avx2", "avx512", "avx512vnni" or "neon"; or for
+//             a GPU "sm_80" or "sm_90a", which set the device too
 // "device"    "cpu" (the default), "cuda", or "cuda:N" for the GPU of that number
 // "threads"   a count; "0" is the default
 // "dim"       "NAME=N" binds a symbolic dimension; may be repeated

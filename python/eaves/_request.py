@@ -14,7 +14,7 @@ from eaves._ports import Need
 Source = str | bytes | bytearray | memoryview
 ModelSource = Source | os.PathLike[str]
 Math = Literal["strict", "repro", "fast"]
-Isa = Literal["native", "generic", "avx2", "avx512", "neon"]
+Isa = Literal["native", "generic", "avx2", "avx512", "avx512vnni", "neon"]
 Settings = list[tuple[str, str] | tuple[Need, NDArray[Any]]]
 
 ERASE_LINE = "\r\x1b[K"

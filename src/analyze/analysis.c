@@ -159,7 +159,8 @@ static void count_gpu_traffic(const Analysis *analysis, Launch *launch) {
 static void cost_launch(Analysis *analysis, Launch *launch) {
     Work *work = &launch->work;
     Cost *cost = &launch->cost;
-    *work = work_of(analysis->arena, analysis->kernels[launch->kernel].kernel, launch->dims);
+    *work = work_of(analysis->arena, analysis->kernels[launch->kernel].kernel,
+                    analysis->compiled->executable->target, launch->dims);
     *cost = (Cost){.launches = 1,
                    .flops = work->flops,
                    .executed_flops = work->executed_flops,

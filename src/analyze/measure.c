@@ -131,9 +131,12 @@ static void measure_peaks(Measurer *m, int threads, Rates *rates) {
     double lanes = m->device->lanes;
     raise_to(&rates->gflops[DTYPE_F32], 2 * lanes * measure(m, PROBE_FMA_F32, threads, 0).best);
     raise_to(&rates->gflops[DTYPE_F64], lanes * measure(m, PROBE_FMA_F64, threads, 0).best);
-    raise_to(&rates->gflops[DTYPE_I16], 4 * lanes * measure(m, PROBE_FMA_I16, threads, 0).best);
-    raise_to(&rates->gflops[DTYPE_I8], m->device->target->accumulate_quads
-                                           ? 8 * lanes * measure(m, PROBE_FMA_I8, threads, 0).best
+    const Target *target = m->device->target;
+    Probe pairs = target->byte_dots ? PROBE_DOT_I16 : PROBE_FMA_I16;
+    Probe quads = target->byte_dots ? PROBE_DOT_I8 : PROBE_FMA_I8;
+    raise_to(&rates->gflops[DTYPE_I16], 4 * lanes * measure(m, pairs, threads, 0).best);
+    raise_to(&rates->gflops[DTYPE_I8], target->accumulate_quads
+                                           ? 8 * lanes * measure(m, quads, threads, 0).best
                                            : rates->gflops[DTYPE_I16]);
     for (int level = LEVEL_L1; level <= LEVEL_DRAM; level++) {
         if (level != LEVEL_DRAM && m->device->cache_bytes[level] == 0)

@@ -87,6 +87,12 @@ static void compute_vectors(Probe probe, int lanes, int64_t steps) {
     int64_t sum = 0;
     switch (lanes == 16 ? probe : PROBE_COUNT) {
         AVX_COMPUTE_CASES("%%zmm");
+    case PROBE_DOT_I16:
+        AVX_COMPUTE("%%zmm", EACH_OF_12("vpdpwssd %%zmm14, %%zmm15, %%zmm\\r"));
+        return;
+    case PROBE_DOT_I8:
+        AVX_COMPUTE("%%zmm", EACH_OF_12("vpdpbusd %%zmm14, %%zmm15, %%zmm\\r"));
+        return;
     default: break;
     }
     switch (lanes == 8 ? probe : PROBE_COUNT) {

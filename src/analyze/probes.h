@@ -11,6 +11,8 @@ typedef enum Probe {
     PROBE_FMA_F64,
     PROBE_FMA_I16, // two products in each 32-bit lane, as the compiler's own code has them
     PROBE_FMA_I8,  // four; only where the target has a spelling for that
+    PROBE_DOT_I16, // the same two with VNNI, only where the target has `byte_dots`
+    PROBE_DOT_I8,
     PROBE_DIVIDE,
     // Instructions that each wait for the one before.
     PROBE_FMA_CHAIN,

@@ -7,6 +7,7 @@
 typedef struct Tally {
     Arena *arena;
     const Kernel *kernel;
+    const Target *target;
     const int64_t *dims;
     Work work;
 } Tally;
@@ -74,7 +75,8 @@ static void count_products(Tally *c, int value) {
     DType rhs = type_before_casts(c->kernel, reduce->operands[1]);
     bool narrow = lhs == rhs && dtype_is_narrow(lhs) && dtype_wide(lhs) == reduce->dtype;
     c->work.product_type = narrow ? lhs : reduce->dtype;
-    int packed = dtype_is_float(reduce->dtype) ? 1 : word_terms_possible(c->kernel);
+    int packed =
+        dtype_is_float(reduce->dtype) ? 1 : word_terms_possible(c->kernel, c->target->byte_dots);
     if (packed > 1)
         c->work.product_type = packed == 4 ? DTYPE_I8 : DTYPE_I16;
     Expr nominal = reduce->reduction.nominal_terms;
@@ -119,8 +121,8 @@ static void count_use(Tally *c, Tensor *tensor, double elements, bool written) {
     LIST_PUSH(c->arena, c->work.uses, (Use){root, bytes, written});
 }
 
-Work work_of(Arena *arena, const Kernel *kernel, const int64_t *dims) {
-    Tally c = {arena, kernel, dims, {.product_type = DTYPE_F32}};
+Work work_of(Arena *arena, const Kernel *kernel, const Target *target, const int64_t *dims) {
+    Tally c = {arena, kernel, target, dims, {.product_type = DTYPE_F32}};
     Work *work = &c.work;
     double stored = 1;
     for (int a = 0; a < kernel->axis_count; a++) {

@@ -3,6 +3,7 @@
 #define EAVES_ANALYZE_WORK_H
 
 #include "kernel/kernel.h"
+#include "schedule/target.h"
 
 // The part of one tensor that a kernel reads or writes.
 typedef struct Use {
@@ -28,7 +29,7 @@ typedef struct Work {
 int op_flops(Op op);
 
 // `dims` has a value for each symbol.
-Work work_of(Arena *arena, const Kernel *kernel, const int64_t *dims);
+Work work_of(Arena *arena, const Kernel *kernel, const Target *target, const int64_t *dims);
 
 // A word for what the kernel does, such as "contract", "copy" or "fill".
 const char *work_kind(const Kernel *kernel);

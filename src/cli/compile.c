@@ -27,7 +27,7 @@ static bool apply(Invocation *invocation, void *state, const Option *option, con
 static const Option options[] = {
     {"--output", "-o", "DIR", OPTION_OUTPUT, 0, "where the files go, or else FILE.eaves"},
     {"--isa", NULL, "ISA", OPTION_ISA, 0,
-     "native (the default), generic, avx2, avx512 or neon; or a list"},
+     "native (the default), generic, avx2, avx512, avx512vnni or neon; or a list"},
     {0},
 };
 static const OptionGroup group = {options, sizeof(Request), apply};

@@ -96,7 +96,7 @@ Signature signature_of(const Signer *signer, const Kernel *kernel) {
     }
     add_expr(&s, kernel->store.offset);
     if (kernel->kind == KERNEL_CONTRACT)
-        hash_add_number(&s.hash, word_terms_possible(kernel));
+        hash_add_number(&s.hash, word_terms_possible(kernel, false));
     Signature signature;
     snprintf(signature.text, sizeof signature.text, "%016" PRIx64, s.hash.words[0]);
     return signature;

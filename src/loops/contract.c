@@ -27,7 +27,7 @@ static void stage_what_is_fixed(Contraction *c) {
         stage_lhs(c);
     if ((stage & STAGE_RHS) && !c->rhs && !c->l->packing && spans[AXIS_N].open) {
         Packing packing;
-        if (packing_plan(c->l->kernel, c->l->schedule, &packing))
+        if (packing_plan(c->l->kernel, c->l->schedule, c->l->target, &packing))
             find_packed_rhs(c, &packing);
         else
             stage_rhs(c);
@@ -110,7 +110,7 @@ void lower_contraction(Lowering *l) {
                      .rows = schedule->reg[AXIS_M],
                      .width = schedule->reg[AXIS_N],
                      .vector = schedule->vector == AXIS_N,
-                     .word_terms = word_terms(l->kernel, schedule),
+                     .word_terms = word_terms(l->kernel, schedule, l->target),
                      .batch = {.lane_axis = NO_AXIS}};
     c.reduce = &l->kernel->values.items[c.value];
     if (c.word_terms == 1 && l->kernel->axes[AXIS_K].extent->high > c.reduce->reduction.cut)

@@ -49,7 +49,7 @@ static void describe(Text *key, const Kernel *kernel, const Schedule *schedule,
                        target->gpu && gpu_is_aligned(tensor, pool)};
         ADD(key, facts);
     }
-    int terms = kernel->kind == KERNEL_CONTRACT ? word_terms(kernel, schedule) : 1;
+    int terms = kernel->kind == KERNEL_CONTRACT ? word_terms(kernel, schedule, target) : 1;
     ADD(key, terms);
 }
 

@@ -28,12 +28,13 @@ static bool stages_rhs(const Kernel *kernel, const Schedule *schedule) {
     return kernel->kind == KERNEL_CONTRACT && (schedule->stage & STAGE_RHS);
 }
 
-bool packing_plan(const Kernel *kernel, const Schedule *schedule, Packing *packing) {
+bool packing_plan(const Kernel *kernel, const Schedule *schedule, const Target *target,
+                  Packing *packing) {
     if (!stages_rhs(kernel, schedule) ||
         !plan_source(kernel, kernel->values.items[kernel_reduction(kernel)].operands[1], packing))
         return false;
     packing->panel = schedule->reg[AXIS_N];
-    packing->word_terms = word_terms(kernel, schedule);
+    packing->word_terms = word_terms(kernel, schedule, target);
     packing->tile_n = schedule->tile[AXIS_N] ? schedule->tile[AXIS_N] : packing->n;
     packing->tile_k = schedule->tile[AXIS_K] ? schedule->tile[AXIS_K] : packing->k;
     return true;

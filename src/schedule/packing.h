@@ -21,7 +21,8 @@ typedef struct Packing {
 } Packing;
 
 // False if the schedule packs nothing at compile time.
-bool packing_plan(const Kernel *kernel, const Schedule *schedule, Packing *packing);
+bool packing_plan(const Kernel *kernel, const Schedule *schedule, const Target *target,
+                  Packing *packing);
 // Likewise for a GPU, where the constant may also be cast after it is read.
 bool packing_plan_rows(const Kernel *kernel, const Schedule *schedule, Packing *packing);
 // An element's offset in those rows, in the kernel's axes.

@@ -21,41 +21,55 @@ static const char avx512_prelude[] =
     "    __asm__(instruction \" %2, %1, %0\" : \"+v\"(sum) : \"v\"(x), \"v\"(y))\n"
     "#define FIRST_LANES(n) ((uint16_t)((n) > 0 ? (1U << (n)) - 1 : 0))\n";
 
+static const char avx512_stream[] =
+    "typedef float __attribute__((vector_size(16), may_alias)) Quarter;\n"
+    "    const union { f32v whole; Quarter parts[4]; } split = {value};\n"
+    "    _Pragma(\"GCC unroll 4\") for (int i = 0; i < 4; i++)\n"
+    "        __asm__ volatile(\"vmovntps %1, %0\" : \"=m\"(((Quarter *)at)[i]) : "
+    "\"v\"(split.parts[i]));";
+
+#define AVX512_FEATURES "avx512f,avx512dq,avx512bw,avx512vl,avx2,fma"
+#define AVX512_SUPPORTED                                                              \
+    "__builtin_cpu_supports(\"avx512f\") && __builtin_cpu_supports(\"avx512dq\") && " \
+    "__builtin_cpu_supports(\"avx512bw\") && __builtin_cpu_supports(\"avx512vl\")"
+#define AVX512                                                                      \
+    .lanes = 16, .registers = 32, .l2_bytes = 1 << 20, .vector_types = true,        \
+    .prelude = avx512_prelude,                                                      \
+    .f32 = {[OP_FMA] = "__builtin_ia32_vfmaddps512_mask($0, $1, $2, 0xffff, 4)",    \
+            [OP_MIN] = X86_MIN("MIN_OR_SECOND"),                                    \
+            [OP_MAX] = X86_MAX("MAX_OR_SECOND"),                                    \
+            [OP_AT_LEAST] = "MAX_OR_SECOND($1, $0)",                                \
+            [OP_AT_MOST] = "MIN_OR_SECOND($1, $0)",                                 \
+            [OP_SQRT] = "CONVERT(f32v, \"vsqrtps\", $0)",                           \
+            [OP_ROUND] = "CONVERT(f32v, \"vrndscaleps $$8,\", $0)",                 \
+            [OP_FLOOR] = "CONVERT(f32v, \"vrndscaleps $$9,\", $0)",                 \
+            [OP_CEIL] = "CONVERT(f32v, \"vrndscaleps $$10,\", $0)"},                \
+    .accumulate = "ACCUMULATE(\"vfmadd231ps\", $2, $0, $1)",                        \
+    .widen_f16 = "CONVERT(f32v, \"vcvtph2ps\", $0)",                                \
+    .narrow_f16 = "CONVERT(f16v, \"vcvtps2ph $$0,\", $0)",                          \
+    .load_first = "__builtin_ia32_loadups512_mask($0, (f32v){0}, FIRST_LANES($1))", \
+    .store_first = "__builtin_ia32_storeups512_mask($0, $2, FIRST_LANES($1))",      \
+    .stream = avx512_stream
+
 // Best first.
 static const Target targets[] = {
     {
+        .name = "avx512vnni",
+        AVX512,
+        .byte_dots = true,
+        .features = AVX512_FEATURES ",avx512vnni",
+        .supported = AVX512_SUPPORTED " && __builtin_cpu_supports(\"avx512vnni\")",
+        .accumulate_pairs = "ACCUMULATE(\"vpdpwssd\", $2, $0, $1)",
+        .accumulate_quads = "ACCUMULATE(\"vpdpbusd\", $2, $0, $1)",
+    },
+    {
         .name = "avx512",
-        .lanes = 16,
-        .registers = 32,
-        .l2_bytes = 1 << 20,
-        .vector_types = true,
-        .features = "avx512f,avx512dq,avx512bw,avx512vl,avx2,fma",
-        .supported =
-            "__builtin_cpu_supports(\"avx512f\") && __builtin_cpu_supports(\"avx512dq\") && "
-            "__builtin_cpu_supports(\"avx512bw\") && __builtin_cpu_supports(\"avx512vl\")",
-        .prelude = avx512_prelude,
-        .f32 = {[OP_FMA] = "__builtin_ia32_vfmaddps512_mask($0, $1, $2, 0xffff, 4)",
-                [OP_MIN] = X86_MIN("MIN_OR_SECOND"),
-                [OP_MAX] = X86_MAX("MAX_OR_SECOND"),
-                [OP_AT_LEAST] = "MAX_OR_SECOND($1, $0)",
-                [OP_AT_MOST] = "MIN_OR_SECOND($1, $0)",
-                [OP_SQRT] = "CONVERT(f32v, \"vsqrtps\", $0)",
-                [OP_ROUND] = "CONVERT(f32v, \"vrndscaleps $$8,\", $0)",
-                [OP_FLOOR] = "CONVERT(f32v, \"vrndscaleps $$9,\", $0)",
-                [OP_CEIL] = "CONVERT(f32v, \"vrndscaleps $$10,\", $0)"},
-        .accumulate = "ACCUMULATE(\"vfmadd231ps\", $2, $0, $1)",
+        AVX512,
+        .features = AVX512_FEATURES,
+        .supported = AVX512_SUPPORTED,
         .accumulate_pairs = "$2 = (i32v)((u32v)$2 + COMBINE(u32v, \"vpmaddwd\", $0, $1))",
         .accumulate_quads = "$2 = (i32v)((u32v)$2 + COMBINE(u32v, \"vpmaddwd\", "
                             "COMBINE(u32v, \"vpmaddubsw\", $0, $1), SPLAT(u32v, 65537)))",
-        .widen_f16 = "CONVERT(f32v, \"vcvtph2ps\", $0)",
-        .narrow_f16 = "CONVERT(f16v, \"vcvtps2ph $$0,\", $0)",
-        .load_first = "__builtin_ia32_loadups512_mask($0, (f32v){0}, FIRST_LANES($1))",
-        .store_first = "__builtin_ia32_storeups512_mask($0, $2, FIRST_LANES($1))",
-        .stream = "typedef float __attribute__((vector_size(16), may_alias)) Quarter;\n"
-                  "    const union { f32v whole; Quarter parts[4]; } split = {value};\n"
-                  "    _Pragma(\"GCC unroll 4\") for (int i = 0; i < 4; i++)\n"
-                  "        __asm__ volatile(\"vmovntps %1, %0\" : \"=m\"(((Quarter *)at)[i]) : "
-                  "\"v\"(split.parts[i]));",
     },
     {
         .name = "avx2",
@@ -187,9 +201,10 @@ const Target *target_at(int index) {
 
 bool target_runs_here(const Target *target) {
 #if defined(__x86_64__)
-    if (strcmp(target->name, "avx512") == 0)
+    if (target->prelude == avx512_prelude)
         return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-               __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+               __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
+               (!target->byte_dots || __builtin_cpu_supports("avx512vnni"));
     if (strcmp(target->name, "avx2") == 0)
         return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 #elif defined(__aarch64__)

@@ -14,6 +14,7 @@ typedef struct Target {
     int l2_bytes;
     bool gpu;        // and then `lanes` and `registers` are a thread's
     bool warpgroups; // it has Hopper's wgmma
+    bool byte_dots;  // one instruction adds four products of any u8 and i8, as with VNNI
 
     // Whether vectors are the C compiler's vector types. Otherwise they are plain arrays.
     bool vector_types;
@@ -27,8 +28,8 @@ typedef struct Target {
     const char *floats[OP_COUNT];
     // A statement that adds $0 * $1 to the f32 accumulator $2 in place. May be NULL.
     const char *accumulate;
-    // Likewise for OP_PAIR_FMA and OP_QUAD_FMA on an i32 accumulator. The second may take the bytes
-    // of $1 to be within QUAD_LIMIT of zero.
+    // Likewise for OP_PAIR_FMA and OP_QUAD_FMA on an i32 accumulator. Without `byte_dots`, the
+    // second may take the bytes of $1 to be within QUAD_LIMIT of zero.
     const char *accumulate_pairs, *accumulate_quads;
     // The casts of $0 from f16 to f32, and back: of a vector, or without vector types of a scalar.
     // With none, a recipe does them.

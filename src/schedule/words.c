@@ -79,7 +79,7 @@ static Range of_value(const Kernel *kernel, int number, int depth) {
     return of_operation(value->op, value->dtype, operands);
 }
 
-int word_terms_possible(const Kernel *kernel) {
+int word_terms_possible(const Kernel *kernel, bool byte_dots) {
     const Value *reduce = &kernel->values.items[kernel_reduction(kernel)];
     if (reduce->dtype != DTYPE_I32 || reduce->operand_count != 2)
         return 1;
@@ -87,15 +87,16 @@ int word_terms_possible(const Kernel *kernel) {
     if (!is_within(x, halves))
         return 1;
     Range y = of_value(kernel, reduce->operands[1], 0);
-    if (is_within(x, of_type(DTYPE_U8)) && is_within(y, (Range){-QUAD_LIMIT, QUAD_LIMIT}))
+    Range bytes = byte_dots ? of_type(DTYPE_I8) : (Range){-QUAD_LIMIT, QUAD_LIMIT};
+    if (is_within(x, of_type(DTYPE_U8)) && is_within(y, bytes))
         return 4;
     return is_within(y, halves) ? 2 : 1;
 }
 
-int word_terms(const Kernel *kernel, const Schedule *schedule) {
+int word_terms(const Kernel *kernel, const Schedule *schedule, const Target *target) {
     if (!(schedule->stage & STAGE_LHS) || !(schedule->stage & STAGE_RHS))
         return 1;
-    int terms = word_terms_possible(kernel);
+    int terms = word_terms_possible(kernel, target->byte_dots);
     while (terms > 1 && schedule->tile[AXIS_K] % (terms * WORD_GAP) != 0)
         terms /= 2;
     return terms;

@@ -12,8 +12,9 @@
 enum { WORD_GAP = 16, WORD_BITS = 32 };
 
 // How many terms of a contraction can share a word, given its operands' ranges: 1, 2 or 4.
-int word_terms_possible(const Kernel *kernel);
+// `byte_dots` is the target's.
+int word_terms_possible(const Kernel *kernel, bool byte_dots);
 // How many do. More than 1 takes both operands staged, and k tiles of whole blocks.
-int word_terms(const Kernel *kernel, const Schedule *schedule);
+int word_terms(const Kernel *kernel, const Schedule *schedule, const Target *target);
 
 #endif

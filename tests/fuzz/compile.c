@@ -148,7 +148,7 @@ static bool discard(void *state, const void *bytes, size_t size) {
 }
 
 static bool generate(Exercise *e) {
-    static const char *const targets[] = {"generic", "avx2", "avx512", "neon"};
+    static const char *const targets[] = {"generic", "avx2", "avx512", "avx512vnni", "neon"};
     static const MathMode modes[] = {MATH_REPRO, MATH_REPRO, MATH_STRICT, MATH_FAST};
     Random *random = &e->random;
     PipelineOptions options = {0};

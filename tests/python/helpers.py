@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,6 +11,14 @@ import pytest
 from onnx import helper, numpy_helper
 
 import eaves
+
+AVX512 = {"avx512f", "avx512dq", "avx512bw", "avx512vl"}
+CPU_FLAGS = {"avx2": {"avx2", "fma"}, "avx512": AVX512, "avx512vnni": {*AVX512, "avx512_vnni"}}
+
+
+def runs_here(isa):
+    """Whether this CPU has what an x86 instruction set needs. Any other passes."""
+    return CPU_FLAGS.get(isa, set()) <= set(Path("/proc/cpuinfo").read_text().split())
 
 
 def need(*programs):

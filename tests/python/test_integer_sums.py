@@ -3,13 +3,13 @@
 import platform
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 import eaves
-from helpers import make_model, node
+from helpers import make_model, node, runs_here
 
 TERMS, COLUMNS = 150, 21
 
@@ -20,13 +20,16 @@ def products():
     x = random.integers(256, size=(7, TERMS)).astype(np.uint8)
     x[0] = 255
     constants = {"zero": np.array(3, np.uint8)}
-    for name, limit in ("quads", 64), ("just_pairs", 65), ("pairs", 127):
-        weights = random.integers(-limit, limit + 1, size=(TERMS, COLUMNS)).astype(np.int8)
-        weights[:, :2] = limit, -limit
+    for name, low, high in ("narrow", -64, 64), ("wider", -65, 65), ("full", -128, 127):
+        weights = random.integers(low, high + 1, size=(TERMS, COLUMNS)).astype(np.int8)
+        weights[:, :2] = high, low
         constants[name] = weights
     names = list(constants)[1:]
     nodes = [node("MatMulInteger", ["x", w, "zero"], [f"by_{w}"]) for w in names]
     expected = {f"by_{w}": (x.astype(np.int32) - 3) @ constants[w] for w in names}
+    nodes.append(node("Cast", ["x"], ["signed"], to=TensorProto.INT8))
+    nodes.append(node("MatMulInteger", ["signed", "full"], ["both_signed"]))
+    expected["both_signed"] = x.astype(np.int8).astype(np.int32) @ constants["full"]
     return make_model(nodes, {"x": x}, expected, constants), x, list(expected.values())
 
 
@@ -42,6 +45,7 @@ def test_sums_are_exact(isa):
     [
         ("avx2", "clang", []),
         ("avx512", "gcc", []),
+        ("avx512vnni", "clang", []),
         ("neon", "aarch64-linux-gnu-gcc", ["qemu-aarch64"]),
     ],
 )
@@ -54,17 +58,25 @@ def test_sums_are_exact_in_deployed_code(cli, tmp_path, isa, compiler, runner):
     cli("compile", "m.onnx", "-o", ".", "--main", f"--isa={isa}", cwd=tmp_path)
     flags = ["-O1", "-Wall", "-Werror", "-static", "-lm", "-pthread"]
     subprocess.run([compiler, "net.c", "net_main.c", "-o", "net", *flags], cwd=tmp_path, check=True)
-    if not runner and isa not in Path("/proc/cpuinfo").read_text():
+    if not runs_here(isa):
         pytest.skip(f"the code compiles, but this CPU lacks {isa}")
     subprocess.run([*runner, "./net", "net.weights", ".", "x.npy"], cwd=tmp_path, check=True)
     results = [np.load(tmp_path / f"output_{i}.npy") for i in range(len(expected))]
     np.testing.assert_array_equal(results, expected, strict=True)
 
 
-def test_the_narrowest_exact_instruction_is_used(cli, tmp_path):
-    (tmp_path / "m.onnx").write_bytes(products()[0])
-    cli("compile", "m.onnx", "-o", ".", "--isa=avx2", cwd=tmp_path)
-    functions = (tmp_path / "net.c").read_text().split("\nRT_LINKAGE void k")[1:]
-    used = [kind for text in functions for kind in ("QUADS", "PAIRS") if f"_{kind}(sum" in text]
-    assert sorted(set(used)) == ["PAIRS", "QUADS"]
-    assert used.count("QUADS") == 1
+@pytest.mark.parametrize(
+    ("isa", "dtype", "weight", "instruction"),
+    [
+        ("avx2", np.uint8, 64, "ACCUMULATE_QUADS"),
+        ("avx2", np.uint8, 65, "ACCUMULATE_PAIRS"),
+        ("avx512vnni", np.uint8, -128, "vpdpbusd"),
+        ("avx512vnni", np.int8, 1, "vpdpwssd"),
+    ],
+)
+def test_the_narrowest_exact_instruction_is_used(cli, tmp_path, isa, dtype, weight, instruction):
+    x, w = np.ones((7, TERMS), dtype), np.eye(TERMS, COLUMNS, dtype=np.int8) * weight
+    nodes, y = [node("MatMulInteger", ["x", "w"], ["y"])], x.astype(np.int32) @ w
+    (tmp_path / "m.onnx").write_bytes(make_model(nodes, {"x": x}, {"y": y}, {"w": w}))
+    source = cli("-emit=c", "-O2", "m.onnx", f"--isa={isa}", cwd=tmp_path).stdout
+    assert instruction in source.split("\nRT_LINKAGE void k", 1)[1]

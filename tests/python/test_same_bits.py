@@ -6,20 +6,17 @@ import os
 import platform
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import eaves
-from helpers import assert_close, assert_same_bits, make_model, node, run_onnxruntime
+from helpers import assert_close, assert_same_bits, make_model, node, run_onnxruntime, runs_here
 from same_bits_model import DIMS, Numbers, same_bits_feed, same_bits_model
 
 MODEL, OUTPUTS = same_bits_model()
 FEED = same_bits_feed()
 ON_X86 = platform.machine() == "x86_64"
-CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
-NEEDS = {"avx2": {"avx2", "fma"}, "avx512": {"avx512f", "avx512dq", "avx512bw", "avx512vl"}}
 
 # A change here changes users' results. It needs a reason, and a new text in docs/numerics.md.
 PINNED = {
@@ -132,10 +129,6 @@ def library(folder, source):
     return ctypes.CDLL(str(folder / "library.so"))
 
 
-def runs_here(isa):
-    return NEEDS.get(isa, set()) <= CPU_FLAGS
-
-
 def test_the_interpreter_gives_the_pinned_hashes():
     for math, pinned in PINNED.items():
         session = eaves.InferenceSession(MODEL, engine="interpreter", math=math)
@@ -232,7 +225,7 @@ def deploy(cli, folder, model, feed, *options):
 def test_deployed_code_built_with_no_flags_for_its_arithmetic(
     cli, tmp_path, compiler, isa, math, dims
 ):
-    if isa in NEEDS and not ON_X86:
+    if isa.startswith("avx") and not ON_X86:
         pytest.skip("needs an x86-64 compiler")
     emulator = ["qemu-aarch64"] if isa == "neon" and ON_X86 else []
     if emulator:

@@ -4,7 +4,6 @@ import platform
 import shutil
 import subprocess
 from fractions import Fraction
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -13,7 +12,7 @@ from onnx import helper, numpy_helper
 
 import eaves
 import mlir_runner
-from helpers import assert_same_bits, make_model, node
+from helpers import assert_same_bits, make_model, node, runs_here
 
 f16, bf16, e8m0 = np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e8m0fnu
 FLOAT8 = [getattr(ml_dtypes, f"float8_{x}") for x in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")]
@@ -313,7 +312,7 @@ def test_the_conversion_instructions_of_each_target(isa, compiler, runner, eaves
         [compiler, "-O1", "-static", "net.c", "net_main.c", "-o", "net", "-lm", "-pthread"],
     ):
         subprocess.run(line, cwd=tmp_path, check=True)
-    if not runner and isa not in Path("/proc/cpuinfo").read_text():
+    if not runs_here(isa):
         pytest.skip(f"the code compiles, but this CPU lacks {isa}")
     line = [*runner, "./net", "net.weights", ".", *(f"{name}.npy" for name in feed)]
     subprocess.run(line, cwd=tmp_path, check=True, capture_output=True)
