@@ -306,6 +306,9 @@ void choose_contraction(const Kernel *kernel, const Target *target, Schedule *s)
         choose_outer_product(&p, s);
     else
         choose_windows(&p, s);
+    // Sums of 64 bits go lane by lane, so one term is already a long stretch of code.
+    if (p.element > sizeof(float))
+        s->unroll = 1;
     if (p.n == 1) {
         s->vector = NO_AXIS;
         s->reg[AXIS_N] = 1;
