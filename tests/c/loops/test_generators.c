@@ -141,14 +141,14 @@ static void movements(Fixture *f) {
 }
 
 static void try_schedules(void (*build)(Fixture *f)) {
-    const Target *wide = wide_portable_target();
+    const Target *other = other_width_target();
     const Trial trials[] = {
         {.math = MATH_REPRO, .schedules = SCHEDULES_DEFAULT, .threads = 2},
         {.math = MATH_STRICT, .schedules = SCHEDULES_DEFAULT, .threads = 1},
         {.math = MATH_REPRO, .skipped = ALL_STEPS, .threads = 1},
         {.math = MATH_REPRO, .schedules = SCHEDULES_RANDOM, .threads = 3},
         {.math = MATH_STRICT, .schedules = SCHEDULES_RANDOM, .threads = 8},
-        {.math = MATH_REPRO, .schedules = SCHEDULES_DEFAULT, .threads = 2, .target = wide},
+        {.math = MATH_REPRO, .schedules = SCHEDULES_DEFAULT, .threads = 2, .target = other},
     };
     for (int i = 0; i < COUNT_OF(trials); i++) {
         const int64_t sizes[TRIAL_RUNS][TRIAL_SYMBOLS] = {

@@ -65,7 +65,7 @@ static void split_sums_keep_their_bits(void **state) {
 static void streams_keep_their_bits(void **state) {
     (void)state;
     try_sizes((Trial){.build = streams});
-    try_sizes((Trial){.build = streams, .target = wide_portable_target()});
+    try_sizes((Trial){.build = streams, .target = other_width_target()});
     for (uint64_t seed = 0; seed < 2; seed++)
         try_sizes((Trial){.build = streams, .schedules = SCHEDULES_RANDOM, .seed = seed});
 }

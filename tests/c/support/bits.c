@@ -24,7 +24,9 @@ uint64_t first_seed(void) {
     return given ? strtoull(given, NULL, 10) : 0;
 }
 
-const Target *wide_portable_target(void) {
+const Target *other_width_target(void) {
+    if (target_runs_here(target_find("avx512")))
+        return target_find("avx2");
     static Target wide;
     wide = *target_find("generic");
     wide.lanes = target_find("avx512")->lanes;

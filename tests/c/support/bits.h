@@ -36,7 +36,8 @@ void add_output(Fixture *f, Node *x);
 // 0, or EAVES_TEST_SEED, which lets a longer search try other cases.
 uint64_t first_seed(void);
 
-// Portable C with the vector width of AVX-512, so that its schedules run on any machine.
-const Target *wide_portable_target(void);
+// Vectors of another width than this machine's best: AVX2 beside AVX-512, and elsewhere portable C
+// that is as wide as AVX-512. So the schedules of both run on any x86 machine.
+const Target *other_width_target(void);
 
 #endif
