@@ -66,8 +66,10 @@ static void lower_many_rows(Contraction *c, const bool *within_k) {
 
 // One row of one panel has too few chains to hide their latency, and several streams of weights
 // come from memory faster than one.
-static void lower_one_row(Contraction *c, const bool *within_k) {
+static void lower_one_row(const Contraction *whole, const bool *within_k) {
+    Contraction row = *whole, *c = &row;
     Lowering *l = c->l;
+    c->rows = schedule_panels_in_row(l->schedule);
     Expr panels = lower_step_count(l, AXIS_N, c->width), zero = emit_int(c->e, 0);
     Expr step = expr_mul_int(emit_for(c->e, "n", expr_ceil_div_int(panels, c->rows)), c->rows);
     Expr n = expr_add(l->spans[AXIS_N].start, expr_mul_int(step, c->width));

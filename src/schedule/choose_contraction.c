@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "base/integer.h"
 #include "schedule/words.h"
 
 enum {
@@ -41,6 +42,10 @@ bool schedule_expects_one_row(const Kernel *kernel) {
     return (m->kind == EXPR_SYMBOL || m->kind == EXPR_PRODUCT) && m->low <= 1 &&
            kernel->run == kernel->axes[AXIS_K].extent &&
            !kernel_varies(kernel, reduce->operands[0], AXIS_N);
+}
+
+int schedule_panels_in_row(const Schedule *schedule) {
+    return (int)lesser(schedule->reg[AXIS_M], ceil_div(PANEL_COLUMNS, schedule->reg[AXIS_N]));
 }
 
 // Cycles for one term. With barely enough accumulators to cover the latency, every hiccup shows;
@@ -126,12 +131,12 @@ static void stream_panels(const Problem *p, Schedule *s) {
     s->tile[AXIS_K] = p->k > p->k_tile && p->m > s->reg[AXIS_M] ? p->k_tile : 0;
     double rows = fmin(p->m, tile_or_extent(p, s, AXIS_M));
     double for_enough_tasks = p->b * ceil(p->m / rows) * p->n / ENOUGH_TASKS;
-    // Every task stages its rows anew, and needs more panels to pay for that.
-    double panels = s->stage & STAGE_LHS ? 4 : 2;
-    double columns = fmin(fmax(for_enough_tasks, panels * s->reg[AXIS_N]), PANEL_COLUMNS);
+    // Every task stages its rows anew, and needs more columns to pay for that.
+    double least = (s->stage & STAGE_LHS ? 4 : 2) * fmin(s->reg[AXIS_N], BLOCK_COLUMNS / 2.0);
+    double columns = fmin(fmax(for_enough_tasks, least), PANEL_COLUMNS);
     columns = fmax(columns, task_work(p, TASK_WORK) / (rows * p->k));
-    // A single row takes as many panels at once as a tile has rows.
-    int step = s->reg[AXIS_N] * (schedule_expects_one_row(p->kernel) ? s->reg[AXIS_M] : 1);
+    int step =
+        s->reg[AXIS_N] * (schedule_expects_one_row(p->kernel) ? schedule_panels_in_row(s) : 1);
     s->tile[AXIS_N] = even_tile(p->kernel, AXIS_N, columns, step);
     double tasks = p->b * ceil(p->m / rows) * ceil(p->n / tile_or_extent(p, s, AXIS_N));
     if (tasks < ENOUGH_TASKS / 2.0 && rows > PANEL_ROWS / 2.0 + s->reg[AXIS_M])

@@ -94,6 +94,8 @@ Expr schedule_streams_when(const Kernel *kernel, const Schedule *schedule);
 // Whether a contraction is a matmul whose symbolic m is likely to be 1 at times, as it is when a
 // language model takes one token.
 bool schedule_expects_one_row(const Kernel *kernel);
+// How many panels that row takes at once, each in place of a row of the register tile.
+int schedule_panels_in_row(const Schedule *schedule);
 
 bool axis_list_has(const AxisList *list, int axis);
 
