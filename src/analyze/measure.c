@@ -30,7 +30,7 @@ typedef struct Speed {
 
 typedef struct Runner {
     Probe probe;
-    int lanes;
+    const Target *target;
     char *bytes;
     int64_t size, cursor; // `size` is 0 for a probe that computes
     atomic_int *unstarted, *unfinished;
@@ -49,11 +49,11 @@ static double run_trial(Runner *r) {
     if (r->size) {
         int64_t part = lesser(r->size, TRIAL_BYTES), sweeps = TRIAL_BYTES / part;
         r->cursor = r->cursor + part > r->size ? 0 : r->cursor;
-        probe_memory(r->probe, r->lanes, r->bytes + r->cursor, part, sweeps);
+        probe_memory(r->probe, r->target->lanes, r->bytes + r->cursor, part, sweeps);
         r->cursor += part;
         done = (double)(part * sweeps);
     } else {
-        probe_compute(r->probe, r->lanes, TRIAL_STEPS);
+        probe_compute(r->probe, r->target->lanes, r->target->byte_dots, TRIAL_STEPS);
     }
     return done / ((clock_seconds() - start) * 1e9);
 }
@@ -87,7 +87,7 @@ static Speed measure(Measurer *m, Probe probe, int threads, double size) {
     int64_t used = lesser((int64_t)ceil(size / PROBE_BLOCK) * PROBE_BLOCK, share);
     for (int i = 0; i < threads; i++)
         m->runners[i] = (Runner){.probe = probe,
-                                 .lanes = m->device->target->lanes,
+                                 .target = m->device->target,
                                  .bytes = m->memory.bytes + i * share,
                                  .size = used,
                                  .unstarted = &unstarted,
@@ -131,12 +131,9 @@ static void measure_peaks(Measurer *m, int threads, Rates *rates) {
     double lanes = m->device->lanes;
     raise_to(&rates->gflops[DTYPE_F32], 2 * lanes * measure(m, PROBE_FMA_F32, threads, 0).best);
     raise_to(&rates->gflops[DTYPE_F64], lanes * measure(m, PROBE_FMA_F64, threads, 0).best);
-    const Target *target = m->device->target;
-    Probe pairs = target->byte_dots ? PROBE_DOT_I16 : PROBE_FMA_I16;
-    Probe quads = target->byte_dots ? PROBE_DOT_I8 : PROBE_FMA_I8;
-    raise_to(&rates->gflops[DTYPE_I16], 4 * lanes * measure(m, pairs, threads, 0).best);
-    raise_to(&rates->gflops[DTYPE_I8], target->accumulate_quads
-                                           ? 8 * lanes * measure(m, quads, threads, 0).best
+    raise_to(&rates->gflops[DTYPE_I16], 4 * lanes * measure(m, PROBE_FMA_I16, threads, 0).best);
+    raise_to(&rates->gflops[DTYPE_I8], m->device->target->accumulate_quads
+                                           ? 8 * lanes * measure(m, PROBE_FMA_I8, threads, 0).best
                                            : rates->gflops[DTYPE_I16]);
     for (int level = LEVEL_L1; level <= LEVEL_DRAM; level++) {
         if (level != LEVEL_DRAM && m->device->cache_bytes[level] == 0)

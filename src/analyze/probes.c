@@ -83,16 +83,19 @@ static const float ones[16] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
              end);                                                                                \
         return
 
-static void compute_vectors(Probe probe, int lanes, int64_t steps) {
+static void compute_vectors(Probe probe, int lanes, bool byte_dots, int64_t steps) {
     int64_t sum = 0;
-    switch (lanes == 16 ? probe : PROBE_COUNT) {
-        AVX_COMPUTE_CASES("%%zmm");
-    case PROBE_DOT_I16:
+    switch (byte_dots ? probe : PROBE_COUNT) {
+    case PROBE_FMA_I16:
         AVX_COMPUTE("%%zmm", EACH_OF_12("vpdpwssd %%zmm14, %%zmm15, %%zmm\\r"));
         return;
-    case PROBE_DOT_I8:
+    case PROBE_FMA_I8:
         AVX_COMPUTE("%%zmm", EACH_OF_12("vpdpbusd %%zmm14, %%zmm15, %%zmm\\r"));
         return;
+    default: break;
+    }
+    switch (lanes == 16 ? probe : PROBE_COUNT) {
+        AVX_COMPUTE_CASES("%%zmm");
     default: break;
     }
     switch (lanes == 8 ? probe : PROBE_COUNT) {
@@ -137,8 +140,9 @@ static void move(Probe probe, int lanes, int64_t steps, char *a, char *b, char *
 #define LOAD(from) "ldr q0, [" from ", #\\o]\n"
 #define STORE(to) "str q0, [" to ", #\\o]\n"
 
-static void compute_vectors(Probe probe, int lanes, int64_t steps) {
+static void compute_vectors(Probe probe, int lanes, bool byte_dots, int64_t steps) {
     (void)lanes;
+    (void)byte_dots;
     int64_t sum = 0;
     switch (probe) {
     case PROBE_FMA_F32: NEON_COMPUTE(EACH_OF_24("fmla v\\r\\().4s, v31.4s, v31.4s")); return;
@@ -171,14 +175,14 @@ static void move(Probe probe, int lanes, int64_t steps, char *a, char *b, char *
 
 #endif
 
-void probe_compute(Probe probe, int lanes, int64_t steps) {
+void probe_compute(Probe probe, int lanes, bool byte_dots, int64_t steps) {
     int64_t sum = 0;
     if (probe == PROBE_CLOCK)
         COMPUTE("", ADD_CHAIN, "");
     else if (probe == PROBE_ISSUE)
         COMPUTE("", STEP_OF("nop"), "");
     else
-        compute_vectors(probe, lanes, steps);
+        compute_vectors(probe, lanes, byte_dots, steps);
 }
 
 void probe_memory(Probe probe, int lanes, char *bytes, int64_t size, int64_t sweeps) {

@@ -3,6 +3,7 @@
 #ifndef EAVES_ANALYZE_PROBES_H
 #define EAVES_ANALYZE_PROBES_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef enum Probe {
@@ -11,8 +12,6 @@ typedef enum Probe {
     PROBE_FMA_F64,
     PROBE_FMA_I16, // two products in each 32-bit lane, as the compiler's own code has them
     PROBE_FMA_I8,  // four; only where the target has a spelling for that
-    PROBE_DOT_I16, // the same two with VNNI, only where the target has `byte_dots`
-    PROBE_DOT_I8,
     PROBE_DIVIDE,
     // Instructions that each wait for the one before.
     PROBE_FMA_CHAIN,
@@ -32,8 +31,9 @@ enum {
     PROBE_BLOCK = 3072, // `size` is a multiple of this
 };
 
-// Runs `steps` steps of a probe that stays in registers. `lanes` is that of the native target.
-void probe_compute(Probe probe, int lanes, int64_t steps);
+// Runs `steps` steps of a probe that stays in registers. `lanes` and `byte_dots` are those of the
+// native target.
+void probe_compute(Probe probe, int lanes, bool byte_dots, int64_t steps);
 // Reads or writes each of `size` bytes once, `sweeps` times over.
 void probe_memory(Probe probe, int lanes, char *bytes, int64_t size, int64_t sweeps);
 

@@ -102,7 +102,7 @@ def test_the_aarch64_probes_run(tmp_path):
     int main(void) {
         static char bytes[3 * PROBE_BLOCK] = {[PROBE_BLOCK] = 7};
         for (int probe = 0; probe < PROBE_COUNT; probe++)
-            probe < PROBE_READ ? probe_compute(probe, 4, 3)
+            probe < PROBE_READ ? probe_compute(probe, 4, false, 3)
                                : probe_memory(probe, 4, bytes + PROBE_BLOCK, PROBE_BLOCK, 2);
         return bytes[2 * PROBE_BLOCK - 16] != 7 || memchr(bytes + 2 * PROBE_BLOCK, 7, PROBE_BLOCK);
     }"""

@@ -10,19 +10,13 @@
 #include "analyze/probes.h"
 #include "schedule/target.h"
 
-static bool exists(Probe probe, int lanes) {
-    const Target *native = target_find("native");
-    if (probe == PROBE_DOT_I16 || probe == PROBE_DOT_I8)
-        return native->byte_dots && lanes == native->lanes;
-    return probe != PROBE_FMA_I8 || lanes > 4;
-}
-
 static void test_probes_keep_to_their_bytes(void **state) {
     (void)state;
-    for (int lanes = 4; lanes <= target_find("native")->lanes; lanes *= 2) {
+    const Target *native = target_find("native");
+    for (int lanes = 4; lanes <= native->lanes; lanes *= 2) {
         for (int probe = 0; probe < PROBE_READ; probe++)
-            if (exists((Probe)probe, lanes))
-                probe_compute((Probe)probe, lanes, 3);
+            if (probe != PROBE_FMA_I8 || lanes > 4)
+                probe_compute((Probe)probe, lanes, native->byte_dots && lanes == native->lanes, 3);
         char bytes[3 * PROBE_BLOCK] = {0}, *middle = bytes + PROBE_BLOCK;
         middle[0] = 7;
         for (int probe = PROBE_READ; probe < PROBE_COUNT; probe++)
