@@ -95,6 +95,7 @@ Signature signature_of(const Signer *signer, const Kernel *kernel) {
             hash_add_number(&s.hash, value->operands[i]);
     }
     add_expr(&s, kernel->store.offset);
+    // Without `byte_dots`, so that a signature does not depend on the target.
     if (kernel->kind == KERNEL_CONTRACT)
         hash_add_number(&s.hash, word_terms_possible(kernel, false));
     Signature signature;

@@ -228,7 +228,7 @@ bool profiler_simulate(Profiler *profiler) {
 bool profiler_choose_target(eaves_options *options, Diag *diag) {
     if (options->on_gpu)
         return diag_fail(diag, EAVES_ERROR_ARGUMENT, "Cachegrind simulates a CPU, not a GPU");
-    if (strncmp(options_target(options)->name, "avx512", strlen("avx512")) != 0)
+    if (!options_target(options)->avx512)
         return true;
     if (options->target)
         return diag_fail(diag, EAVES_ERROR_UNSUPPORTED,

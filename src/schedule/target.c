@@ -32,23 +32,23 @@ static const char avx512_stream[] =
 #define AVX512_SUPPORTED                                                              \
     "__builtin_cpu_supports(\"avx512f\") && __builtin_cpu_supports(\"avx512dq\") && " \
     "__builtin_cpu_supports(\"avx512bw\") && __builtin_cpu_supports(\"avx512vl\")"
-#define AVX512                                                                      \
-    .lanes = 16, .registers = 32, .l2_bytes = 1 << 20, .vector_types = true,        \
-    .prelude = avx512_prelude,                                                      \
-    .f32 = {[OP_FMA] = "__builtin_ia32_vfmaddps512_mask($0, $1, $2, 0xffff, 4)",    \
-            [OP_MIN] = X86_MIN("MIN_OR_SECOND"),                                    \
-            [OP_MAX] = X86_MAX("MAX_OR_SECOND"),                                    \
-            [OP_AT_LEAST] = "MAX_OR_SECOND($1, $0)",                                \
-            [OP_AT_MOST] = "MIN_OR_SECOND($1, $0)",                                 \
-            [OP_SQRT] = "CONVERT(f32v, \"vsqrtps\", $0)",                           \
-            [OP_ROUND] = "CONVERT(f32v, \"vrndscaleps $$8,\", $0)",                 \
-            [OP_FLOOR] = "CONVERT(f32v, \"vrndscaleps $$9,\", $0)",                 \
-            [OP_CEIL] = "CONVERT(f32v, \"vrndscaleps $$10,\", $0)"},                \
-    .accumulate = "ACCUMULATE(\"vfmadd231ps\", $2, $0, $1)",                        \
-    .widen_f16 = "CONVERT(f32v, \"vcvtph2ps\", $0)",                                \
-    .narrow_f16 = "CONVERT(f16v, \"vcvtps2ph $$0,\", $0)",                          \
-    .load_first = "__builtin_ia32_loadups512_mask($0, (f32v){0}, FIRST_LANES($1))", \
-    .store_first = "__builtin_ia32_storeups512_mask($0, $2, FIRST_LANES($1))",      \
+#define AVX512                                                                               \
+    .avx512 = true, .lanes = 16, .registers = 32, .l2_bytes = 1 << 20, .vector_types = true, \
+    .prelude = avx512_prelude,                                                               \
+    .f32 = {[OP_FMA] = "__builtin_ia32_vfmaddps512_mask($0, $1, $2, 0xffff, 4)",             \
+            [OP_MIN] = X86_MIN("MIN_OR_SECOND"),                                             \
+            [OP_MAX] = X86_MAX("MAX_OR_SECOND"),                                             \
+            [OP_AT_LEAST] = "MAX_OR_SECOND($1, $0)",                                         \
+            [OP_AT_MOST] = "MIN_OR_SECOND($1, $0)",                                          \
+            [OP_SQRT] = "CONVERT(f32v, \"vsqrtps\", $0)",                                    \
+            [OP_ROUND] = "CONVERT(f32v, \"vrndscaleps $$8,\", $0)",                          \
+            [OP_FLOOR] = "CONVERT(f32v, \"vrndscaleps $$9,\", $0)",                          \
+            [OP_CEIL] = "CONVERT(f32v, \"vrndscaleps $$10,\", $0)"},                         \
+    .accumulate = "ACCUMULATE(\"vfmadd231ps\", $2, $0, $1)",                                 \
+    .widen_f16 = "CONVERT(f32v, \"vcvtph2ps\", $0)",                                         \
+    .narrow_f16 = "CONVERT(f16v, \"vcvtps2ph $$0,\", $0)",                                   \
+    .load_first = "__builtin_ia32_loadups512_mask($0, (f32v){0}, FIRST_LANES($1))",          \
+    .store_first = "__builtin_ia32_storeups512_mask($0, $2, FIRST_LANES($1))",               \
     .stream = avx512_stream
 
 // Best first.
@@ -201,7 +201,7 @@ const Target *target_at(int index) {
 
 bool target_runs_here(const Target *target) {
 #if defined(__x86_64__)
-    if (target->prelude == avx512_prelude)
+    if (target->avx512)
         return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
                (!target->byte_dots || __builtin_cpu_supports("avx512vnni"));

@@ -14,6 +14,7 @@ typedef struct Target {
     int l2_bytes;
     bool gpu;        // and then `lanes` and `registers` are a thread's
     bool warpgroups; // it has Hopper's wgmma
+    bool avx512;     // with or without further extensions
     bool byte_dots;  // one instruction adds four products of any u8 and i8, as with VNNI
 
     // Whether vectors are the C compiler's vector types. Otherwise they are plain arrays.

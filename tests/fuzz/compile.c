@@ -148,12 +148,14 @@ static bool discard(void *state, const void *bytes, size_t size) {
 }
 
 static bool generate(Exercise *e) {
-    static const char *const targets[] = {"generic", "avx2", "avx512", "avx512vnni", "neon"};
     static const MathMode modes[] = {MATH_REPRO, MATH_REPRO, MATH_STRICT, MATH_FAST};
     Random *random = &e->random;
     PipelineOptions options = {0};
-    int target = random_between(random, 0, COUNT_OF(targets));
-    options.target = target < COUNT_OF(targets) ? target_find(targets[target]) : target_cuda();
+    int cpus = 0;
+    while (target_at(cpus))
+        cpus++;
+    int target = random_between(random, 0, cpus);
+    options.target = target < cpus ? target_at(target) : target_cuda();
     options.math = modes[random_between(random, 0, COUNT_OF(modes) - 1)];
     options.skipped = random_between(random, 0, 7) ? 0 : random_bits(random) & ALL_STEPS;
     Compiled compiled = {0};

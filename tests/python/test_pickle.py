@@ -6,14 +6,13 @@ import os
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
 import eaves
-from helpers import assert_same_bits, make_model, need, node
+from helpers import assert_same_bits, make_model, need, node, runs_here
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
 W = X[1] * np.float32(0.3)
@@ -165,7 +164,7 @@ for session, feed in pickle.load(sys.stdin.buffer):
 
 
 def test_a_cpu_that_lacks_the_instructions_takes_other_code_or_compiles_or_refuses(tmp_path):
-    if "avx2" not in Path("/proc/cpuinfo").read_text():
+    if not runs_here("avx2"):
         pytest.skip("needs AVX2")
     need("qemu-x86_64")
     path, both = written(tmp_path, SCALE), tmp_path / "both.eaves"
