@@ -38,7 +38,7 @@ static void say(const Case *c, const char *kind, const char *evidence, const cha
 static const char *tensor_label(const Case *c, const Tensor *tensor) {
     const Graph *graph = c->analysis->program->graph;
     if (tensor->node->kind == NODE_INPUT)
-        return FORMAT("the input '%s'", graph->inputs.items[tensor->node->input].name);
+        return FORMAT("the input '%s'", graph_input_name(graph, tensor->node->input));
     return FORMAT(tensor->node->kind == NODE_CONSTANT ? "the weights of '%s'"
                                                       : "the result of '%s'",
                   tensor->node->kind == NODE_CONSTANT ? c->kernel->origin : tensor->node->origin);

@@ -296,6 +296,12 @@ Node *build_input(Builder *b, const char *name, DType dtype, const Shape *shape)
     return node;
 }
 
+Node *build_generator(Builder *b) {
+    Shape shape = {1, {build_extent(b, 2)}};
+    Node draft = {.kind = NODE_INPUT, .dtype = DTYPE_U64, .shape = shape, .input = GENERATOR_INPUT};
+    return builder_add(b, &draft);
+}
+
 void build_output(Builder *b, const char *name, Node *x) {
     Graph *graph = b->graph;
     check_size(b, x, true);

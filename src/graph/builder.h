@@ -48,6 +48,8 @@ const void *build_known_data(Builder *b, Node *x);
 
 Node *build_input(Builder *b, const char *name, DType dtype, const Shape *shape);
 void build_output(Builder *b, const char *name, Node *x);
+// Reads GENERATOR_INPUT.
+Node *build_generator(Builder *b);
 // Keeps `data` by reference.
 Node *build_constant(Builder *b, DType dtype, const Shape *shape, const void *data);
 // Rank 0.

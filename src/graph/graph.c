@@ -11,6 +11,14 @@ Graph *graph_new(Arena *arena) {
     return graph;
 }
 
+bool node_is_generator(const Node *node) {
+    return node->kind == NODE_INPUT && node->input == GENERATOR_INPUT;
+}
+
+const char *graph_input_name(const Graph *graph, int input) {
+    return input == GENERATOR_INPUT ? "random generator" : graph->inputs.items[input].name;
+}
+
 // The end of a chain of replacements. Shortens the chain, so that a sort takes linear time.
 static Node *resolve(Node *node) {
     Node *last = node;

@@ -37,6 +37,11 @@ enum {
     SUM_BLOCK = 4096,
 };
 
+// The number of an input that is no port: the state of the random generator, which the runtime
+// supplies. It is a u64[2] of the number of earlier runs, and the seed. A graph may have any number
+// of such nodes.
+enum { GENERATOR_INPUT = -1 };
+
 // A set of axes: bit d stands for axis d.
 typedef unsigned AxisSet;
 
@@ -151,7 +156,7 @@ typedef struct Node {
     const void *known_data;   // the row-major value, once build_known_data has worked it out
     struct Node *replacement; // set by a pass, and applied by graph_sort
     union {
-        int input;        // the position in Graph.inputs
+        int input;        // the position in Graph.inputs, or GENERATOR_INPUT
         const void *data; // row-major, maybe unaligned, and alive as long as the graph
         Expr iota;        // in shape_axes(shape)
         Op op;            // map
@@ -206,6 +211,9 @@ typedef struct Graph {
 } Graph;
 
 Graph *graph_new(Arena *arena);
+
+bool node_is_generator(const Node *node);
+const char *graph_input_name(const Graph *graph, int input);
 
 // Writes a schedule on the node that does the work of `result`, which is the one under any views,
 // and under the cast that rounds it to a narrow type.

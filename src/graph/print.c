@@ -91,7 +91,7 @@ static void print_attributes(Text *text, const Graph *graph, const Node *node) {
     switch (node->kind) {
     case NODE_INPUT:
         text_append(text, " ");
-        text_append_literal(text, graph->inputs.items[node->input].name);
+        text_append_literal(text, graph_input_name(graph, node->input));
         break;
     case NODE_CONSTANT: print_elements(text, node); break;
     case NODE_IOTA: text_printf(text, " %s", expr_string(node->iota)); break;

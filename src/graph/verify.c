@@ -204,8 +204,8 @@ static const char *verify_common(const Graph *graph, const Node *node) {
 static const char *verify_kind(const Graph *graph, const Node *node) {
     switch (node->kind) {
     case NODE_INPUT:
-        if (node->input < 0 || node->input >= graph->inputs.count ||
-            graph->inputs.items[node->input].node != node)
+        if (!node_is_generator(node) && (node->input < 0 || node->input >= graph->inputs.count ||
+                                         graph->inputs.items[node->input].node != node))
             return "it is not the input that it names";
         return NULL;
     case NODE_CONSTANT:

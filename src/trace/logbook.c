@@ -57,14 +57,14 @@ static MapTensor name_tensor(const Program *program, Tensor *tensor) {
     const Tensor *root = tensor_root(tensor);
     int late_port = root->space == SPACE_STORE ? root->port - program_output_store(program, 0) : -1;
     if (root->space == SPACE_INPUT)
-        return (MapTensor){graph->inputs.items[root->port].name, "input"};
+        return (MapTensor){graph_input_name(graph, root->port), "input"};
     if (root->space == SPACE_OUTPUT)
         return (MapTensor){graph->outputs.items[root->port].name, "output"};
     if (late_port >= 0 && late_port < graph->outputs.count)
         return (MapTensor){graph->outputs.items[late_port].name, "output"};
     const Node *node = without_padding(tensor->node);
     const char *name =
-        node->kind == NODE_INPUT ? graph->inputs.items[node->input].name : node->origin;
+        node->kind == NODE_INPUT ? graph_input_name(graph, node->input) : node->origin;
     return (MapTensor){name ? name : "",
                        root->space == SPACE_CONSTANT ? "weights" : "intermediate"};
 }

@@ -95,11 +95,11 @@ static void visit(Search *search, const Node *node) {
             want_expr(search, node->contents[i]);
         return;
     }
-    if (node->kind == NODE_INPUT) {
+    if (node->kind == NODE_INPUT && !node_is_generator(node)) {
         want_input(search, node);
         return;
     }
-    search->hopeless |= node->kind == NODE_VARIABLE;
+    search->hopeless |= node->kind == NODE_VARIABLE || node_is_generator(node);
     want_index(search, &node->shape);
     if (node->kind == NODE_IOTA)
         want_expr(search, node->iota);

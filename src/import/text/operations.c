@@ -157,6 +157,10 @@ static Node *iota(Site *site) {
     return value ? build_iota(site->b, &shape, site_formula(site, value, &shape)) : site->b->poison;
 }
 
+static Node *generator(Site *site) {
+    return build_generator(site->b);
+}
+
 static Node *check(Site *site) {
     const Attribute *left = site_required(site, "left", ATTRIBUTE_STRING);
     const Attribute *right = site_required(site, "right", ATTRIBUTE_STRING);
@@ -396,6 +400,7 @@ static const Row rows[] = {{"arith.constant", constant, 0, 1},
                            {"dlc.contract", contract, 2, 1},
                            {"dlc.extent", control_extent, 1, 0},
                            {"dlc.gather", gather, ANY_COUNT, 1},
+                           {"dlc.generator", generator, 0, 1},
                            {"dlc.iota", iota, 0, 1},
                            {"dlc.matmul", matmul, 2, 1},
                            {"dlc.reduce", reduce, 1, 1},

@@ -78,8 +78,12 @@ static void print_type(Printer *p, const Node *node) {
     tensor_type_print(p->text, &type);
 }
 
+static bool is_argument(const Node *node) {
+    return node->kind == NODE_INPUT && !node_is_generator(node);
+}
+
 static void print_value(Printer *p, const Node *node) {
-    if (node->kind == NODE_INPUT)
+    if (is_argument(node))
         text_printf(p->text, "%%arg%d", node->input);
     else if (node->kind == NODE_VARIABLE)
         text_printf(p->text, "%%%d", p->variable_numbers[node->variable->number]);
@@ -315,12 +319,12 @@ static int order_picks(const Node *node, const Picking *picking, int count, Node
 
 static void print_node(Printer *p, Node *node) {
     static const char *const kinds[] = {
-        [NODE_CONSTANT] = "constant", [NODE_IOTA] = "iota",     [NODE_VIEW] = "view",
-        [NODE_CONCAT] = "concat",     [NODE_REDUCE] = "reduce", [NODE_CONTRACT] = "contract",
-        [NODE_GATHER] = "gather",     [NODE_SCAN] = "scan",     [NODE_SCATTER] = "scatter",
-        [NODE_SORT] = "argsort"};
+        [NODE_CONSTANT] = "constant", [NODE_IOTA] = "iota",      [NODE_VIEW] = "view",
+        [NODE_CONCAT] = "concat",     [NODE_REDUCE] = "reduce",  [NODE_CONTRACT] = "contract",
+        [NODE_GATHER] = "gather",     [NODE_SCAN] = "scan",      [NODE_SCATTER] = "scatter",
+        [NODE_SORT] = "argsort",      [NODE_INPUT] = "generator"};
     Entry *entry = &p->entries[node->id];
-    if (node->kind == NODE_INPUT || node->kind == NODE_VARIABLE || entry->absorbed)
+    if (is_argument(node) || node->kind == NODE_VARIABLE || entry->absorbed)
         return;
     const char *name = node->kind == NODE_MAP ? op_info(node->op)->name : kinds[node->kind];
     Node *chosen[2 + MAX_RANK], **operands = chosen;

@@ -69,7 +69,8 @@ static int add_buffer(Writer *w, Tensor *tensor, Expr weight_start) {
     int offset = plan_value(w->plan, start);
     if (space == SPACE_WORKSPACE)
         offset = plan_sum(w->plan, w->slot_starts[root->slot ? root->slot->number : 0], offset);
-    text_printf(&w->host.buffers.text, " {%s, %d, %d},", spaces[space],
+    bool generator = space == SPACE_INPUT && root->port == GENERATOR_INPUT;
+    text_printf(&w->host.buffers.text, " {%s, %d, %d},", generator ? "RT_GENERATOR" : spaces[space],
                 store >= 0 ? store : root->port, offset);
     return w->host.buffers.count++;
 }

@@ -8,11 +8,12 @@ typedef struct Module {
     Graph *graph;
     Text *text;
     Body *main;
-    Buffer *flat;         // by tensor id; has no name until the tensor is first needed
-    int *last_use;        // by tensor id: a launch's position
-    const char **results; // by port
-    Table weights;        // the Buffer of each, by weight_key
-    Table global_counts;  // by type
+    Buffer *flat;          // by tensor id; has no name until the tensor is first needed
+    int *last_use;         // by tensor id: a launch's position
+    const char **results;  // by port
+    Table weights;         // the Buffer of each, by weight_key
+    Table global_counts;   // by type
+    const Node *generator; // NULL unless a kernel reads it
 } Module;
 
 static const char *memref_type(const Body *b, const Shape *shape, DType dtype) {
@@ -166,6 +167,10 @@ static Buffer root_buffer(Module *m, const Tensor *root) {
     if (root->space == SPACE_WORKSPACE)
         return allocate_flat(b, FORMAT("%%t%d", root->id),
                              shape_count(m->graph->pool, &node->shape), node->dtype);
+    if (root->space == SPACE_INPUT && root->port == GENERATOR_INPUT) {
+        m->generator = node;
+        return flatten(m, "%generator", &node->shape, node->dtype);
+    }
     const char *name =
         root->space == SPACE_INPUT ? FORMAT("%%arg%d", root->port) : result_of(m, root->port);
     return flatten(m, name, &node->shape, node->dtype);
@@ -271,6 +276,9 @@ static void append_main(Module *m) {
         text_printf(m->text, "%s%%arg%d: %s", port ? ", " : "", port,
                     memref_type(b, &node->shape, node->dtype));
     }
+    if (m->generator)
+        text_printf(m->text, "%s%%generator: %s", m->graph->inputs.count ? ", " : "",
+                    memref_type(b, &m->generator->shape, m->generator->dtype));
     text_printf(m->text, m->graph->outputs.count == 1 ? ") -> %s" : ") -> (%s)",
                 text_string(&types));
     text_append(m->text, " attributes {llvm.emit_c_interface} {\n");
