@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +14,8 @@
 #include <unistd.h>
 
 enum { LOG_SHOWN = 2000, POLL_NS = 2000000, FULL_BELOW_BYTES = 1 << 20 };
+// Above the descriptors that a job is given on purpose.
+enum { LEAST_TETHER = 10 };
 
 static const char *next_word(const char *word) {
     return word + strlen(word) + 1;
@@ -160,6 +161,56 @@ static char **command_line(const CCompiler *cc, const CcJob *job, Arena *arena) 
     return (char **)line.items;
 }
 
+static int spawn_group(pid_t *process, const char *program, char *const *words,
+                       char *const *variables, const posix_spawn_file_actions_t *files) {
+    sigset_t none, all;
+    sigemptyset(&none);
+    sigfillset(&all);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK |
+                                              POSIX_SPAWN_SETSIGDEF);
+    int cause = posix_spawnp(process, program, files, &attributes, words, variables);
+    posix_spawnattr_destroy(&attributes);
+    return cause;
+}
+
+static void forget_process(CcJob *job) {
+    if (job->tethered)
+        close(job->tether);
+    job->tethered = false;
+    job->process = 0;
+}
+
+// The group inherits the reading end of a pipe that nobody writes to. When the writing end closes,
+// the kernel announces the end of the file with SIGTERM to the whole group. (PR_SET_PDEATHSIG would
+// reach the compiler's driver, and not the programs that it runs.)
+int cc_spawn(CcJob *job, const char *program, char *const *words, char *const *variables,
+             posix_spawn_file_actions_t *files) {
+    int ends[2];
+    forget_process(job);
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return errno;
+    job->tether = ends[1];
+    job->tethered = true;
+    int inherited = fcntl(ends[0], F_DUPFD_CLOEXEC, LEAST_TETHER);
+    int cause =
+        inherited < 0 ? errno : posix_spawn_file_actions_adddup2(files, inherited, inherited);
+    if (!cause)
+        cause = spawn_group(&job->process, program, words, variables, files);
+    if (cause)
+        forget_process(job);
+    else if (fcntl(inherited, F_SETSIG, SIGTERM) == 0 &&
+             fcntl(inherited, F_SETOWN, -job->process) == 0)
+        fcntl(inherited, F_SETFL, O_ASYNC);
+    if (inherited >= 0)
+        close(inherited);
+    close(ends[0]);
+    return cause;
+}
+
 bool cc_start(const CCompiler *cc, CcJob *job, Arena *arena, Diag *diag) {
     char **line = command_line(cc, job, arena);
     job->log = arena_format(arena, "%s.log", job->output);
@@ -171,23 +222,10 @@ bool cc_start(const CCompiler *cc, CcJob *job, Arena *arena, Diag *diag) {
     posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, job->log, O_WRONLY | O_CREAT, 0600);
     posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
 
-    // In a group of its own, so that cc_stop reaches the programs that the compiler runs.
-    sigset_t none, all;
-    sigemptyset(&none);
-    sigfillset(&all);
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK |
-                                              POSIX_SPAWN_SETSIGDEF);
-
-    int cause = posix_spawn(&job->process, cc->program.text, &files, &attributes, line, environ);
-    posix_spawnattr_destroy(&attributes);
+    int cause = cc_spawn(job, cc->program.text, line, environ, &files);
     posix_spawn_file_actions_destroy(&files);
     if (cause == 0)
         return true;
-    job->process = 0;
     return diag_fail(diag, EAVES_ERROR_COMPILER, "cannot run the C compiler %s: %s",
                      cc->program.text, strerror(cause));
 }
@@ -227,7 +265,7 @@ bool cc_poll(const CCompiler *cc, CcJob *job, Diag *diag) {
     int status = 0;
     if (!job->process || waitpid(job->process, &status, WNOHANG) == 0)
         return true;
-    job->process = 0;
+    forget_process(job);
     return (status == 0 && access(job->output, F_OK) == 0) || report_failure(cc, job, status, diag);
 }
 
@@ -236,11 +274,11 @@ void cc_pause(void) {
 }
 
 void cc_stop(CcJob *job) {
-    if (!job->process)
-        return;
-    // Not SIGKILL, which would leave the compiler's temporary files behind.
-    kill(-job->process, SIGTERM);
-    while (waitpid(job->process, NULL, 0) < 0 && errno == EINTR)
-        continue;
-    job->process = 0;
+    if (job->process) {
+        // Not SIGKILL, which would leave the compiler's temporary files behind.
+        kill(-job->process, SIGTERM);
+        while (waitpid(job->process, NULL, 0) < 0 && errno == EINTR)
+            continue;
+    }
+    forget_process(job);
 }

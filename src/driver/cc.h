@@ -2,6 +2,7 @@
 #ifndef EAVES_DRIVER_CC_H
 #define EAVES_DRIVER_CC_H
 
+#include <spawn.h>
 #include <sys/types.h>
 
 #include "base/arena.h"
@@ -29,14 +30,21 @@ typedef struct CcJob {
     const char *output; // its ending says what to make: ".o", ".so", ".s" or ".ll"
     const char *log;
     pid_t process; // 0 unless it is running
+    bool tethered;
+    int tether; // a descriptor whose closing ends the job's processes
 } CcJob;
+
+// Starts any program as the job's process, and adds to `files`. It and its children are a group of
+// their own, which ends with this process, even if that is killed. Returns an error number, or 0.
+MUST_USE int cc_spawn(CcJob *job, const char *program, char *const *words, char *const *variables,
+                      posix_spawn_file_actions_t *files);
 
 MUST_USE bool cc_start(const CCompiler *cc, CcJob *job, Arena *arena, Diag *diag);
 // Does not wait. Clears `process` if the job has ended, and fails if it ended badly.
 MUST_USE bool cc_poll(const CCompiler *cc, CcJob *job, Diag *diag);
 // Sleeps for as long as suits between two polls.
 void cc_pause(void);
-// Stops the job if it is running.
+// Stops the job if it is running, and frees what it holds.
 void cc_stop(CcJob *job);
 
 #endif

@@ -63,14 +63,8 @@ static int start(Simulation *s, Words *words) {
     posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, s->job.log,
                                      O_WRONLY | O_CREAT | O_TRUNC, 0600);
     posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-    int cause = posix_spawnp(&s->job.process, words->items[0], &files, &attributes,
-                             (char **)words->items, variables);
-    posix_spawnattr_destroy(&attributes);
+    int cause = cc_spawn(&s->job, words->items[0], (char **)words->items, variables, &files);
     posix_spawn_file_actions_destroy(&files);
-    s->job.process = cause ? 0 : s->job.process;
     return cause;
 }
 
@@ -95,6 +89,7 @@ static bool run(Simulation *s, Words *words, const char *phase) {
 static bool build(Simulation *s) {
     eaves_options options = *s->profiler->options;
     options.unshared = true;
+    options.seeded = true; // as in the runs that are timed
     options.threads = 1;
     options.warning = options.dump = (Listener){0};
     CCompiler cc;

@@ -71,13 +71,8 @@ static int spawn(CcJob *job, const char *const *words, int socket) {
     posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, job->log, O_WRONLY | O_CREAT, 0600);
     posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-    int cause = posix_spawnp(&job->process, words[0], &files, &attributes, (char **)words, environ);
-    posix_spawnattr_destroy(&attributes);
+    int cause = cc_spawn(job, words[0], (char **)words, environ, &files);
     posix_spawn_file_actions_destroy(&files);
-    job->process = cause ? 0 : job->process;
     return cause;
 }
 

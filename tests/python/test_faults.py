@@ -8,7 +8,6 @@ import itertools
 import json
 import os
 import resource
-import signal
 import subprocess
 import time
 from pathlib import Path
@@ -59,9 +58,16 @@ def limited(kind, size):
     return lambda: resource.setrlimit(kind, (size, resource.getrlimit(kind)[1]))
 
 
+def is_running(process):
+    try:
+        return ") Z" not in Path(f"/proc/{process}/stat").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
 def test_a_compile_that_is_killed(cli, eaves_exe, expected, cache_dir, tmp_path):
     slow = stand_in(
-        tmp_path / "slow-cc", 'echo half > "$2"; echo $$ > new; mv new pid; exec sleep 100'
+        tmp_path / "slow-cc", 'echo half > "$2"; sleep 100 & echo $$ $! > new; mv new pid; wait'
     )
     with subprocess.Popen([eaves_exe, *RUN], env={**os.environ, "CC": slow}) as process:
         while not os.path.exists("pid"):
@@ -76,7 +82,10 @@ def test_a_compile_that_is_killed(cli, eaves_exe, expected, cache_dir, tmp_path)
             os.utime(draft)
         finally:
             process.kill()
-            os.kill(int(Path("pid").read_text()), signal.SIGKILL)
+    deadline = time.monotonic() + 20
+    while any(map(is_running, Path("pid").read_text().split())):  # the compiler, and its child
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
     assert "unfinished compiles: 1" in cli("cache").stdout
     assert cli(*RUN).stdout == expected
     assert not draft.exists()
