@@ -62,8 +62,12 @@ static bool check_document(json_t *document, Diag *diag) {
 
 json_t *tuning_read(const char *path, Diag *diag) {
     struct stat about;
-    bool empty = stat(path, &about) == 0 && S_ISREG(about.st_mode) && about.st_size == 0;
-    json_t *document = empty ? tuning_new() : json_file_read(path, diag);
+    if (stat(path, &about) == 0 && S_ISREG(about.st_mode) && about.st_size == 0) {
+        REFUSE("%s: the tuning file is empty. Remove it, and `eaves tune` will make a new one",
+               path);
+        return NULL;
+    }
+    json_t *document = json_file_read(path, diag);
     if (!document) {
         fail_for_memory(diag); // unless there is a cause already
         return NULL;

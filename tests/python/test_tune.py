@@ -109,6 +109,7 @@ def test_an_entry_that_cannot_be_used_is_harmless(cli, kernels, model, file, tex
     [
         (tuning().replace('"version": 1,', '"version": 1'), "my tuning.json:4:"),
         ("<<<<<<< HEAD\n" + tuning(), "my tuning.json:1:1: not valid JSON"),
+        ("", "the tuning file is empty"),
         ("[]", "no tuning file"),
         (tuning(version=2), "the version is 2"),
         (tuning(version="1"), "version must be"),
