@@ -10,14 +10,24 @@
 // Elements are read this many at a time.
 enum { BATCH = 256 };
 
+// The loops below then end early, and evaluate_value fails.
+static bool is_raised(const _Atomic int *stop) {
+    return stop && *stop;
+}
+
+bool evaluate_may_continue(const _Atomic int *stop, Diag *diag) {
+    return !is_raised(stop) || diag_fail(diag, EAVES_ERROR_CANCELLED, "the run was terminated");
+}
+
 static Scalar combine(Op op, DType dtype, Scalar a, Scalar b) {
     return op_evaluate(op, dtype, dtype, (Scalar[]){a, b});
 }
 
 // Stores the next `count` elements of `from`, starting at element `first` of `result`.
-static void copy_elements(Reader *from, int64_t count, void *result, int64_t first) {
+static void copy_elements(const Evaluator *e, Reader *from, int64_t count, void *result,
+                          int64_t first) {
     Scalar elements[BATCH];
-    for (int64_t done = 0; done < count; done += BATCH) {
+    for (int64_t done = 0; done < count && !is_raised(e->stop); done += BATCH) {
         int64_t taken = lesser(BATCH, count - done);
         reader_take(from, taken, elements);
         for (int64_t i = 0; i < taken; i++)
@@ -27,13 +37,13 @@ static void copy_elements(Reader *from, int64_t count, void *result, int64_t fir
 
 static void evaluate_copy(const Evaluator *e, const Value *value, void *result) {
     Reader reader = reader_open(e->arena, value, e->symbols);
-    copy_elements(&reader, value->count, result, 0);
+    copy_elements(e, &reader, value->count, result, 0);
     reader_close(e->arena, &reader);
 }
 
 static void evaluate_iota(const Evaluator *e, const Value *value, void *result) {
     int64_t position[MAX_RANK] = {0};
-    for (int64_t i = 0; i < value->count; i++) {
+    for (int64_t i = 0; i < value->count && !is_raised(e->stop); i++) {
         Scalar element = {.i = expr_evaluate(value->node->iota, e->symbols, position)};
         scalar_store(DTYPE_I64, result, i, element);
         value_advance(value, 0, value->node->shape.rank, position);
@@ -60,7 +70,7 @@ static void evaluate_map(const Evaluator *e, const Value *value, void *result) {
     Reader readers[MAX_OP_OPERANDS];
     open_operands(e, value, 0, readers);
     Scalar batch[MAX_OP_OPERANDS][BATCH] = {0};
-    for (int64_t done = 0; done < value->count; done += BATCH) {
+    for (int64_t done = 0; done < value->count && !is_raised(e->stop); done += BATCH) {
         int64_t taken = lesser(BATCH, value->count - done);
         for (int k = 0; k < value->operand_count; k++)
             reader_take(&readers[k], taken, batch[k]);
@@ -84,7 +94,7 @@ static void evaluate_concat(const Evaluator *e, const Value *value, void *result
         Reader part = reader_open(e->arena, value->operands[k], e->symbols);
         int64_t length = value_count(value->operands[k], axis, rank);
         for (int64_t row = 0; row < rows; row++)
-            copy_elements(&part, length, result, row * row_length + column);
+            copy_elements(e, &part, length, result, row * row_length + column);
         column += length;
         reader_close(e->arena, &part);
     }
@@ -93,6 +103,7 @@ static void evaluate_concat(const Evaluator *e, const Value *value, void *result
 // The terms of a reduction or a contraction, in order, for one result after another.
 typedef struct Terms {
     const Node *node;
+    const _Atomic int *stop;
     Scalar identity;
     Reader readers[2];
     Scalar x[BATCH], y[BATCH];
@@ -136,7 +147,7 @@ static Scalar add_terms(const Terms *terms, Scalar total, int64_t count) {
 
 static Scalar one_chain(Terms *terms, int64_t count) {
     Scalar total = terms->identity;
-    for (int64_t done = 0; done < count; done += BATCH) {
+    for (int64_t done = 0; done < count && !is_raised(terms->stop); done += BATCH) {
         int64_t taken = lesser(BATCH, count - done);
         take_terms(terms, taken);
         total = add_terms(terms, total, taken);
@@ -148,7 +159,7 @@ static Scalar sum_in_chains(Terms *terms, int64_t count) {
     const Node *node = terms->node;
     int64_t cut = node->reduction.cut ? node->reduction.cut : count;
     Scalar total = one_chain(terms, lesser(cut, count));
-    for (int64_t done = cut; done < count; done += cut) {
+    for (int64_t done = cut; done < count && !is_raised(terms->stop); done += cut) {
         Scalar chain = one_chain(terms, lesser(cut, count - done));
         total = combine(node->reduction.op, node->dtype, total, chain);
     }
@@ -175,6 +186,8 @@ static Scalar one_block(Terms *terms, int64_t count) {
 // Pairing neighbours until one is left makes a tree whose left side has the largest power of two of
 // blocks that leaves something for the right.
 static Scalar sum_in_lanes(Terms *terms, int64_t count) {
+    if (is_raised(terms->stop))
+        return terms->identity;
     if (count <= SUM_BLOCK)
         return one_block(terms, count);
     int64_t left_count = SUM_BLOCK;
@@ -187,10 +200,11 @@ static Scalar sum_in_lanes(Terms *terms, int64_t count) {
 
 static void evaluate_reduction(const Evaluator *e, const Value *value, void *result) {
     const Node *node = value->node;
-    Terms terms = {.node = node, .identity = op_identity(node->reduction.op, node->dtype)};
+    Terms terms = {
+        .node = node, .stop = e->stop, .identity = op_identity(node->reduction.op, node->dtype)};
     open_operands(e, value, 0, terms.readers);
     int64_t count = value->operands[0]->count / value->count;
-    for (int64_t i = 0; i < value->count; i++) {
+    for (int64_t i = 0; i < value->count && !is_raised(e->stop); i++) {
         Scalar total = node->reduction.order == ORDER_LANES ? sum_in_lanes(&terms, count)
                                                             : sum_in_chains(&terms, count);
         scalar_store(node->dtype, result, i, total);
@@ -222,7 +236,7 @@ static bool visit_picks(const Evaluator *e, const Value *value, const Value *dom
     open_operands(e, value, first, picks);
     int64_t position[MAX_RANK] = {0};
     int64_t picked[MAX_RANK] = {0};
-    for (int64_t i = 0; i < domain->count; i++) {
+    for (int64_t i = 0; i < domain->count && !is_raised(e->stop); i++) {
         Scalar pick[2 + MAX_RANK] = {0};
         for (int k = first; k < value->operand_count; k++)
             reader_take(&picks[k], 1, &pick[k]);
@@ -284,7 +298,7 @@ static void evaluate_sort(const Evaluator *e, const Value *value, void *result) 
     int64_t length = value->extents[value->node->shape.rank - 1];
     Keyed *row = arena_alloc_block(e->arena, (size_t)length * sizeof *row);
     Reader keys = reader_open(e->arena, value->operands[0], e->symbols);
-    for (int64_t first = 0; first < value->count; first += length) {
+    for (int64_t first = 0; first < value->count && !is_raised(e->stop); first += length) {
         for (int64_t i = 0; i < length; i++) {
             reader_take(&keys, 1, &row[i].key);
             row[i].position = i;
@@ -303,7 +317,7 @@ static void evaluate_scan(const Evaluator *e, const Value *value, void *result) 
     evaluate_copy(e, value->operands[0], result);
     int64_t step = value_count(value, node->scan.axis + 1, node->shape.rank);
     int64_t period = step * value->extents[node->scan.axis];
-    for (int64_t i = 0; i < value->count; i++) {
+    for (int64_t i = 0; i < value->count && !is_raised(e->stop); i++) {
         Scalar before = i % period < step ? op_identity(node->scan.op, dtype)
                                           : scalar_load(dtype, result, i - step);
         Scalar total = combine(node->scan.op, dtype, before, scalar_load(dtype, result, i));
@@ -311,7 +325,7 @@ static void evaluate_scan(const Evaluator *e, const Value *value, void *result) 
     }
 }
 
-bool evaluate_value(const Evaluator *e, const Value *value, void *result) {
+static bool evaluate_kind(const Evaluator *e, const Value *value, void *result) {
     if (value->count == 0 && value->node->kind != NODE_SCATTER) // whose indices are still tested
         return true;
     switch (value->data ? NODE_CONSTANT : value->node->kind) {
@@ -331,4 +345,8 @@ bool evaluate_value(const Evaluator *e, const Value *value, void *result) {
     case NODE_SCAN: evaluate_scan(e, value, result); break;
     }
     return true;
+}
+
+bool evaluate_value(const Evaluator *e, const Value *value, void *result) {
+    return evaluate_kind(e, value, result) && evaluate_may_continue(e->stop, e->diag);
 }

@@ -25,8 +25,7 @@ typedef struct Run {
     int64_t *symbols;
     const void *const *inputs;
     void *const *outputs;
-    OutputPlacer *place; // for when there are no `outputs`
-    void *place_state;
+    InterpreterHost host; // zeroed if there are `outputs`
     Outline outline;
     Cell *cells;         // by variable
     Table values;        // by node
@@ -39,6 +38,8 @@ typedef struct Run {
 static const void *ready_data(Run *run, const Node *node) {
     if (node->kind == NODE_CONSTANT)
         return node->data;
+    if (node_is_generator(node))
+        return run->host.generator;
     if (node->kind == NODE_INPUT && run->inputs)
         return run->inputs[node->input] ? run->inputs[node->input] : "";
     // A whole run takes none of the builder's conclusions on trust.
@@ -134,6 +135,12 @@ static void release_operands(Run *run, const Value *value) {
         release(run, value->operands[i]);
 }
 
+// Writes out a value whose operands are computed.
+static bool store(Run *run, const Value *value, void *result) {
+    Evaluator evaluator = {&run->arena, run->symbols, run->diag, run->host.stop};
+    return evaluate_value(&evaluator, value, result);
+}
+
 static bool compute(Run *run, Value *value) {
     const Node *node = value->node;
     drop_block(run, value);
@@ -147,16 +154,11 @@ static bool compute(Run *run, Value *value) {
     if (value->data || node->kind == NODE_VIEW)
         return true;
     value->block = arena_alloc_block(&run->arena, value_bytes(value));
-    if (!evaluate_value(&(Evaluator){&run->arena, run->symbols, run->diag}, value, value->block))
+    if (!store(run, value, value->block))
         return false;
     value->data = value->block;
     release_operands(run, value);
     return true;
-}
-
-// Writes out a value whose operands are computed.
-static bool store(Run *run, const Value *value, void *result) {
-    return evaluate_value(&(Evaluator){&run->arena, run->symbols, run->diag}, value, result);
 }
 
 static int64_t evaluate(const Run *run, Expr e) {
@@ -296,7 +298,8 @@ static bool run_nodes(Run *run) {
             continue;
         }
         int at = run->outline.stretch[id];
-        if (!run_control(run, value, &at) || !run_checks(run, at + 1))
+        if (!evaluate_may_continue(run->host.stop, run->diag) || !run_control(run, value, &at) ||
+            !run_checks(run, at + 1))
             return false;
         release_operands(run, value);
         id = run->outline.controls.items[at]->id;
@@ -307,7 +310,8 @@ static bool run_nodes(Run *run) {
 static bool run_graph(void *state) {
     Run *run = state;
     const Graph *graph = run->graph;
-    if (!run->place) {
+    const InterpreterHost *host = &run->host;
+    if (!host->place) {
         int64_t *symbols = ARENA_NEW(&run->arena, int64_t, graph->symbols.count);
         for (int i = 0; i < graph_early_symbols(graph); i++)
             symbols[i] = run->symbols[i];
@@ -323,10 +327,10 @@ static bool run_graph(void *state) {
         return false;
     for (int i = 0; i < graph->outputs.count; i++) {
         const Value *value = find_value(run, graph->outputs.items[i].node);
-        void *result = run->place
-                           ? run->place(run->place_state, i, (int64_t)value_bytes(value), run->diag)
+        void *result = host->place
+                           ? host->place(host->state, i, (int64_t)value_bytes(value), run->diag)
                            : run->outputs[i];
-        if ((run->place && !result) || !store(run, value, result))
+        if ((host->place && !result) || !store(run, value, result))
             return false;
     }
     return true;
@@ -411,10 +415,9 @@ bool interpret_graph(Graph *graph, const int64_t *symbols, const void *const *in
     return run_isolated(&run, run_graph);
 }
 
-bool interpret_graph_placing(Graph *graph, int64_t *symbols, const void *const *inputs,
-                             OutputPlacer *place, void *state, Diag *diag) {
-    Run run = {
-        .diag = diag, .graph = graph, .inputs = inputs, .place = place, .place_state = state};
+bool interpret_graph_for(Graph *graph, int64_t *symbols, const void *const *inputs,
+                         const InterpreterHost *host, Diag *diag) {
+    Run run = {.diag = diag, .graph = graph, .inputs = inputs, .host = *host};
     run.symbols = symbols;
     return run_isolated(&run, run_graph);
 }

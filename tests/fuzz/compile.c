@@ -121,8 +121,9 @@ static bool interpret(Exercise *e) {
         inputs[i] = port->value ? port->value : draw_input(e, port, symbols);
     }
     Graph bounded = with_small_late_symbols(graph);
-    bool ran =
-        interpret_graph_placing(&bounded, symbols, inputs, place_output, &e->arena, &e->diag);
+    bool ran = interpret_graph_for(&bounded, symbols, inputs,
+                                   &(InterpreterHost){.place = place_output, .state = &e->arena},
+                                   &e->diag);
     forgive(&e->diag);
     return ran;
 }

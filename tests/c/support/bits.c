@@ -164,7 +164,8 @@ static void compare_run(Fixture *f, const Trial *trial, eaves_context *context) 
     for (int i = 0; i < graph->outputs.count; i++)
         if (!graph_late_axes(graph, &graph->outputs.items[i].node->shape))
             outputs[i] = new_tensor(f, graph->outputs.items[i].node);
-    if (!interpret_graph_placing(graph, symbols, given, place_wanted, &wanted, &f->diag))
+    if (!interpret_graph_for(graph, symbols, given,
+                             &(InterpreterHost){.place = place_wanted, .state = &wanted}, &f->diag))
         fail_msg("seed %d: %s", (int)trial->seed, diag_message(&f->diag));
     eaves_error *error = eaves_context_run(context, inputs, outputs);
     if (error)
