@@ -68,7 +68,7 @@ struct RtPool {
 
 // The runtime's one global. It is weak so that deployed models that are linked together share it,
 // and the number in its name must go up whenever the structures above change in layout or meaning.
-#define RT_SHARED eaves_shared_pool_1
+#define RT_SHARED eaves_shared_pool_2
 __attribute__((weak, visibility("hidden"))) struct RtShared {
     pthread_mutex_t lock;
     pthread_once_t once;
@@ -132,8 +132,7 @@ static void rt_work(RtCrew *crew, int self) {
             char *scratch = job->scratch + (size_t)self * job->scratch_stride;
             int64_t first = unit * crew->grain;
             int64_t end = job->tasks - first < crew->grain ? job->tasks : first + crew->grain;
-            for (int64_t task = first; task < end; task++)
-                job->kernel(&job->call, scratch, task);
+            rt_job_run(job, scratch, first, end);
         }
     }
     RT_FINISH_STORES();
