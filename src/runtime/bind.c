@@ -239,6 +239,8 @@ bool rt_context_prepare(RtContext *context, const RtTensor *inputs, const RtTens
         const RtTensor *tensor = is_output ? &outputs[number - first_output] : &inputs[number];
         if (is_output && !port->late_axes && !rt_check_output(context, port, tensor, error))
             return false;
+        if (is_output)
+            context->overlaps_input[number - first_output] = false;
         if (!bytes[number])
             continue;
         uintptr_t start = (uintptr_t)tensor->data;
@@ -253,11 +255,13 @@ bool rt_context_prepare(RtContext *context, const RtTensor *inputs, const RtTens
         for (int i = 0; is_output && i < number; i++) {
             uintptr_t other =
                 (uintptr_t)(i < first_output ? inputs[i].data : outputs[i - first_output].data);
-            if (bytes[i] && start < other + (uintptr_t)bytes[i] &&
-                other < start + (uintptr_t)bytes[number])
-                return rt_fail(error, RT_ERROR_ARGUMENT, "output '%.200s' overlaps %s '%.200s'",
-                               port->name, i < first_output ? "input" : "output",
-                               rt_port(module, i)->name);
+            if (!bytes[i] || start >= other + (uintptr_t)bytes[i] ||
+                other >= start + (uintptr_t)bytes[number])
+                continue;
+            if (i >= first_output)
+                return rt_fail(error, RT_ERROR_ARGUMENT, "output '%.200s' overlaps output '%.200s'",
+                               port->name, rt_port(module, i)->name);
+            context->overlaps_input[number - first_output] = true;
         }
     }
     return true;
