@@ -24,6 +24,8 @@ static const char rules[] =
 
 static const char scalar_helpers[] =
     "#define ACTIVE_LANES(count) for (int64_t lane = 0; lane < index_min(count, LANES); lane++)\n"
+    "#define STOPPED(call) \\\n"
+    "    __builtin_expect(atomic_load_explicit((call)->stop, memory_order_relaxed), 0)\n"
     "#define BITCAST(From, To, x) ((union { From from; To to; }){x}).to\n"
     "#ifdef __GNUC__\n"
     "#define PREFETCH(array, i) \\\n"

@@ -3,6 +3,8 @@
 
 #include <assert.h>
 
+#include "render/c/stop_tests.h"
+
 Writer c_writer(Renderer *r, const Function *function) {
     return (Writer){.r = r, .function = function, .text = {.arena = r->arena}, .depth = 1};
 }
@@ -226,6 +228,32 @@ static void write_nested(Writer *w, const Stmt *stmt) {
     c_line(w, "}");
 }
 
+static void write_loop(Writer *w, const Stmt *stmt, const char *type, const char *name) {
+    static const char test_line[] = "    if (STOPPED(call)) return;";
+    StopTest test = w->r->target->gpu ? STOP_TEST_NONE : stop_test_for(stmt);
+    const char *begin = c_index(w, stmt->begin), *end = c_index(w, stmt->value);
+    if (test == STOP_TEST_EACH_STRIP) {
+        const char *strip = FORMAT("%s_strip", name);
+        c_line(w, "for (int64_t %s = %s; %s < %s; %s += %d) {", strip, begin, strip, end, strip,
+               STRIP_ITERATIONS);
+        c_line(w, test_line);
+        w->depth++;
+        begin = strip;
+        end = FORMAT("index_min(%s + %d, %s)", strip, STRIP_ITERATIONS, end);
+    }
+    if (stmt->unroll)
+        c_line(w, "#pragma unroll %d", stmt->unroll);
+    c_line(w, "for (%s %s = %s; %s < %s; %s%s) {", type, name, begin, name, end, name,
+           stmt->doubles ? " *= 2" : "++");
+    if (test == STOP_TEST_EACH_ITERATION)
+        c_line(w, test_line);
+    write_nested(w, stmt);
+    if (test == STOP_TEST_EACH_STRIP) {
+        w->depth--;
+        c_line(w, "}");
+    }
+}
+
 static void write_stmt(Writer *w, const Stmt *stmt) {
     if (w->r->write && w->r->write(w, stmt))
         return;
@@ -234,13 +262,7 @@ static void write_stmt(Writer *w, const Stmt *stmt) {
     const char *type =
         name && !stmt->doubles && c_fits_int(w->r, stmt->variable) ? "int" : "int64_t";
     switch (stmt->kind) {
-    case STMT_FOR:
-        if (stmt->unroll)
-            c_line(w, "#pragma unroll %d", stmt->unroll);
-        c_line(w, "for (%s %s = %s; %s < %s; %s%s) {", type, name, c_index(w, stmt->begin), name,
-               c_index(w, stmt->value), name, stmt->doubles ? " *= 2" : "++");
-        write_nested(w, stmt);
-        break;
+    case STMT_FOR: write_loop(w, stmt, type, name); break;
     case STMT_IF:
         c_line(w, "if (%s > 0) {", c_index(w, stmt->value));
         write_nested(w, stmt);
