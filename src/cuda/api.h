@@ -96,6 +96,7 @@ typedef struct CUDA_KERNEL_NODE_PARAMS {
     X(cuMemcpyHtoDAsync, _v2, (CUdeviceptr, const void *, size_t, CUstream))                       \
     X(cuMemcpyDtoHAsync, _v2, (void *, CUdeviceptr, size_t, CUstream))                             \
     X(cuMemcpyDtoDAsync, _v2, (CUdeviceptr, CUdeviceptr, size_t, CUstream))                        \
+    X(cuMemsetD32Async, , (CUdeviceptr, unsigned, size_t, CUstream))                               \
     X(cuMemsetD8Async, , (CUdeviceptr, unsigned char, size_t, CUstream))                           \
     X(cuPointerGetAttributes, , (unsigned, unsigned *, void **, CUdeviceptr))                      \
     X(cuStreamCreate, , (CUstream *, unsigned))                                                    \

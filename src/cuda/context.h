@@ -22,6 +22,7 @@ struct CudaContext {
     CudaQueue queue;
     CUstream stream;
     CUevent event;
+    CUevent marks[2]; // for a loop that the host must not get far ahead of; made when first needed
     CudaUnfinished unfinished;
     // Both have the inputs, then the outputs. The tensors are those that the kernels get.
     CudaPort *ports;
@@ -29,6 +30,7 @@ struct CudaContext {
     // One for each launch, on the device and in the host's memory. NULL if no kernel can fault.
     RtFault *faults, *faults_seen;
     bool faults_clear;
+    void *generator;    // on the device; NULL unless the model has random nodes
     int64_t value_read; // not on the stack, as a copy into it may outlast a failed wait
     CudaObserver *observer;
     void *observer_state;
@@ -40,6 +42,7 @@ typedef struct CudaRun {
     CudaContext *context;
     CUstream stream;
     bool must_wait;
+    int64_t unawaited; // the steps of launches that have been queued since the last wait
     int unchecked_first, unchecked_end; // the launches whose faults have not been looked at
     Diag *diag;
 } CudaRun;

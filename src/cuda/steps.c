@@ -68,6 +68,7 @@ bool cuda_run_wait(CudaRun *run) {
     CudaContext *context = run->context;
     int first = run->unchecked_first, end = run->unchecked_end;
     run->unchecked_first = run->unchecked_end = 0;
+    run->unawaited = 0;
     if (first < end &&
         !cuda_copy(context->device, run->stream, CUDA_TO_HOST, context->faults_seen + first,
                    context->faults + first, (size_t)(end - first) * sizeof(RtFault), run->diag))
@@ -135,6 +136,21 @@ static bool launch_observed(CudaRun *run, int launch) {
             context->observer(context->observer_state, launch, run->stream, true, run->diag));
 }
 
+// What is queued cannot be taken back. So that a loop can be terminated, a run that waits in the
+// end anyway stays only one or two marks ahead of the GPU, which is enough to keep that busy.
+static bool keep_pace(CudaRun *run) {
+    enum { STEPS_PER_MARK = 8 };
+    if (!run->must_wait || ++run->unawaited % STEPS_PER_MARK)
+        return true;
+    const CudaDevice *device = run->context->device;
+    CUevent *marks = run->context->marks;
+    int64_t count = run->unawaited / STEPS_PER_MARK;
+    CUevent *mark = &marks[count % 2];
+    return (*mark || CUDA_CALL(device, run->diag, cuEventCreate, mark, CU_EVENT_DISABLE_TIMING)) &&
+           CUDA_CALL(device, run->diag, cuEventRecord, *mark, run->stream) &&
+           (count == 1 || CUDA_CALL(device, run->diag, cuEventSynchronize, marks[1 - count % 2]));
+}
+
 static bool launch_some(RtRun *steps, int first, int count) {
     CudaRun *run = run_of(steps);
     CudaContext *context = run->context;
@@ -143,7 +159,8 @@ static bool launch_some(RtRun *steps, int first, int count) {
             return false;
     }
     return context->observer ||
-           cuda_queue_run(&context->queue, run->stream, first, count, run->diag);
+           (cuda_queue_run(&context->queue, run->stream, first, count, run->diag) &&
+            keep_pace(run));
 }
 
 bool cuda_run_steps(CudaRun *run) {

@@ -22,7 +22,7 @@ typedef struct Work {
     CUevent event;
     uint64_t to, from;
     size_t size;
-    unsigned char byte;
+    uint32_t pattern; // of a fill, which repeats its four bytes
     bool needed;
 } Work;
 
@@ -81,7 +81,10 @@ static CUresult perform(const Work *work) {
     switch (work->action) {
     case LAUNCH: return launch_run(work->launch);
     case COPY: memcpy(memory_at(work->to), memory_at(work->from), work->size); break;
-    case FILL: memset(memory_at(work->to), work->byte, work->size); break;
+    case FILL:
+        for (size_t i = 0; i < work->size; i++)
+            ((unsigned char *)memory_at(work->to))[i] = (unsigned char)(work->pattern >> i % 4 * 8);
+        break;
     case RECORD:
         clock_gettime(CLOCK_MONOTONIC, &now);
         work->event->milliseconds = 1e3 * (double)now.tv_sec + 1e-6 * (double)now.tv_nsec;
@@ -245,5 +248,12 @@ CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t size, CUs
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t size, CUstream stream) {
     ENTER(CONTEXT);
     REQUIRE(is_device(to, size), CUDA_ERROR_INVALID_VALUE);
-    return submit(stream, (Work){.action = FILL, .to = to, .size = size, .byte = byte});
+    return submit(stream,
+                  (Work){.action = FILL, .to = to, .size = size, .pattern = byte * 0x01010101U});
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr to, unsigned word, size_t count, CUstream stream) {
+    ENTER(CONTEXT);
+    REQUIRE(to % 4 == 0 && is_device(to, 4 * count), CUDA_ERROR_INVALID_VALUE);
+    return submit(stream, (Work){.action = FILL, .to = to, .size = 4 * count, .pattern = word});
 }
