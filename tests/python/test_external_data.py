@@ -151,6 +151,47 @@ def test_a_hugging_face_cache(tmp_path):
     assert_close(run(tmp_path / "shortcut" / "model.onnx", FEED), X @ W + B)
 
 
+REPOSITORY = "hub/models--owner--name"
+
+
+def cached(root, places, folder=f"{REPOSITORY}/snapshots/0a1b/onnx"):
+    """A model and its data at these places, with links to them in the folder."""
+    (root / folder).mkdir(parents=True)
+    path = save(dense(), root / folder / "model.onnx", location="model.onnx_data")
+    for link, place in zip([path, path.with_name("model.onnx_data")], places, strict=True):
+        (root / place).parent.mkdir(parents=True, exist_ok=True)
+        link.rename(root / place)
+        link.symlink_to(os.path.relpath(root / place, link.parent))
+    return path
+
+
+@pytest.mark.parametrize(
+    "places",
+    [
+        ("hub/blobs/ab/ab01", "hub/blobs/cd/cd02"),
+        (f"{REPOSITORY}/blobs/11ff", "hub/blobs/cd/cd02"),
+        ("hub/blobs/ab/ab01", f"{REPOSITORY}/blobs/22ee"),
+        (f"{REPOSITORY}/blobs/ab/ab01", f"{REPOSITORY}/blobs/cd/cd02"),
+    ],
+    ids=str,
+)
+def test_blobs_that_repositories_share(tmp_path, places):
+    assert_close(run(cached(tmp_path, places), FEED), X @ W + B)
+
+
+def test_links_to_shared_blobs_from_outside_the_cache(tmp_path):
+    path = cached(tmp_path, ("hub/blobs/ab/ab01", "hub/blobs/cd/cd02"), "elsewhere")
+    assert_close(run(path, FEED), X @ W + B)
+
+
+@pytest.mark.parametrize(
+    "place", ["token", "hub/token", "hub/blobs2/cd/cd02", "blobs/cd/cd02", "other/blobs/cd/cd02"]
+)
+def test_a_link_out_of_the_cache_s_blobs(tmp_path, place):
+    path = cached(tmp_path, ("hub/blobs/ab/ab01", place))
+    assert "outside the model's folder" in refusal(path, "model")
+
+
 def test_a_model_given_as_bytes(tmp_path, monkeypatch):
     path = save(dense(), tmp_path / "m.onnx", location="m.data")
     monkeypatch.chdir(tmp_path)

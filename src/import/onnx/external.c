@@ -1,5 +1,6 @@
 #include "import/onnx/external.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "import/onnx/scan.h"
@@ -28,6 +29,41 @@ static bool is_beneath(const Path *path, const Path *folder, size_t length) {
     return strncmp(path->text, folder->text, length) == 0 && path->text[length] == '/';
 }
 
+// Whether `path` is beneath the folder "blobs" in the first `length` characters of `parent`.
+static bool is_blob_of(const Path *path, const Path *parent, size_t length) {
+    return strncmp(path->text, parent->text, length) == 0 &&
+           strncmp(path->text + length, "/blobs/", strlen("/blobs/")) == 0;
+}
+
+// The length of what comes before the last slash within the first `length` characters.
+static size_t parent_length(const Path *path, size_t length) {
+    const char *slash = memrchr(path->text, '/', length);
+    return slash ? (size_t)(slash - path->text) : 0;
+}
+
+// A Hugging Face cache has links in CACHE/REPOSITORY/snapshots/REVISION/..., where REPOSITORY is
+// such as models--owner--name. They lead into CACHE/REPOSITORY/blobs, and for large files on into
+// CACHE/blobs/XX, which repositories share.
+static bool is_blob_for_snapshot(const Path *path, const Path *folder) {
+    for (const char *at = folder->text; (at = strstr(at, "/snapshots/")); at++) {
+        size_t repository = (size_t)(at - folder->text), cache = parent_length(folder, repository);
+        if (memmem(folder->text + cache, repository - cache, "--", 2) &&
+            (is_blob_of(path, folder, repository) || is_blob_of(path, folder, cache)))
+            return true;
+    }
+    return false;
+}
+
+// Whether the model is .../blobs/XX/NAME, and `path` is in the same blobs. That holds even for
+// links that were copied out of their snapshot.
+static bool is_blob_beside(const Path *path, const Path *model) {
+    size_t prefix = parent_length(model, strlen(model->text)), blobs = parent_length(model, prefix);
+    size_t cache = parent_length(model, blobs);
+    const unsigned char *digits = (const unsigned char *)model->text + blobs + 1;
+    return prefix - blobs == strlen("/XX") && isxdigit(digits[0]) && isxdigit(digits[1]) &&
+           is_blob_of(model, model, cache) && is_blob_of(path, model, cache);
+}
+
 static bool locate(Path *real, const char *model_path, const char *location, Diag *diag) {
     if (!model_path)
         return diag_fail(diag, EAVES_ERROR_UNSUPPORTED,
@@ -47,6 +83,7 @@ static bool locate(Path *real, const char *model_path, const char *location, Dia
         return diag_context(diag, "external data");
     return is_beneath(real, &folder, strlen(folder.text)) ||
            is_beneath(real, &model, (size_t)folder_length(model.text)) ||
+           is_blob_for_snapshot(real, &folder) || is_blob_beside(real, &model) ||
            diag_fail(diag, EAVES_ERROR_MODEL,
                      "the path of the external data, '%s', leads to %s, outside the model's folder",
                      location, real->text);
@@ -57,6 +94,13 @@ typedef struct Search {
     Arena *arena;
     const char *model_path;
 } Search;
+
+static bool find(Path *path, const Search *search, const char *location, Diag *diag) {
+    LIST_EACH (given, search->files->given)
+        if (strcmp(given->location, location) == 0)
+            return path_format(path, diag, "%s", given->path);
+    return locate(path, search->model_path, location, diag);
+}
 
 static void add_file(void *state, const char *name, size_t length) {
     const Search *search = state;
@@ -71,7 +115,7 @@ static void add_file(void *state, const char *name, size_t length) {
 
     Diag diag = {0};
     Path path;
-    if (locate(&path, search->model_path, location, &diag) &&
+    if (find(&path, search, location, &diag) &&
         file_map_in(search->arena, path.text, &file->map, &diag))
         return;
     file->status = diag.status;

@@ -12,8 +12,15 @@ typedef struct ExternalFile {
     const char *reason;
 } ExternalFile;
 
-// Starts zeroed.
+// A file that the caller has found for a location. It is trusted, wherever it is.
+typedef struct ExternalPath {
+    const char *location, *path;
+} ExternalPath;
+typedef LIST(ExternalPath) ExternalPaths;
+
+// Starts zeroed, but for `given`.
 typedef struct ExternalFiles {
+    ExternalPaths given;
     LIST(ExternalFile *) files; // in the order that the model first names them
     Table by_location;
 } ExternalFiles;
@@ -23,8 +30,8 @@ typedef struct ExternalFiles {
 // that cannot be used matters only once a tensor is read from it. `model_path` may be NULL.
 //
 // A location may not be absolute, or climb out of the model's folder. With its symbolic links
-// followed, it must lie beneath that folder or beneath the one that the model's own link leads to,
-// as in a Hugging Face cache.
+// followed, it must lie beneath that folder, beneath the one that the model's own link leads to, or
+// among the blobs of the Hugging Face cache that holds the model.
 void external_map(ExternalFiles *files, Arena *arena, const char *model_path, const void *bytes,
                   size_t size);
 
