@@ -110,6 +110,7 @@ EAVES_API void eaves_options_free(eaves_options *options);
 //             a GPU "sm_80" or "sm_90a", which set the device too
 // "device"    "cpu" (the default), "cuda", or "cuda:N" for the GPU of that number
 // "threads"   a count; "0" is the default
+// "seed"      an integer for eaves_model_set_seed. By default there is none
 // "dim"       "NAME=N" binds a symbolic dimension; may be repeated
 // "entry"     the function of a text program to use, if not @main or the only one
 // "value"     "NAME=A,B,..." compiles for these elements of an input, which a run must then give
@@ -139,7 +140,7 @@ EAVES_API void eaves_options_set_warning(eaves_options *options, eaves_listener 
 EAVES_API void eaves_options_set_dump(eaves_options *options, eaves_listener *listener,
                                       void *state);
 
-// Models. A model is immutable, and any number of threads may use it.
+// Models. Any number of threads may use one at once.
 
 typedef struct eaves_model eaves_model;
 
@@ -153,6 +154,11 @@ EAVES_API EAVES_MUST_USE eaves_error *eaves_model_load_bytes(const void *bytes, 
                                                              eaves_model **model);
 // Free its contexts first.
 EAVES_API void eaves_model_free(eaves_model *model);
+
+// Random nodes draw afresh in each run, from a sequence that the model's contexts share. This seeds
+// the nodes that have no seed of their own, and starts the sequence again for all of them. With no
+// seed, no two runs are alike, even in a child of fork().
+EAVES_API void eaves_model_set_seed(eaves_model *model, uint64_t seed);
 
 // The instruction set of the code that runs the model, such as "avx2". NULL for the interpreter.
 EAVES_API const char *eaves_model_target(const eaves_model *model);
@@ -191,6 +197,10 @@ EAVES_API EAVES_MUST_USE eaves_error *eaves_context_new(eaves_model *model,
                                                         eaves_context **context);
 EAVES_API void eaves_context_free(eaves_context *context);
 
+// While this is nonzero the context's runs fail with EAVES_ERROR_CANCELLED, and so does one that is
+// under way. Unlike the other functions, any thread or signal handler may call it at any time.
+EAVES_API void eaves_context_set_terminate(eaves_context *context, int terminate);
+
 // Checks the inputs' types and shapes, and sets the outputs'. No `data` is read or changed. Both
 // arrays are in the model's order. An extent that depends on the inputs' data is set to -1: such an
 // output needs no `data`, and eaves_context_output gives it after the run.
@@ -198,9 +208,10 @@ EAVES_API EAVES_MUST_USE eaves_error *
 eaves_context_bind(eaves_context *context, const eaves_tensor *inputs, eaves_tensor *outputs);
 
 // Runs the model. The outputs have the types and shapes that eaves_context_bind gives for these
-// inputs, and overlap neither an input nor each other. Allocates only if the shapes have outgrown
-// the workspace. If the model is on a GPU, each tensor's data may be in that GPU's memory or in the
-// host's. The run then follows what is queued in the default stream, and is complete on return.
+// inputs. They may overlap inputs, at the price of a copy, but not each other. Allocates only if
+// the shapes or those copies have outgrown the workspace. If the model is on a GPU, each tensor's
+// data may be in that GPU's memory or in the host's. The run then follows what is queued in the
+// default stream, and is complete on return.
 EAVES_API EAVES_MUST_USE eaves_error *
 eaves_context_run(eaves_context *context, const eaves_tensor *inputs, const eaves_tensor *outputs);
 

@@ -161,7 +161,10 @@ static bool run_call(Trial *trial, Call *call, Pass pass) {
     if (call->gpu_outputs)
         return gpu_run_call(trial, call, true);
     Hash before = hash_inputs(call);
-    if (!trial_call(trial, call))
+    progress_watch_run(&trial->e->options->progress, call->execution.context);
+    bool ok = trial_call(trial, call);
+    progress_watch_run(&trial->e->options->progress, NULL);
+    if (!ok)
         return false;
     Hash after = hash_inputs(call);
     return memcmp(&before, &after, sizeof before) == 0 ||

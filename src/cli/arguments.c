@@ -61,6 +61,8 @@ static const Option common_options[] = {
      COMPILES, "the instruction set (default: native)"},
     {"--threads", NULL, "N", OPTION_LIBRARY, THREADED,
      "default: EAVES_THREADS, or all the available CPUs"},
+    {"--seed", NULL, "N", OPTION_LIBRARY, FEEDS | COMPILE,
+     "of the model's random nodes that have none"},
     {"--device", NULL, "DEVICE", OPTION_LIBRARY, COMPILES, "cpu (the default), cuda or cuda:N"},
     {"--schedule", NULL, "KERNEL=TEXT", OPTION_LIBRARY, COMPILES, "schedule a kernel by hand"},
     {"--tuning", NULL, "FILE", OPTION_LIBRARY, COMPILES, "use the schedules that `tune` found"},

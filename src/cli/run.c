@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
+#include "driver/model.h"
 #include "runtime/npy.h"
 
 enum { VALUES_SHOWN = 10 };
@@ -173,6 +174,7 @@ static bool load_and_run(void *state) {
                          "with random inputs, whose free dimensions are 1 unless --dim is given");
         return false;
     }
+    context_runtime(run->execution.context)->repeats_draws = false;
     return execution_run(&run->execution, diag) && run->report(run);
 }
 

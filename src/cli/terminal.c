@@ -6,9 +6,11 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "driver/options.h"
 
 static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
 static volatile sig_atomic_t stop_signal;
+static eaves_context *_Atomic running;
 
 static struct {
     struct sigaction before[COUNT_OF(stop_signals)];
@@ -57,6 +59,15 @@ void print_dump(void *state, const char *text) {
 
 static void note_signal(int number) {
     stop_signal = number;
+    eaves_context *context = running;
+    if (context)
+        eaves_context_set_terminate(context, 1);
+}
+
+static void watch_run(eaves_context *context) {
+    running = context;
+    if (context && stop_signal)
+        eaves_context_set_terminate(context, 1);
 }
 
 static int show_progress(void *state, const char *phase, int done, int total) {
@@ -78,6 +89,7 @@ void watch_begin(eaves_options *options) {
     watch.on_terminal = isatty(STDERR_FILENO);
     watch.start = clock_seconds();
     eaves_options_set_progress(options, show_progress, NULL);
+    options->progress.watch_run = watch_run;
     // A second signal ends the process at once.
     struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESETHAND | SA_RESTART};
     for (int i = 0; i < COUNT_OF(stop_signals); i++) {

@@ -2,6 +2,7 @@
 #include "cuda/context.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static int port_count(const CudaContext *context) {
     return context->queue.module->input_count + context->queue.module->output_count;
@@ -31,7 +32,10 @@ static bool init_context(CudaContext *context, Diag *diag) {
            cuda_stream_new(context->device, &context->stream, diag) &&
            CUDA_ENTER_AND_CALL(context->device, diag, cuEventCreate, &context->event,
                                CU_EVENT_DISABLE_TIMING) &&
-           make_faults(context, diag);
+           make_faults(context, diag) &&
+           (!context->host->model->draws ||
+            (context->generator =
+                 cuda_allocate(context->device, sizeof context->host->drawn, "a context", diag)));
 }
 
 CudaContext *cuda_context_new(CudaModel *model, RtContext *host, Diag *diag) {
@@ -73,7 +77,10 @@ void cuda_context_free(CudaContext *context) {
         rt_region_release(&context->ports[i].copy);
     }
     cuda_free(device, context->faults);
+    cuda_free(device, context->generator);
     cuda_event_free(device, context->event);
+    cuda_event_free(device, context->marks[0]);
+    cuda_event_free(device, context->marks[1]);
     cuda_stream_free(device, context->stream);
     free(context->faults_seen);
     free(context->ports);
@@ -167,10 +174,12 @@ static bool place_tensor(CudaRun *run, int number, const RtTensor *tensor) {
     CudaPort *port = &context->ports[number];
     size_t size = (size_t)context->host->port_bytes[number];
     context->tensors[number].data = size ? tensor->data : NULL;
-    if (!size || (port->on_device && cuda_address(tensor->data) % RT_GPU_ALIGNMENT == 0))
+    int output = number - context->queue.module->input_count;
+    bool is_input = output < 0;
+    if (!size || (port->on_device && cuda_address(tensor->data) % RT_GPU_ALIGNMENT == 0 &&
+                  (is_input || !context->host->overlaps_input[output])))
         return true;
     run->must_wait |= !port->on_device;
-    bool is_input = number < context->queue.module->input_count;
     if (!cuda_run_grow(run, &port->staging, size, false, is_input ? "an input" : "an output"))
         return false;
     context->tensors[number].data = port->staging.bytes;
@@ -188,6 +197,22 @@ static bool deliver_output(CudaRun *run, int number, const RtTensor *output) {
                      output->data, result, (size_t)context->host->port_bytes[number], run->diag);
 }
 
+// A fill carries its value with it. A copy would read the host's memory later, when a run that did
+// not wait may have been followed by the next.
+static bool send_generator(CudaRun *run) {
+    const CudaContext *context = run->context;
+    uint32_t words[4];
+    memcpy(words, context->host->drawn, sizeof words);
+    run->steps.generator = context->generator;
+    for (size_t i = 0; context->generator && i < sizeof words / sizeof *words; i++) {
+        if (!CUDA_CALL(context->device, run->diag, cuMemsetD32Async,
+                       cuda_address(context->generator) + i * sizeof *words, words[i], 1,
+                       run->stream))
+            return false;
+    }
+    return true;
+}
+
 static bool queue_all(CudaRun *run, const RtTensor *inputs, const RtTensor *outputs) {
     const RtModule *module = run->context->queue.module;
     bool ok = check_tensors(run, inputs, outputs);
@@ -195,7 +220,8 @@ static bool queue_all(CudaRun *run, const RtTensor *inputs, const RtTensor *outp
         ok = place_tensor(run, i, &inputs[i]);
     for (int i = 0; ok && i < module->output_count; i++)
         ok = place_tensor(run, module->input_count + i, &outputs[i]);
-    ok = ok && cuda_run_steps(run);
+    ok = ok && rt_context_begin(run->steps.context, run->steps.error) && send_generator(run) &&
+         cuda_run_steps(run);
     for (int i = 0; ok && i < module->output_count; i++)
         ok = deliver_output(run, module->input_count + i, &outputs[i]);
     return ok;

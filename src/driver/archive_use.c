@@ -40,11 +40,15 @@ static const Target *target_of(const ArchiveBuild *build) {
     return is_for_gpu(build) ? target_cuda() : target_find(build->target);
 }
 
+static bool is_known_version(const ArchiveBuild *build) {
+    return build->module_version >= 1 && build->module_version <= RT_MODULE_VERSION;
+}
+
 // Whether a GPU suits is known only when the code is loaded.
 static bool runs_here(const ArchiveBuild *build) {
     const Target *target = target_of(build);
     return target && strcmp(build->architecture, archive_architecture()) == 0 &&
-           build->module_version == RT_MODULE_VERSION && (target->gpu || target_runs_here(target));
+           is_known_version(build) && (target->gpu || target_runs_here(target));
 }
 
 // The name of the one target that the options allow, or NULL if they leave the choice.
@@ -63,7 +67,7 @@ static bool refuse_all(const Use *use, const char *wanted) {
             continue;
         stored = true;
         native |= strcmp(build->architecture, archive_architecture()) == 0;
-        known |= target_of(build) && build->module_version == RT_MODULE_VERSION;
+        known |= target_of(build) && is_known_version(build);
     }
     const char *reason =
         !stored   ? arena_format(use->arena, "it has no code for %s", wanted)

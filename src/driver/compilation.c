@@ -24,9 +24,15 @@ static bool is_text(const Compilation *compilation) {
 
 static bool map_external(void *state) {
     Compilation *compilation = state;
-    if (!is_text(compilation))
-        external_map(&compilation->external, compilation->arena, compilation->path,
-                     compilation->input.bytes, compilation->input.size);
+    if (is_text(compilation))
+        return true;
+    compilation->external.given = compilation->options->external_paths;
+    external_map(&compilation->external, compilation->arena, compilation->path,
+                 compilation->input.bytes, compilation->input.size);
+    const Listener *listener = &compilation->options->external_found;
+    LIST_EACH (file, compilation->external.files)
+        if (listener->hear && (*file)->map.bytes)
+            listener->hear(listener->state, (*file)->location);
     return true;
 }
 

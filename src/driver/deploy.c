@@ -1,6 +1,7 @@
 #include "driver/deploy.h"
 
 #include <assert.h>
+#include <inttypes.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
@@ -117,6 +118,8 @@ static void define_fields(Deployment *deployment) {
         {"version", EAVES_VERSION},
         {"isa", options_target(compilation->options)->name},
         {"threads", arena_format(arena, "%d", compilation->options->threads)},
+        {"seeded", compilation->options->seeded ? "true" : "false"},
+        {"seed", arena_format(arena, "%" PRIu64, compilation->options->seed)},
         {"input_count", arena_format(arena, "%d", graph->inputs.count)},
         {"output_count", arena_format(arena, "%d", graph->outputs.count)},
         {"dim_count", arena_format(arena, "%d", graph_early_symbols(graph))},

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 
 #include "driver/error.h"
+#include "driver/model.h"
 
 bool tensor_has_shape(const eaves_tensor *tensor) {
     for (int axis = 0; axis < tensor->rank; axis++)
@@ -39,6 +40,9 @@ bool execution_open(Execution *execution, Arena *arena, eaves_model *model,
     if (!error_to_diag(eaves_context_new(model, &execution->context), diag) ||
         !error_to_diag(eaves_context_bind(execution->context, inputs, execution->bound), diag))
         return false;
+    RtContext *runtime = context_runtime(execution->context);
+    runtime->drawn[1] = runtime->generator->seed;
+    runtime->repeats_draws = true;
     for (int i = 0; i < count; i++)
         if (tensor_has_shape(&execution->bound[i]))
             tensor_allocate(arena, &execution->bound[i]);

@@ -20,7 +20,8 @@ typedef struct Execution {
 } Execution;
 
 // Makes a context, checks the inputs' types and shapes, and gives the outputs memory. `inputs` is
-// kept.
+// kept. So that results can be compared, every run draws the same random numbers, with the model's
+// seed or else with 0.
 MUST_USE bool execution_open(Execution *execution, Arena *arena, eaves_model *model,
                              const eaves_tensor *inputs, Diag *diag);
 // Runs the model, and sets `outputs` and `seconds`. May be repeated.

@@ -103,6 +103,9 @@ static eaves_error *load(Compilation compilation, eaves_model **model) {
         *model = load_source(&compilation);
         compilation_close(&compilation);
     }
+    const eaves_options *options = options_or_defaults(compilation.options);
+    if (*model && options->seeded)
+        eaves_model_set_seed(*model, options->seed);
     return error_from_diag(&diag);
 }
 

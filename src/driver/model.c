@@ -118,10 +118,14 @@ eaves_model *model_from_binary(Binary *binary, const char *library, const eaves_
     }
     model->binary = *binary;
     *binary = (Binary){0};
-    if (load_code(model, library, options, diag))
-        return model;
-    eaves_model_free(model);
-    return NULL;
+    if (!load_code(model, library, options, diag)) {
+        eaves_model_free(model);
+        return NULL;
+    }
+    uint64_t seed;
+    if (settings_seed(&model->binary.settings, &seed))
+        eaves_model_set_seed(model, seed);
+    return model;
 }
 
 typedef struct Noting {
@@ -167,6 +171,7 @@ eaves_model *model_from_oracle(Oracle *oracle, Diag *diag) {
         eaves_model_free(model);
         return NULL;
     }
+    model->runtime.draws = oracle_draws(oracle);
     model->runtime.plan = oracle_plan;
     model->runtime.plan_state = oracle;
     return model;
@@ -183,6 +188,14 @@ void eaves_model_free(eaves_model *model) {
     oracle_free(model->oracle);
     free(model->ports);
     free(model);
+}
+
+void eaves_model_set_seed(eaves_model *model, uint64_t seed) {
+    rt_generator_seed(&model->runtime.generator, seed);
+}
+
+RtGenerator *model_generator(eaves_model *model) {
+    return &model->runtime.generator;
 }
 
 int eaves_model_input_count(const eaves_model *model) {
@@ -218,6 +231,10 @@ eaves_error *eaves_context_new(eaves_model *model, eaves_context **context) {
         *context = NULL;
     }
     return error_from_diag(&diag);
+}
+
+void eaves_context_set_terminate(eaves_context *context, int terminate) {
+    rt_context_set_terminate(&context->runtime, terminate);
 }
 
 RtContext *context_runtime(eaves_context *context) {

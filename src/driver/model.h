@@ -34,6 +34,7 @@ const Binary *model_binary(const eaves_model *model);
 // Fixes those extents of a port that the settings bind. Returns whether there were any.
 bool model_bind_dims(const Settings *settings, int rank, int64_t *shape, const char **dim_names);
 
+RtGenerator *model_generator(eaves_model *model);
 RtContext *context_runtime(eaves_context *context);
 // Like eaves_context_output, but what is on a GPU stays there.
 MUST_USE eaves_error *context_output_in_place(const eaves_context *context, int index,

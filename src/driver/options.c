@@ -1,5 +1,6 @@
 #include "driver/options.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -41,7 +42,7 @@ void eaves_options_free(eaves_options *options) {
 }
 
 void eaves_options_set_progress(eaves_options *options, eaves_progress *progress, void *state) {
-    options->progress = (Progress){progress, state};
+    options->progress = (Progress){.report = progress, .state = state};
 }
 
 void eaves_options_set_warning(eaves_options *options, eaves_listener *listener, void *state) {
@@ -50,6 +51,11 @@ void eaves_options_set_warning(eaves_options *options, eaves_listener *listener,
 
 void eaves_options_set_dump(eaves_options *options, eaves_listener *listener, void *state) {
     options->dump = (Listener){listener, state};
+}
+
+void progress_watch_run(const Progress *progress, eaves_context *context) {
+    if (progress->watch_run)
+        progress->watch_run(context);
 }
 
 bool progress_report(const Progress *progress, const char *phase, int done, int total, Diag *diag) {
@@ -126,6 +132,19 @@ static bool set_threads(Setting *setting) {
         return refuse(setting, arena_format(&setting->options->arena, "a number from 0 to %d",
                                             RT_MAX_THREADS));
     setting->options->threads = (int)count;
+    return true;
+}
+
+// A negative seed stands for its two's complement.
+static bool set_seed(Setting *setting) {
+    const char *text = setting->value, *digits = text + (*text == '-');
+    char *end;
+    errno = 0;
+    uint64_t seed = digits > text ? (uint64_t)strtoll(text, &end, 10) : strtoull(text, &end, 10);
+    if (*digits < '0' || *digits > '9' || *end || errno)
+        return refuse(setting, "an integer that fits 64 bits");
+    setting->options->seeded = true;
+    setting->options->seed = seed;
     return true;
 }
 
@@ -288,7 +307,7 @@ static const struct {
     {"threads", set_threads}, {"dim", set_dim},           {"schedule", set_schedule},
     {"value", set_value},     {"shape", set_shape},       {"feed", set_feed},
     {"engine", set_engine},   {"optimize", set_optimize}, {"entry", set_entry},
-    {"tuning", set_tuning},
+    {"tuning", set_tuning},   {"seed", set_seed},
 };
 
 static bool apply(void *state) {

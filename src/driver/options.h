@@ -9,7 +9,12 @@
 typedef struct Progress {
     eaves_progress *report;
     void *state;
+    // If set, hears of a context just before a run that may be long, and NULL just after. Meanwhile
+    // it may terminate that run, which gives no report.
+    void (*watch_run)(eaves_context *context);
 } Progress;
+
+void progress_watch_run(const Progress *progress, eaves_context *context);
 
 // Fails with EAVES_ERROR_CANCELLED if the user asks to stop.
 MUST_USE bool progress_report(const Progress *progress, const char *phase, int done, int total,
@@ -33,6 +38,8 @@ struct eaves_options {
     bool on_gpu;          // a `target` of the other kind is ignored
     int gpu_number;
     int threads;
+    bool seeded;
+    uint64_t seed; // 0 unless `seeded`
     bool interpret;
     bool unshared; // as in PipelineOptions. Only for deployed code: it is not in the cache's key
     LIST(DimBinding) dims;        // no name twice
@@ -44,6 +51,9 @@ struct eaves_options {
     LIST(OptionText) history; // each eaves_options_set that succeeded, for repeating them
     Progress progress;
     Listener warning, dump;
+    // For a caller that keeps a model's files, so as to compile it again when they have gone.
+    Listener external_found; // hears the location of each file of external data
+    ExternalPaths external_paths;
 };
 
 const eaves_options *options_or_defaults(const eaves_options *options);

@@ -4,8 +4,10 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <time.h>
 #include <unistd.h>
 
+#include "graph/evaluate.h"
 #include "graph/interpret.h"
 
 // Lives in its graph's arena.
@@ -133,6 +135,13 @@ const RtModule *oracle_module(const Oracle *oracle) {
     return &oracle->module;
 }
 
+bool oracle_draws(const Oracle *oracle) {
+    LIST_EACH (node, oracle->graph->nodes)
+        if (node_is_generator(*node))
+            return true;
+    return false;
+}
+
 int oracle_plan(void *oracle, const int64_t *dims, int64_t *values) {
     LIST_EACH (value, ((Oracle *)oracle)->values)
         *values++ = expr_evaluate(*value, dims, NULL);
@@ -153,8 +162,24 @@ static void *place_output(void *state, int output, int64_t bytes, Diag *diag) {
 
 static bool interpret(void *state) {
     Oracle *oracle = state;
-    return interpret_graph_placing(oracle->graph, oracle->context->dims, oracle->inputs,
-                                   place_output, oracle, oracle->diag);
+    RtContext *context = oracle->context;
+    InterpreterHost host = {
+        place_output, oracle, {context->drawn[0], context->drawn[1]}, &context->stop};
+    return interpret_graph_for(oracle->graph, context->dims, oracle->inputs, &host, oracle->diag);
+}
+
+// A run that is waiting for its turn can be terminated too.
+static bool take_turn(Oracle *oracle, const RtContext *context, Diag *diag) {
+    const long second = 1000000000, patience = second / 20;
+    while (evaluate_may_continue(&context->stop, diag)) {
+        struct timespec until;
+        clock_gettime(CLOCK_REALTIME, &until);
+        until.tv_sec += (until.tv_nsec + patience) / second;
+        until.tv_nsec = (until.tv_nsec + patience) % second;
+        if (pthread_mutex_timedlock(&oracle->lock, &until) == 0)
+            return true;
+    }
+    return false;
 }
 
 bool oracle_run(Oracle *oracle, RtContext *context, const RtTensor *inputs, const RtTensor *outputs,
@@ -163,17 +188,24 @@ bool oracle_run(Oracle *oracle, RtContext *context, const RtTensor *inputs, cons
         return diag_fail(diag, EAVES_ERROR_UNSUPPORTED,
                          "this process was forked while another thread was interpreting the model; "
                          "load it again");
+    RtError error;
+    const RtTensor *staged = rt_context_stage(context, outputs, &error);
+    if (!staged || !rt_context_begin(context, &error))
+        return fail_as_runtime(diag, &error);
     oracle->process = getpid();
     oracle->callers++;
-    pthread_mutex_lock(&oracle->lock);
-    oracle->context = context;
-    oracle->outputs = outputs;
-    oracle->diag = diag;
-    for (int i = 0; i < oracle->module.input_count; i++)
-        oracle->inputs[i] = inputs[i].data;
-    context->finished = arena_guard(oracle->graph->arena, diag, interpret, oracle);
-    pthread_mutex_unlock(&oracle->lock);
+    if (take_turn(oracle, context, diag)) {
+        oracle->context = context;
+        oracle->outputs = staged;
+        oracle->diag = diag;
+        for (int i = 0; i < oracle->module.input_count; i++)
+            oracle->inputs[i] = inputs[i].data;
+        context->finished = arena_guard(oracle->graph->arena, diag, interpret, oracle);
+        pthread_mutex_unlock(&oracle->lock);
+    }
     oracle->callers--;
+    if (context->finished)
+        rt_context_deliver(context, outputs);
     oracle_plan(oracle, context->dims, context->values);
     return context->finished;
 }

@@ -13,6 +13,8 @@ MUST_USE Oracle *oracle_new(Compilation *compilation);
 void oracle_free(Oracle *oracle);
 
 const RtModule *oracle_module(const Oracle *oracle);
+// For RtModel.draws.
+bool oracle_draws(const Oracle *oracle);
 // For RtModel.plan.
 int oracle_plan(void *oracle, const int64_t *dims, int64_t *values);
 

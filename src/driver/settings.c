@@ -23,6 +23,8 @@ Settings settings_of(Arena *arena, const eaves_options *options) {
     ADD("optimize=%s", options->skipped ? given_or(options, "optimize", "none") : "O2");
     if (options->entry)
         ADD("entry=%s", options->entry);
+    if (options->seeded)
+        ADD("seed=%" PRIu64, options->seed);
     LIST_EACH (dim, options->dims)
         ADD("dim=%s=%" PRId64, dim->name, dim->value);
     LIST_EACH (value, options->values)
@@ -56,6 +58,17 @@ bool settings_dim(const Settings *settings, const char *name, int64_t *value) {
     return false;
 }
 
+bool settings_seed(const Settings *settings, uint64_t *seed) {
+    LIST_EACH (setting, *settings) {
+        const char *number = value_of(*setting, "seed");
+        if (number) {
+            *seed = strtoull(number, NULL, 10);
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool has(const Settings *settings, const char *wanted) {
     LIST_EACH (setting, *settings)
         if (strcmp(*setting, wanted) == 0)
@@ -81,7 +94,7 @@ bool settings_accept(Arena *arena, Settings *settings, const eaves_options *opti
     Settings asked = settings_of(arena, options);
     LIST_EACH (wanted, asked) {
         const char *key = arena_format(arena, "%.*s", (int)strcspn(*wanted, "="), *wanted);
-        if (has(settings, *wanted) || !settings_given(options, key))
+        if (has(settings, *wanted) || !settings_given(options, key) || strcmp(key, "seed") == 0)
             continue;
         const char *binding = value_of(*wanted, "dim");
         if (!binding)

@@ -1,4 +1,5 @@
-// The options that shaped a model's code, as "key=value" strings that are stored with it.
+// The options that shaped a model's code, and its seed, as "key=value" strings that are stored with
+// it.
 #ifndef EAVES_DRIVER_SETTINGS_H
 #define EAVES_DRIVER_SETTINGS_H
 
@@ -6,7 +7,7 @@
 
 typedef LIST(const char *) Settings;
 
-// Always has "math" and "optimize". Leaves out the target, and whatever only a run uses.
+// Always has "math" and "optimize". Leaves out the target, and the thread count.
 Settings settings_of(Arena *arena, const eaves_options *options);
 
 // The value that was last set for a key, or NULL if the key has its default.
@@ -19,5 +20,7 @@ MUST_USE bool settings_accept(Arena *arena, Settings *settings, const eaves_opti
 
 // Whether the settings bind this dimension, and to what.
 bool settings_dim(const Settings *settings, const char *name, int64_t *value);
+// Whether they have a seed, and which.
+bool settings_seed(const Settings *settings, uint64_t *seed);
 
 #endif

@@ -13,8 +13,7 @@
 
 // A document with no entries. NULL if memory has run out.
 json_t *tuning_new(void);
-// An empty file has no entries. A failure names the line or the field. The caller frees the
-// document. NULL on failure.
+// A failure names the line or the field. The caller frees the document. NULL on failure.
 MUST_USE json_t *tuning_read(const char *path, Diag *diag);
 
 typedef struct TuningSection {

@@ -88,12 +88,15 @@ eaves_model *verify_interpreter(Verifier *v) {
 
 static eaves_tensor *run(Verifier *v, eaves_model *model, double *seconds) {
     Execution *execution = &v->execution;
+    eaves_model_set_seed(model, v->options->seed);
     bool ok = execution_open(execution, v->arena, model, v->inputs, v->diag);
     // Not zeros, which an element that is never written could match.
     for (int i = 0; ok && i < execution->output_count; i++)
         if (execution->bound[i].data)
             memset(execution->bound[i].data, 0x5a, eaves_tensor_bytes(&execution->bound[i]));
+    progress_watch_run(&v->options->progress, execution->context);
     ok = ok && execution_run(execution, v->diag);
+    progress_watch_run(&v->options->progress, NULL);
     if (ok)
         execution_keep_outputs(execution);
     if (seconds)

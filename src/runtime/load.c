@@ -47,7 +47,15 @@ bool rt_model_init(RtModel *model, const RtModule *module, int threads, RtError 
     if (!rt_choose_threads(threads, &model->threads, error))
         return false;
     model->pool = model->threads > 1 ? rt_pool_join() : NULL;
+    for (int i = 0; i < module->buffer_count; i++)
+        model->draws |= module->buffers[i].space == RT_GENERATOR;
     return true;
+}
+
+void rt_generator_seed(RtGenerator *generator, uint64_t seed) {
+    generator->seed = seed;
+    generator->seeded = true;
+    generator->runs = 0;
 }
 
 static bool rt_check_weights(const RtModule *module, const void *bytes, size_t size,

@@ -7,7 +7,8 @@
 
 // A .eaves file holds code that was compiled against these declarations, and must load in every
 // later release. A change to their layout or meaning needs a new version, and a loader for the old.
-#define RT_MODULE_VERSION 1
+// Version 2 only added RtCall.stop and RT_GENERATOR, so version 1 runs as it is.
+#define RT_MODULE_VERSION 2
 
 // Of the weights, the workspace, and each thread's scratch.
 #define RT_ALIGNMENT 64
@@ -23,6 +24,7 @@ typedef struct RtCall {
     void *const *buffers;
     const int64_t *dims;
     RtFault *fault;
+    const _Atomic int *stop; // once it is nonzero the run will fail, and a task may end anywhere
 } RtCall;
 
 // Tasks are independent, and neighbours tend to share data. Scratch does not outlive a task.
@@ -31,8 +33,14 @@ typedef void RtKernel(const RtCall *call, void *scratch, int64_t task);
 // A quantity that may depend on the dimensions: its position among the values that `plan` writes.
 typedef int RtValue;
 
-// A store is memory of its own, for what cannot be placed before the run.
-typedef enum RtSpace { RT_INPUT, RT_OUTPUT, RT_WEIGHTS, RT_WORKSPACE, RT_STORE } RtSpace;
+typedef enum RtSpace {
+    RT_INPUT,
+    RT_OUTPUT,
+    RT_WEIGHTS,
+    RT_WORKSPACE,
+    RT_STORE,     // memory of its own, for what cannot be placed before the run
+    RT_GENERATOR, // two uint64_t for random nodes: the number of earlier runs, and the seed
+} RtSpace;
 
 typedef struct RtBuffer {
     RtSpace space;

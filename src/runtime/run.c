@@ -9,17 +9,26 @@
 // Hardware prefetchers stop at a page, so a thread's never reach into another's scratch.
 enum { RT_PAGE = 4096 };
 
+// The bits of a context's `stop`. Only the start of a run clears the first: tasks may have been cut
+// short, so a run must fail even if the request has been withdrawn.
+enum { RT_STOP_THIS_RUN = 1, RT_STOP_LATER_RUNS = 2 };
+
 bool rt_context_init(RtContext *context, RtModel *model, RtError *error) {
     const RtModule *module = model->module;
     memset(context, 0, sizeof *context);
     context->model = model;
+    context->generator = &model->generator;
     size_t all_dims = (size_t)module->dim_count + (size_t)module->late_dim_count;
     size_t numbers = all_dims + (size_t)module->dim_count + (size_t)module->value_count +
                      (size_t)module->input_count + (size_t)module->output_count;
     context->dims = calloc(numbers + 1, sizeof(int64_t));
     context->buffers = calloc((size_t)module->buffer_count + 1, sizeof(void *));
     context->stores = calloc((size_t)module->store_count + 1, sizeof(RtRegion));
-    if (!context->dims || !context->buffers || !context->stores)
+    context->overlaps_input = calloc((size_t)module->output_count + 1, sizeof(bool));
+    context->staging = calloc((size_t)module->output_count + 1, sizeof(RtRegion));
+    context->staged = calloc((size_t)module->output_count + 1, sizeof(RtTensor));
+    if (!context->dims || !context->buffers || !context->stores || !context->overlaps_input ||
+        !context->staging || !context->staged)
         return rt_fail(error, RT_ERROR_MEMORY, "out of memory");
     context->given_dims = context->dims + all_dims;
     context->values = context->given_dims + module->dim_count;
@@ -33,8 +42,63 @@ void rt_context_destroy(RtContext *context) {
     for (int i = 0; context->stores && i < context->model->module->store_count; i++)
         rt_region_release(&context->stores[i]);
     free(context->stores);
+    for (int i = 0; context->staging && i < context->model->module->output_count; i++)
+        rt_region_release(&context->staging[i]);
+    free(context->overlaps_input);
+    free(context->staging);
+    free(context->staged);
     rt_region_release(&context->workspace);
     rt_region_release(&context->scratch);
+}
+
+void rt_context_set_terminate(RtContext *context, bool terminate) {
+    if (terminate)
+        context->stop = RT_STOP_THIS_RUN | RT_STOP_LATER_RUNS;
+    else if (context->stop)
+        context->stop &= ~RT_STOP_LATER_RUNS;
+}
+
+static bool rt_may_continue(RtContext *context, RtError *error) {
+    return !atomic_load_explicit(&context->stop, memory_order_relaxed) ||
+           rt_fail(error, RT_ERROR_CANCELLED, "the run was terminated");
+}
+
+bool rt_context_begin(RtContext *context, RtError *error) {
+    int withdrawn = RT_STOP_THIS_RUN;
+    if (context->stop == withdrawn)
+        atomic_compare_exchange_strong(&context->stop, &withdrawn, 0);
+    if (context->model->draws && !context->repeats_draws) {
+        RtGenerator *generator = context->generator;
+        context->drawn[0] = generator->runs++;
+        context->drawn[1] = generator->seeded ? generator->seed : rt_entropy();
+    }
+    return rt_may_continue(context, error);
+}
+
+const RtTensor *rt_context_stage(RtContext *context, const RtTensor *outputs, RtError *error) {
+    const RtModule *module = context->model->module;
+    const RtTensor *written = outputs;
+    for (int i = 0; i < module->output_count; i++) {
+        if (!context->overlaps_input[i])
+            continue;
+        if (written == outputs)
+            written =
+                memcpy(context->staged, outputs, (size_t)module->output_count * sizeof *outputs);
+        size_t size = (size_t)context->port_bytes[module->input_count + i];
+        if (!rt_region_reserve(&context->staging[i], size, error))
+            return NULL;
+        context->staged[i].data = context->staging[i].bytes;
+    }
+    return written ? written : context->staged; // a model with no outputs may be given NULL
+}
+
+void rt_context_deliver(const RtContext *context, const RtTensor *outputs) {
+    const RtModule *module = context->model->module;
+    for (int i = 0; i < module->output_count; i++) {
+        if (context->overlaps_input[i])
+            memcpy(outputs[i].data, context->staging[i].bytes,
+                   (size_t)context->port_bytes[module->input_count + i]);
+    }
 }
 
 void *rt_address(const RtRun *run, int number) {
@@ -47,6 +111,7 @@ void *rt_address(const RtRun *run, int number) {
     case RT_WEIGHTS: base = (char *)run->weights; break;
     case RT_WORKSPACE: base = context->workspace.bytes; break;
     case RT_STORE: base = context->stores[buffer->port].bytes; break;
+    case RT_GENERATOR: base = (char *)run->generator; break;
     }
     // An empty tensor may have no data, yet a kernel may form addresses from it.
     return base ? base + context->values[buffer->offset] : context->scratch.bytes;
@@ -109,7 +174,7 @@ static bool rt_take_step(RtRun *run, int *at) {
 bool rt_take_steps(RtRun *run) {
     bool ok = true;
     for (int at = 0; ok && at < run->context->model->module->step_count;)
-        ok = rt_take_step(run, &at);
+        ok = rt_take_step(run, &at) && rt_may_continue(run->context, run->error);
     return ok;
 }
 
@@ -141,8 +206,7 @@ void rt_context_launch(RtContext *context, const RtJob *job) {
         rt_crew_run(context->crew, job);
         return;
     }
-    for (int64_t task = 0; task < job->tasks; task++)
-        job->kernel(&job->call, job->scratch, task);
+    rt_job_run(job, job->scratch, 0, job->tasks);
     RT_FINISH_STORES();
 }
 
@@ -160,6 +224,8 @@ static bool rt_launch_some(RtRun *run, int first, int count) {
             context->observer(context->observer_state, context, i, job);
         else
             rt_context_launch(context, job);
+        if (!rt_may_continue(context, run->error))
+            return false;
         if (atomic_load_explicit(&job->call.fault->raised, memory_order_relaxed))
             return rt_report_fault(job->call.fault, launch->origin, run->error);
     }
@@ -189,12 +255,17 @@ bool rt_context_run(RtContext *context, const RtTensor *inputs, const RtTensor *
                     RtError *error) {
     static const RtMachine cpu = {rt_launch_some, rt_read, rt_grow, rt_reserve_scratch};
     const RtModule *module = context->model->module;
-    RtCpuRun run = {.steps = {&cpu, context, inputs, outputs, context->model->weights, error},
-                    .job.call = {.dims = context->dims, .fault = &run.fault}};
+    RtCpuRun run = {
+        .steps = {&cpu, context, inputs, NULL, context->model->weights, context->drawn, error},
+        .job.call = {.dims = context->dims, .fault = &run.fault, .stop = &context->stop}};
     context->finished = rt_context_prepare(context, inputs, outputs, error) &&
+                        (run.steps.outputs = rt_context_stage(context, outputs, error)) &&
                         rt_region_reserve(&context->workspace,
                                           (size_t)context->values[module->workspace_size], error) &&
                         rt_reserve_scratch(&run.steps, context->values[module->scratch_size]) &&
+                        rt_context_begin(context, error) &&
                         rt_with_default_floats(rt_steps_on_cpu, &run.steps);
+    if (context->finished && run.steps.outputs != outputs)
+        rt_context_deliver(context, outputs);
     return context->finished;
 }

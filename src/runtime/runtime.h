@@ -6,6 +6,7 @@
 #ifndef EAVES_RUNTIME_RUNTIME_H
 #define EAVES_RUNTIME_RUNTIME_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -28,6 +29,7 @@ typedef enum RtStatus {
     RT_ERROR_IO = 4,
     RT_ERROR_COMPILER = 5,
     RT_ERROR_MEMORY = 6,
+    RT_ERROR_CANCELLED = 8,
 } RtStatus;
 
 typedef struct __attribute__((may_alias)) RtError {
@@ -48,6 +50,9 @@ RT_API int rt_quota_cpus(void);
 // The tightest quota, rounded up, on the groups that the file `membership` lists, in the hierarchy
 // mounted at `root`. RT_MAX_THREADS if there is none.
 RT_API int rt_cgroup_cpus(const char *membership, const char *root);
+
+// Bits that no other call is likely to give, in this process or any other.
+RT_API uint64_t rt_entropy(void);
 
 // Zeroed pages. Starts zeroed.
 typedef struct RtRegion {
@@ -83,6 +88,16 @@ typedef struct RtJob {
     int64_t tasks;
 } RtJob;
 
+// Carries out tasks [first, end), or fewer if the call's `stop` is set and raised.
+static inline void rt_job_run(const RtJob *job, void *scratch, int64_t first, int64_t end) {
+    const _Atomic int *stop = job->call.stop;
+    for (int64_t task = first; task < end; task++) {
+        if (stop && atomic_load_explicit(stop, memory_order_relaxed))
+            return;
+        job->kernel(&job->call, scratch, task);
+    }
+}
+
 // The process has one pool, for as long as it has users. Its workers start when they are first
 // needed, and again after a fork. They are always fewer than the CPUs that the callers may use, or
 // than the threads of the largest crew if that is more.
@@ -113,6 +128,16 @@ typedef struct RtWeightsHeader {
     uint64_t size; // of the weights alone
 } RtWeightsHeader;
 
+// What random nodes draw from. Any number of threads may share one. Starts zeroed, with no seed.
+typedef struct RtGenerator {
+    _Atomic uint64_t runs; // that have drawn from it
+    _Atomic uint64_t seed; // 0 unless `seeded`
+    atomic_bool seeded;    // if not, each run takes a seed of its own from the system
+} RtGenerator;
+
+// Starts the sequence of runs again.
+RT_API void rt_generator_seed(RtGenerator *generator, uint64_t seed);
+
 // Models. Any number of threads may share one.
 
 typedef struct RtModel {
@@ -121,6 +146,8 @@ typedef struct RtModel {
     RtRegion storage; // the weight file, where the model has mapped or copied it
     int threads;      // of each run, the caller included
     RtPool *pool;     // NULL for one thread
+    bool draws;       // it has random nodes
+    RtGenerator generator;
     // If set, stands in for stage 0 of the module's `plan`.
     int (*plan)(void *state, const int64_t *dims, int64_t *values);
     void *plan_state;
@@ -165,11 +192,24 @@ typedef struct RtContext {
     RtCrew *crew;         // during a run, from its first launch of several tasks
     RtObserver *observer; // usually NULL
     void *observer_state;
+    RtGenerator *generator; // the model's at first
+    uint64_t drawn[2];      // the contents of RT_GENERATOR in this run
+    bool repeats_draws;     // runs leave `drawn` as it is
+    atomic_int stop;        // nonzero if the run is to stop
+    // For each output: whether it overlaps an input in this run. It is then computed in `staging`,
+    // at which `staged` points, and copied when the run has succeeded.
+    bool *overlaps_input;
+    RtRegion *staging;
+    RtTensor *staged;
 } RtContext;
 
 // Whatever the result, the context may then be destroyed.
 RT_CHECKED bool rt_context_init(RtContext *context, RtModel *model, RtError *error);
 RT_API void rt_context_destroy(RtContext *context);
+
+// While it is set, runs fail with RT_ERROR_CANCELLED. So does a run under way, even if it is soon
+// cleared again. Any thread or signal handler may call this.
+RT_API void rt_context_set_terminate(RtContext *context, bool terminate);
 
 // Sets the type and shape of every input and output, for the given dimensions.
 RT_CHECKED bool rt_context_shapes(RtContext *context, const int64_t *dims, RtTensor *inputs,
@@ -187,6 +227,14 @@ RT_CHECKED bool rt_context_output(const RtContext *context, int index, RtTensor 
                                   RtError *error);
 // Fails unless a check holds.
 RT_CHECKED bool rt_context_check(const RtContext *context, int check, RtError *error);
+// Follows rt_context_prepare, in every kind of run. Fills `drawn`, and fails if runs are to
+// terminate.
+RT_CHECKED bool rt_context_begin(RtContext *context, RtError *error);
+// The outputs that a run on the CPU writes in place of the caller's. NULL on failure.
+RT_CHECKED const RtTensor *rt_context_stage(RtContext *context, const RtTensor *outputs,
+                                            RtError *error);
+// Copies those that were staged to the caller's.
+RT_API void rt_context_deliver(const RtContext *context, const RtTensor *outputs);
 // Runs all the tasks of one launch.
 RT_API void rt_context_launch(RtContext *context, const RtJob *job);
 // Prepares, and launches the kernels. After a failure the outputs' contents mean nothing.
@@ -200,6 +248,7 @@ typedef struct RtRun {
     RtContext *context; // prepared, with its workspace and scratch reserved
     const RtTensor *inputs, *outputs;
     const char *weights;
+    const void *generator; // a copy of the context's `drawn`, or that itself
     RtError *error;
 } RtRun;
 

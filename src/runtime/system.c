@@ -1,10 +1,13 @@
-// What depends on the operating system or the CPU: how many CPUs, pages, and floating-point state.
+// What depends on the operating system or the CPU: CPUs, entropy, pages, and floating-point state.
+#include <dirent.h>
 #include <fenv.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/random.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "runtime/runtime.h"
@@ -37,6 +40,28 @@ static long long rt_group_cpus(const char *root, const char *group, bool unified
     return quota[0] > 0 && period[0] > 0 ? (quota[0] - 1) / period[0] + 1 : RT_MAX_THREADS;
 }
 
+static bool rt_lists_cpu(const char *controllers) {
+    for (const char *at = controllers; at; at = strchr(at, ',')) {
+        at += *at == ',';
+        if (strcspn(at, ",") == 3 && strncmp(at, "cpu", 3) == 0)
+            return true;
+    }
+    return false;
+}
+
+// In version 1, the controller "cpu" shares a folder with others, which its name lists in any
+// order.
+static bool rt_find_cpu_mount(const char *root, char mount[RT_PATH_SIZE]) {
+    DIR *folder = opendir(root);
+    bool found = false;
+    for (const struct dirent *entry; folder && !found && (entry = readdir(folder));)
+        found = rt_lists_cpu(entry->d_name) &&
+                snprintf(mount, RT_PATH_SIZE, "%s/%s", root, entry->d_name) < RT_PATH_SIZE;
+    if (folder)
+        closedir(folder);
+    return found;
+}
+
 int rt_cgroup_cpus(const char *membership, const char *root) {
     long long least = RT_MAX_THREADS;
     FILE *stream = fopen(membership, "re");
@@ -50,12 +75,13 @@ int rt_cgroup_cpus(const char *membership, const char *root) {
         *group++ = '\0';
         group[strcspn(group, "\n")] = '\0';
         char mount[RT_PATH_SIZE];
-        if (snprintf(mount, sizeof mount, "%s/%s", root, controllers) >= (int)sizeof mount)
+        bool unified = !*controllers;
+        if (!unified && !(rt_lists_cpu(controllers) && rt_find_cpu_mount(root, mount)))
             continue;
         // An ancestor's quota binds too, and a container sees its own group as the root.
         for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
             *end = '\0';
-            long long cpus = rt_group_cpus(mount, group, !*controllers);
+            long long cpus = rt_group_cpus(unified ? root : mount, group, unified);
             least = cpus < least ? cpus : least;
         }
     }
@@ -74,6 +100,17 @@ int rt_available_cpus(void) {
                                                               : sysconf(_SC_NPROCESSORS_ONLN);
     int quota = rt_quota_cpus();
     return cpus < 1 ? 1 : cpus < quota ? (int)cpus : quota;
+}
+
+// It keeps no state, which a fork would copy.
+uint64_t rt_entropy(void) {
+    uint64_t bits;
+    if (getrandom(&bits, sizeof bits, GRND_NONBLOCK) == (ssize_t)sizeof bits)
+        return bits;
+    // Early in a boot, or in a sandbox that forbids the call.
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return ((uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec) ^ (uint64_t)getpid() << 40;
 }
 
 bool rt_region_reserve(RtRegion *region, size_t size, RtError *error) {

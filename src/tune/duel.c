@@ -46,6 +46,7 @@ static void release(Runner *runner) {
 
 static bool runner_open(Duel *duel, Runner *runner) {
     release(runner);
+    eaves_model_set_seed(runner->model, duel->options->seed);
     return execution_open(&runner->execution, duel->analysis->arena, runner->model, duel->inputs,
                           duel->diag) &&
            resident_open(&runner->resident, &runner->execution, runner->model, duel->diag);

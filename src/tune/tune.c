@@ -105,7 +105,7 @@ static void warn_of_other_bits(Tuner *tuner, const Round *round) {
 // of what the build took.
 static bool try_round(Tuner *tuner, const Round *round, int pairs, double seconds, bool *timed) {
     Campaign *c = &tuner->campaign;
-    Progress progress = {relay_progress, tuner};
+    Progress progress = {.report = relay_progress, .state = tuner};
     double start = clock_seconds();
     bool built = duel_build(&c->duel, round, progress);
     tuner->cutoff = 0;
@@ -257,7 +257,7 @@ static bool run_forms(void *state) {
     Tuner *tuner = state;
     eaves_options bound = *tuner->options;
     bound.tuning = NULL;
-    bound.progress = (Progress){relay_progress, tuner};
+    bound.progress = (Progress){.report = relay_progress, .state = tuner};
     eaves_options symbolic = bound;
     tuner->report = json_pack("{s:i, s:o, s:o, s:s, s:f, s:[]}", "schema_version", SCHEMA_VERSION,
                               "model", report_string(&tuner->arena, tuner->path), "tuning",

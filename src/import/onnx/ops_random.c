@@ -1,5 +1,5 @@
-// Random operators. An element is a function of the node's seed and its own position, written in
-// the graph's primitives, so it has the same bits on every target, in every run.
+// Random operators. An element is a function of a seed, the number of earlier runs and its own
+// position. That is written in the graph's primitives, so it has the same bits on every target.
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
@@ -18,22 +18,25 @@ static Node *folded(Builder *b, Node *x, int shift) {
     return build_binary(b, OP_XOR, x, build_binary_scalar(b, OP_SHR, x, shift));
 }
 
-// Output number `position` of SplitMix64 (Steele, Lea and Flood) from a state. It is short enough
-// to share a kernel with its user, and any output can seed another stream.
-static Node *split_mix(Builder *b, Node *state, const Shape *shape, Expr position) {
-    Node *steps = build_cast(b, build_iota(b, shape, expr_add_int(position, 1)), DTYPE_U64);
-    Node *x = add(b, state, mul(b, steps, word(b, UINT64_C(0x9e3779b97f4a7c15))));
+// SplitMix64's finalizer: a permutation of the words, in which each bit affects all the others.
+static Node *mix(Builder *b, Node *x) {
     x = folded(b, x, 30);
     x = folded(b, mul(b, x, word(b, UINT64_C(0xbf58476d1ce4e5b9))), 27);
     return folded(b, mul(b, x, word(b, UINT64_C(0x94d049bb133111eb))), 31);
 }
 
-// The bits of the seed. Without one, a hash of the output's name, so that nodes differ (FNV-1a).
-static uint64_t node_key(Call *c) {
-    if (attr_given(c, "seed") && strcmp(c->row->name, "Dropout") == 0)
-        return (uint64_t)attr_int(c, "seed", 0);
-    if (attr_given(c, "seed"))
-        return scalar_from_double(DTYPE_F32, attr_float(c, "seed", 0)).u;
+// The output of SplitMix64 (Steele, Lea and Flood) that is `steps` on from a state. It is short
+// enough to share a kernel with its user, and any output can seed another stream.
+static Node *split_mix(Builder *b, Node *state, Node *steps) {
+    return mix(b, add(b, state, mul(b, steps, word(b, UINT64_C(0x9e3779b97f4a7c15)))));
+}
+
+static Node *steps_to(Builder *b, const Shape *shape, Expr position) {
+    return build_cast(b, build_iota(b, shape, expr_add_int(position, 1)), DTYPE_U64);
+}
+
+// FNV-1a of the output's name.
+static uint64_t name_hash(Call *c) {
     const char *name =
         arena_format(c->b->graph->arena, "%s%s", c->scope->place, c->node->output[0]);
     uint64_t hash = UINT64_C(0xcbf29ce484222325);
@@ -42,10 +45,28 @@ static uint64_t node_key(Call *c) {
     return hash;
 }
 
-// The state that starts a node's stream, in one iteration of the loops around it.
+// The bits of the node's own seed. Without one, the model's seed, and a name so that nodes differ.
+static Node *node_key(Builder *b, Call *c, Node *model_seed) {
+    if (!attr_given(c, "seed"))
+        return add(b, word(b, name_hash(c)), mix(b, model_seed));
+    if (strcmp(c->row->name, "Dropout") == 0)
+        return word(b, (uint64_t)attr_int(c, "seed", 0));
+    return word(b, scalar_from_double(DTYPE_F32, attr_float(c, "seed", 0)).u);
+}
+
+static Node *element(Builder *b, Node *list, int position) {
+    return build_view(b, list, &(Shape){0}, &(Index){1, {build_extent(b, position)}});
+}
+
+// The state that starts a node's stream, in this run and this iteration of the loops around it.
 static Node *first_state(Builder *b, Call *c, const Turn *turn) {
-    Node *outer = turn ? first_state(b, c, turn->outer) : word(b, node_key(c));
-    return split_mix(b, outer, &(Shape){0}, turn ? turn->counter : build_extent(b, 0));
+    if (turn) {
+        Node *outer = first_state(b, c, turn->outer);
+        return split_mix(b, outer, steps_to(b, &(Shape){0}, turn->counter));
+    }
+    Node *generator = build_generator(b);
+    Node *key = node_key(b, c, element(b, generator, 1));
+    return split_mix(b, key, plus(b, element(b, generator, 0), 1));
 }
 
 // A random u64 for each element, in row-major order.
@@ -54,7 +75,8 @@ static Node *random_words(Builder *b, Call *c, const Shape *shape) {
     Expr position = build_extent(b, 0);
     for (int d = 0; d < shape->rank; d++)
         position = expr_add(expr_mul(position, shape->at[d]), axes.at[d]);
-    return split_mix(b, first_state(b, c, c->turn), shape, position);
+    Node *state = first_state(b, c, c->turn);
+    return split_mix(b, state, steps_to(b, shape, position));
 }
 
 // The `bits` bits of a word that follow the `skipped` highest, as a fraction.

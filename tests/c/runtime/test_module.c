@@ -1,6 +1,6 @@
-// The tables of module.h and gpu_module.h are stored in .eaves files, so version 1 of their layout
-// is fixed for good. A change that fails here needs a new RT_MODULE_VERSION, and a loader for the
-// old one.
+// The tables of module.h and gpu_module.h are stored in .eaves files, so each version of their
+// layout is fixed for good. A change that fails here needs a new RT_MODULE_VERSION, and a loader
+// for the old one.
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -17,9 +17,9 @@
 
 static void test_the_version_and_the_numbers(void **state) {
     (void)state;
-    assert_int_equal(RT_MODULE_VERSION, 1);
+    assert_int_equal(RT_MODULE_VERSION, 2);
     assert_int_equal(RT_ALIGNMENT, 64);
-    const int spaces[] = {RT_INPUT, RT_OUTPUT, RT_WEIGHTS, RT_WORKSPACE, RT_STORE};
+    const int spaces[] = {RT_INPUT, RT_OUTPUT, RT_WEIGHTS, RT_WORKSPACE, RT_STORE, RT_GENERATOR};
     for (size_t i = 0; i < sizeof spaces / sizeof spaces[0]; i++)
         assert_int_equal(spaces[i], i);
     const int actions[] = {RT_LAUNCH,  RT_PLAN,   RT_CHECK,   RT_READ, RT_SET,
@@ -34,10 +34,11 @@ static void test_what_a_kernel_sees(void **state) {
     AT(RtFault, raised, 0, 4);
     AT(RtFault, index, 8, 8);
     AT(RtFault, extent, 16, 8);
-    assert_int_equal(sizeof(RtCall), 24);
+    assert_int_equal(sizeof(RtCall), 32);
     AT(RtCall, buffers, 0, 8);
     AT(RtCall, dims, 8, 8);
     AT(RtCall, fault, 16, 8);
+    AT(RtCall, stop, 24, 8);
 }
 
 static void test_the_rows_of_the_tables(void **state) {

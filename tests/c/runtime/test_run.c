@@ -215,8 +215,6 @@ static void wrong_tensors_are_named(void **state) {
     assert_refused(c, "the data of input 'x' is NULL");
     fill(c, 3)->output.data = (char *)c->y + 1;
     assert_refused(c, "the data of output 'y' is not aligned for its type");
-    fill(c, 3)->output.data = &c->x[2][1];
-    assert_refused(c, "output 'y' overlaps input 'x'");
     assert_true(computes(c, 3));
 }
 

@@ -34,6 +34,21 @@ static void a_container_with_the_old_hierarchy_has_a_quota(void **state) {
     assert_int_equal(rt_cgroup_cpus("self", "fs"), 4);
 }
 
+static void the_old_controllers_are_in_any_order(void **state) {
+    (void)state;
+    make("fs/cpuset/job");
+    make("fs/cpuacct,cpu/job");
+    put_text("fs/cpuacct,cpu/job/cpu.cfs_period_us", "100000\n");
+    put_text("fs/cpuacct,cpu/job/cpu.cfs_quota_us", "300000\n");
+    const char *lines[] = {"4:cpu,cpuacct:/job\n", "4:cpuacct,cpu:/job\n", "4:blkio,cpu,io:/job\n"};
+    for (size_t i = 0; i < sizeof lines / sizeof *lines; i++) {
+        put_text("self", lines[i]);
+        assert_int_equal(rt_cgroup_cpus("self", "fs"), 3);
+    }
+    put_text("self", "4:cpuset:/job\n3:cpuacct:/job\n");
+    assert_int_equal(rt_cgroup_cpus("self", "fs"), RT_MAX_THREADS);
+}
+
 static void the_thread_count_has_three_sources(void **state) {
     (void)state;
     cpu_set_t before, one;
@@ -74,6 +89,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(the_tightest_unified_quota_counts),
         SCRATCH_TEST(a_container_with_the_old_hierarchy_has_a_quota),
+        SCRATCH_TEST(the_old_controllers_are_in_any_order),
         cmocka_unit_test(the_thread_count_has_three_sources),
         cmocka_unit_test(a_region_only_grows),
     };
