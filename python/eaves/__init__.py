@@ -21,6 +21,7 @@ from eaves._options import (
 )
 from eaves._ports import NodeArg
 from eaves._results import Difference, LevelResult, Mismatch, OutputResult, Verification
+from eaves._seed import set_seed
 from eaves._session import InferenceSession
 from eaves._verify import verify
 
@@ -53,5 +54,6 @@ __all__ = [
     "get_available_providers",
     "get_device",
     "set_default_logger_severity",
+    "set_seed",
     "verify",
 ]

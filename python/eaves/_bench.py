@@ -23,6 +23,7 @@ def bench(
     device: str | None = None,
     dims: Mapping[str, int] | None = None,
     schedules: Mapping[str, str] | None = None,
+    seed: int | None = None,
     **flags: float | Path | Sequence[str] | None,
 ) -> dict[str, Any]:
     """Does what `eaves bench` does, and returns its JSON document.
@@ -41,7 +42,9 @@ def bench(
     for key, given in flags.items():
         values = given if isinstance(given, list | tuple) else [] if given is None else [given]
         settings += [(key.replace("_", "-"), _as_bytes(value)) for value in values]
-    options = as_settings(dims, schedules, threads=threads, math=math, isa=isa, device=device)
+    options = as_settings(
+        dims, schedules, threads=threads, math=math, isa=isa, device=device, seed=seed
+    )
     with Listener() as listener:
         text = _core.bench(os.fspath(model or ""), options, listener, settings)
     document: dict[str, Any] = json.loads(text)

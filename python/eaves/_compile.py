@@ -19,6 +19,7 @@ def compile(
     schedules: Mapping[str, str] | None = None,
     optimize: str | None = None,
     tuning: str | os.PathLike[str] | None = None,
+    seed: int | None = None,
 ) -> None:
     """Writes a .eaves file, which `InferenceSession` loads with no C compiler.
 
@@ -29,7 +30,13 @@ def compile(
     if not isinstance(path, str):
         raise Error("compile takes the path of a model; for bytes, use InferenceSession.save")
     settings = as_settings(
-        dims, schedules, math=math, device=device, optimize=optimize, tuning=as_tuning_path(tuning)
+        dims,
+        schedules,
+        math=math,
+        device=device,
+        optimize=optimize,
+        tuning=as_tuning_path(tuning),
+        seed=seed,
     )
     with Listener() as listener:
         _core.compile(path, settings, listener, isa, os.fsencode(output))

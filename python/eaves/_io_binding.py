@@ -14,6 +14,7 @@ from eaves import _core
 from eaves._core import DeviceArray
 from eaves._cuda import open_gpu
 from eaves._error import Error
+from eaves._options import RunOptions
 from eaves._ports import type_name
 
 if TYPE_CHECKING:
@@ -49,13 +50,16 @@ class OrtValue:
     """A NumPy array or a `DeviceArray`, under the methods that `onnxruntime` gives its tensors."""
 
     def __init__(self, array: Array) -> None:
+        # A user of `data_ptr` knows only the shape, so the elements must be laid out plainly.
+        if isinstance(array, np.ndarray):
+            array = np.require(array, array.dtype.newbyteorder("="), ["C_CONTIGUOUS", "ALIGNED"])
         self._array = array
 
     @classmethod
     def ortvalue_from_numpy(
         cls, numpy_obj: NDArray[Any], device_type: str = "cpu", device_id: int = 0
     ) -> OrtValue:
-        """Shares the array's memory, or copies it to a GPU."""
+        """Shares the array's memory. It copies a strided array, and any array to a GPU."""
         gpu = _gpu(device_type, device_id)
         return cls(numpy_obj if gpu is None else _core.gpu_upload(open_gpu(gpu), numpy_obj))
 
@@ -205,11 +209,11 @@ class IOBinding:
         self._buffers[name] = buffer
         self._results = None
 
-    def _run(self, session: InferenceSession) -> None:
+    def _run(self, session: InferenceSession, options: RunOptions | None) -> None:
         self._results = None
         if not self._buffers:
             raise Error("no output is bound: call bind_output first")
-        self._results = session._run_into(tuple(self._buffers), self._feed, self._buffers)
+        self._results = session._run_into(tuple(self._buffers), self._feed, self._buffers, options)
 
     @staticmethod
     def _check_name(name: str, names: list[str], role: str) -> None:

@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass, field
 from enum import IntEnum
 from typing import Any
 
+from eaves import _core
+
 
 class GraphOptimizationLevel(IntEnum):
     ORT_DISABLE_ALL = 0
@@ -67,11 +69,21 @@ class SessionOptions:
 
 @dataclass(slots=True, kw_only=True)
 class RunOptions:
-    """None of these has an effect."""
+    """Of these, `terminate` has an effect.
 
+    Any thread may set it, which stops the runs that were given these options. They raise an
+    `eaves.Error` with the status "cancelled", and so do later ones, until it is cleared.
+    """
+
+    terminate: bool = False
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+        if name == "terminate" and value:
+            _core.terminate_runs(self)
 
 
 def set_default_logger_severity(severity: int) -> None:

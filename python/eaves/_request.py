@@ -57,6 +57,7 @@ class Listener:
         self._on_terminal = hasattr(self._stream, "isatty") and self._stream.isatty()
         self._drawn = False
         self._warnings: list[str] = []
+        self.locations: list[bytes] = []  # of the model's external data
 
     def progress(self, phase: str, done: int, total: int) -> None:
         if self._on_terminal:
@@ -66,6 +67,9 @@ class Listener:
 
     def warning(self, text: bytes) -> None:
         self._warnings.append(text.decode(errors="backslashreplace"))
+
+    def external(self, location: bytes) -> None:
+        self.locations.append(location)
 
     def __enter__(self) -> "Listener":
         return self

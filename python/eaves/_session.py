@@ -25,6 +25,7 @@ from eaves._request import (
     as_source,
     as_tuning_path,
 )
+from eaves._seed import as_seed, start_generator
 from eaves._variants import Variants, code_settings
 
 PICKLE_VERSION = 1
@@ -46,7 +47,8 @@ class InferenceSession(_core.Model):
     `threads` and `dims` take precedence over `sess_options`. `dims` binds symbolic dimensions by
     name, and `schedules` gives kernels, by name, a schedule written by hand. `optimize` is "O2",
     "none", or a comma list of steps, such as "tiling,vectorize". `tuning` is the path of a file
-    that `eaves tune` wrote.
+    that `eaves tune` wrote. `seed` makes the sequence of runs repeatable, where the model has
+    random nodes with no seed of their own.
 
     `device` is "cpu", "cuda" or "cuda:N", and takes precedence over `providers`. If any input of a
     run is a tensor on the GPU, its outputs are `DeviceArray`s.
@@ -76,8 +78,9 @@ class InferenceSession(_core.Model):
         schedules: Mapping[str, str] | None = None,
         optimize: str | None = None,
         tuning: str | os.PathLike[str] | None = None,
+        seed: int | None = None,
     ) -> None:
-        source = as_source(path_or_bytes)
+        source, seed, tuning = as_source(path_or_bytes), as_seed(seed), as_tuning_path(tuning)
         self._options = SessionOptions() if sess_options is None else sess_options
         if not isinstance(self._options, SessionOptions):
             raise Error(f"sess_options must be an eaves.SessionOptions, not {type(sess_options)}")
@@ -96,19 +99,22 @@ class InferenceSession(_core.Model):
             device=device,
             engine=engine,
             optimize=optimize,
-            tuning=as_tuning_path(tuning),
+            tuning=tuning,
         )
+        listener = Listener()
         try:
-            with Listener() as listener:
+            with listener:
                 super().__init__(source, settings, listener)
-            self._variants = Variants(Origin.of(source), settings)
+            self._variants = Variants(Origin(source, listener.locations, tuning), settings)
         except Error as error:
             if error.status != "argument" or self._variants:
                 raise
-            variants = Variants(Origin.of(source), settings)
+            variants = Variants(Origin(source, listener.locations, tuning), settings)
             if not variants.survey.needs:
                 raise
             self._variants, self._waits_for_inputs = variants, True
+        stored_seed, _ = self._generator()  # that of a .eaves file
+        start_generator(self, stored_seed if seed is None else seed)
 
     def _model_for(self, feed: Mapping[str, ArrayLike], /) -> _core.Model:
         return self._variants.model_for(feed) if self._variants else self
@@ -153,7 +159,7 @@ class InferenceSession(_core.Model):
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
         """Runs the model on the bound inputs, and writes the bound outputs in place."""
-        iobinding._run(self)
+        iobinding._run(self, run_options)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the code and weights as a .eaves file, which loads with no C compiler."""
@@ -184,8 +190,8 @@ class InferenceSession(_core.Model):
         return {
             "version": PICKLE_VERSION,
             "code": code,
-            "origin": tuple(origin),
-            "contents": origin.contents() if code is None else None,
+            **origin.export(with_contents=code is None),
+            "generator": self._generator(),
             "settings": variants.settings,
             "variants": variants.export(),
             "waits_for_inputs": self._waits_for_inputs,
@@ -204,16 +210,14 @@ class InferenceSession(_core.Model):
                 f"reads version {PICKLE_VERSION}; use one release of Eaves on both sides",
                 "unsupported",
             )
-        origin, settings = Origin(*state["origin"]), state["settings"]
-        # The file is better than its contents, since other files may hold its weights.
-        if state["contents"] is not None and not origin.is_at_hand():
-            origin = Origin(state["contents"])
+        origin, settings = Origin.restore(state), state["settings"]
         if not state["waits_for_inputs"]:
             self._load_code_or_compile(state["code"], origin, settings)
         self._variants = Variants(origin, settings)
         self._variants.restore(state["variants"])
         self._waits_for_inputs = state["waits_for_inputs"]
         self._options = SessionOptions._restore(state["options"])
+        start_generator(self, *state.get("generator", (None, 0)))
         vars(self).update(state["attributes"])
 
     def _load_code_or_compile(self, code: bytes | None, origin: Origin, settings: Settings) -> None:

@@ -28,12 +28,14 @@ def verify(
     device: str | None = None,
     dims: Mapping[str, int] | None = None,
     schedules: Mapping[str, str] | None = None,
+    seed: int | None = None,
 ) -> Verification:
     """Runs a model at each optimisation level, and compares the outputs with a reference.
 
     Inputs that are not given are drawn from a fixed seed. Outputs that `expect` lacks come from
     the interpreter. `levels` picks from "naive", "transpose", "tiling", "vectorize", "parallel",
-    "fuse" and "O2". The other keywords are those of `InferenceSession`.
+    "fuse" and "O2". Random nodes draw as in a first run with `seed`, which is 0 by default. The
+    other keywords are those of `InferenceSession`.
     """
     if reference not in ("interpreter", "onnxruntime"):
         raise Error(f"reference must be 'interpreter' or 'onnxruntime', not {reference!r}")
@@ -43,7 +45,9 @@ def verify(
     if chosen == "":
         raise Error("levels is empty, so nothing would be checked")
     source = as_source(model)
-    settings = as_settings(dims, schedules, threads=threads, math=math, isa=isa, device=device)
+    settings = as_settings(
+        dims, schedules, threads=threads, math=math, isa=isa, device=device, seed=seed
+    )
     given = _as_pairs(inputs, "inputs")
 
     runtime = None

@@ -179,16 +179,30 @@ static PyArrayObject *writable(PyObject *buffer, const eaves_port *port, int ran
     return NULL;
 }
 
-static PyArrayObject *new_array(eaves_dtype dtype, int rank, const npy_intp *shape) {
+// `port` may be NULL.
+static PyArrayObject *new_array(const eaves_port *port, eaves_dtype dtype, int rank,
+                                const npy_intp *shape) {
     PyArray_Descr *descr = numpy_dtype(dtype);
-    return descr ? (PyArrayObject *)PyArray_SimpleNewFromDescr(rank, shape, descr) : NULL;
+    PyObject *array = descr ? PyArray_SimpleNewFromDescr(rank, shape, descr) : NULL;
+    // The ValueError is for a size that passes the address space.
+    if (array || !port || !descr ||
+        !(PyErr_ExceptionMatches(PyExc_MemoryError) || PyErr_ExceptionMatches(PyExc_ValueError)))
+        return (PyArrayObject *)array;
+    PyErr_Clear();
+    PyObject *extents = PyArray_IntTupleFromIntp(rank, shape);
+    if (extents)
+        raise_error(EAVES_ERROR_MEMORY,
+                    PyUnicode_FromFormat("out of memory for output '%s', of type %s and shape %S",
+                                         port->name, eaves_dtype_name(dtype), extents));
+    Py_XDECREF(extents);
+    return NULL;
 }
 
 PyArrayObject *array_for_output(PyObject *buffer, const eaves_port *port, eaves_tensor *tensor) {
     npy_intp shape[EAVES_MAX_RANK];
     for (int axis = 0; axis < tensor->rank; axis++)
         shape[axis] = tensor->shape[axis];
-    PyArrayObject *array = buffer == Py_None ? new_array(tensor->dtype, tensor->rank, shape)
+    PyArrayObject *array = buffer == Py_None ? new_array(port, tensor->dtype, tensor->rank, shape)
                                              : writable(buffer, port, tensor->rank, shape);
     if (array)
         tensor->data = PyArray_DATA(array);

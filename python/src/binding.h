@@ -1,9 +1,9 @@
 // The extension module eaves._core: the part of the Python package whose fixed cost counts.
 //
 // module.c sets the module up, arrays.c turns NumPy arrays into tensors and back, model.c loads a
-// model, run.c runs one, and verify.c verifies one. options.c serves both loading and verifying.
-// device.h covers GPUs. Unless it says otherwise, a function here needs the GIL, and one that
-// fails sets a Python exception and returns NULL or false.
+// model, run.c runs one, stopping.c stops a run, and verify.c verifies one. options.c serves both
+// loading and verifying. device.h covers GPUs. Unless it says otherwise, a function here needs the
+// GIL, and one that fails sets a Python exception and returns NULL or false.
 #ifndef EAVES_PYTHON_BINDING_H
 #define EAVES_PYTHON_BINDING_H
 
@@ -22,9 +22,12 @@
 #include <string.h>
 
 #include "eaves.h"
+#include "runtime/runtime.h"
 
 // module.c
 
+// Raises eaves.Error. Takes over the reference to `message`, which is NULL if making it failed.
+void raise_error(eaves_status status, PyObject *message);
 // Raises eaves.Error for a library error, and frees that. Returns NULL.
 void *raise_library_error(eaves_error *error);
 // Likewise, if there is an error.
@@ -69,9 +72,10 @@ typedef struct Request {
     PyThreadState *thread;
 } Request;
 
-// `source` is a path, as a string, or else a buffer that holds the file's contents. `settings` is
-// a list of (key, value) pairs of strings, and of (Need, array) pairs. `listener` has the methods
-// `progress` and `warning`. If this succeeds, the GIL is released until request_end.
+// `source` is a path as a string, a buffer that holds the file's contents, or a Relocated.
+// `settings` is a list of (key, value) pairs of strings, and of (Need, array) pairs. `listener` has
+// the methods `progress`, `warning` and `external`. If this succeeds, the GIL is released until
+// request_end.
 bool request_begin(Request *request, PyObject *source, PyObject *settings, PyObject *listener);
 // Takes over the call's error, and returns whether the call succeeded.
 bool request_end(Request *request, eaves_error *error);
@@ -84,7 +88,7 @@ PyObject *binding_compare(PyObject *module, PyObject *args);
 // The functions that each of these files adds to the module.
 
 extern PyMethodDef variant_functions[], saving_functions[], analyze_functions[], bench_functions[],
-    trace_functions[];
+    trace_functions[], stopping_functions[];
 
 // model.c
 
@@ -96,6 +100,7 @@ typedef struct Model {
     eaves_model *model; // NULL until __init__ has succeeded
     int input_count, output_count;
     PyObject *input_names, *output_names; // tuples of interned strings
+    RtGenerator generator;                // for its variants too
     Runner *idle;                         // a free list, guarded by the GIL
 } Model;
 
@@ -108,6 +113,30 @@ PyObject *describe_port(const eaves_port_description *port);
 
 PyObject *model_save(PyObject *object, PyObject *name);
 PyObject *model_code(PyObject *object, PyObject *args);
+
+// stopping.c
+
+// What stopping needs to know about a context. Starts zeroed, but for `context`.
+typedef struct Stoppable {
+    eaves_context *context;
+    struct Stoppable *next;
+    PyObject *options;  // the call's RunOptions, or NULL
+    bool terminated;    // through `options`
+    bool quick;         // of the last run
+    uint64_t dims_hash; // likewise
+} Stoppable;
+
+// The RunOptions of the call for which this thread is choosing a variant, or NULL.
+extern _Thread_local PyObject *compiling_for;
+
+bool stopping_init(void);
+// Fails if their `terminate` is set. They may be NULL.
+bool run_options_allow(PyObject *options);
+// eaves_context_run, without the GIL, on a context that is bound to these inputs.
+bool stoppable_run(Stoppable *run, const eaves_tensor *inputs, const eaves_tensor *outputs);
+// If this is the main thread, Ctrl-C also terminates the context, until a call with NULL. It needs
+// no GIL.
+void interrupt_watch(eaves_context *context);
 
 // run.c
 

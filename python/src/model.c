@@ -1,6 +1,8 @@
 // The type eaves._core.Model: loading, describing and freeing. InferenceSession derives from it.
 #include "device.h"
 
+#include "driver/model.h"
+
 typedef const eaves_port *PortAt(const eaves_model *model, int index);
 
 bool model_check_loaded(const Model *self) {
@@ -76,6 +78,8 @@ static bool adopt(Model *self, eaves_model *model) {
         return false;
     }
     self->model = model;
+    if (model_generator(model)->seeded)
+        rt_generator_seed(&self->generator, model_generator(model)->seed);
     self->input_count = input_count;
     self->output_count = output_count;
     self->input_names = inputs;
@@ -126,6 +130,26 @@ static PyObject *model_instead(PyObject *Py_UNUSED(object), PyObject *Py_UNUSED(
     return Py_NewRef(Py_None); // the macro of Python 3.12 would not count it, as 3.11 needs
 }
 
+static PyObject *get_generator(PyObject *object, PyObject *Py_UNUSED(args)) {
+    const RtGenerator *generator = &((Model *)object)->generator;
+    PyObject *seed =
+        generator->seeded ? PyLong_FromUnsignedLongLong(generator->seed) : Py_NewRef(Py_None);
+    return Py_BuildValue("NK", seed, (unsigned long long)generator->runs);
+}
+
+static PyObject *set_generator(PyObject *object, PyObject *args) {
+    RtGenerator *generator = &((Model *)object)->generator;
+    PyObject *given;
+    unsigned long long seed = 0, runs;
+    if (!PyArg_ParseTuple(args, "OK", &given, &runs) ||
+        (given != Py_None && !PyArg_Parse(given, "K", &seed)))
+        return NULL;
+    generator->seed = seed;
+    generator->seeded = given != Py_None;
+    generator->runs = runs;
+    return Py_NewRef(Py_None);
+}
+
 PyObject *model_type_new(void) {
     static PyMethodDef methods[] = {
         {"run", (PyCFunction)(void (*)(void))model_run, METH_FASTCALL | METH_KEYWORDS,
@@ -137,6 +161,9 @@ PyObject *model_type_new(void) {
          "The model that runs a feed, where this one is not loaded or has fewer inputs."},
         {"_model_instead", model_instead, METH_VARARGS,
          "The model to try on a feed that has raised an error, or None."},
+        {"_generator", get_generator, METH_NOARGS,
+         "The seed or None, and how many runs have drawn."},
+        {"_set_generator", set_generator, METH_VARARGS, NULL},
         {"_save", model_save, METH_O, NULL},
         {"_code", model_code, METH_NOARGS,
          "The model as the bytes of a .eaves file, or None if it is not loaded or is interpreted."},

@@ -18,8 +18,7 @@ static const char *status_name(eaves_status status) {
     return "internal";
 }
 
-// Takes over the reference to `message`, which is NULL if making it failed.
-static void raise_error(eaves_status status, PyObject *message) {
+void raise_error(eaves_status status, PyObject *message) {
     PyObject *module = message ? PyImport_ImportModule("eaves._error") : NULL;
     PyObject *error =
         module ? PyObject_CallMethod(module, "Error", "Os", message, status_name(status)) : NULL;
@@ -78,7 +77,7 @@ PyMODINIT_FUNC PyInit__core(void) {
     };
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "eaves._core", .m_size = -1,
                                      .m_methods = functions};
-    if (_import_array() < 0)
+    if (_import_array() < 0 || !stopping_init())
         return NULL;
     PyObject *module = PyModule_Create(&definition);
     PyObject *model = module ? model_type_new() : NULL;
@@ -89,6 +88,7 @@ PyMODINIT_FUNC PyInit__core(void) {
         PyModule_AddFunctions(module, analyze_functions) < 0 ||
         PyModule_AddFunctions(module, bench_functions) < 0 ||
         PyModule_AddFunctions(module, trace_functions) < 0 ||
+        PyModule_AddFunctions(module, stopping_functions) < 0 ||
         PyModule_AddStringConstant(module, "version", eaves_version()) < 0)
         Py_CLEAR(module);
     Py_XDECREF(model);

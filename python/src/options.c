@@ -49,7 +49,7 @@ static bool set_options(eaves_options *options, PyObject *settings) {
 // Called without the GIL. An exception, such as that of Ctrl-C, stays set and cancels the compile.
 static int report_progress(void *listener, const char *phase, int done, int total) {
     PyGILState_STATE gil = PyGILState_Ensure();
-    if (!PyErr_Occurred() && PyErr_CheckSignals() == 0)
+    if (!PyErr_Occurred() && PyErr_CheckSignals() == 0 && run_options_allow(compiling_for))
         Py_XDECREF(PyObject_CallMethod(listener, "progress", "sii", phase, done, total));
     int cancel = PyErr_Occurred() != NULL;
     PyGILState_Release(gil);
@@ -57,11 +57,51 @@ static int report_progress(void *listener, const char *phase, int done, int tota
 }
 
 // Called without the GIL.
-static void report_warning(void *listener, const char *text) {
+static void tell(PyObject *listener, const char *method, const char *text) {
     PyGILState_STATE gil = PyGILState_Ensure();
     if (!PyErr_Occurred())
-        Py_XDECREF(PyObject_CallMethod(listener, "warning", "y", text));
+        Py_XDECREF(PyObject_CallMethod(listener, method, "y", text));
     PyGILState_Release(gil);
+}
+
+static void report_warning(void *listener, const char *text) {
+    tell(listener, "warning", text);
+}
+
+static void report_external(void *listener, const char *location) {
+    tell(listener, "external", location);
+}
+
+// The strings are borrowed from the source, which outlives the request.
+static bool take_relocated(Request *request, PyObject *source) {
+    eaves_options *options = request->options;
+    PyObject *contents, *external, *tuning;
+    if (!PyArg_ParseTuple(source, "OO!O", &contents, &PyList_Type, &external, &tuning) ||
+        (tuning != Py_None && !PyArg_Parse(tuning, "y", &options->tuning)))
+        return false;
+    int count = (int)PyList_Size(external);
+    ExternalPath *paths = PyMem_Calloc((size_t)count + 1, sizeof *paths);
+    if (!paths)
+        return PyErr_NoMemory();
+    options->external_paths = (ExternalPaths){.items = paths, .count = count};
+    for (int i = 0; i < count; i++)
+        if (!PyArg_ParseTuple(PyList_GetItem(external, i), "yy", &paths[i].location,
+                              &paths[i].path))
+            return false;
+    return PyObject_GetBuffer(contents, &request->contents, PyBUF_SIMPLE) == 0;
+}
+
+static bool take_source(Request *request, PyObject *source) {
+    if (PyUnicode_Check(source))
+        return PyUnicode_FSConverter(source, &request->path);
+    if (PyTuple_Check(source))
+        return take_relocated(request, source);
+    return PyObject_GetBuffer(source, &request->contents, PyBUF_SIMPLE) == 0;
+}
+
+static void free_options(eaves_options *options) {
+    PyMem_Free(options->external_paths.items);
+    eaves_options_free(options);
 }
 
 bool request_begin(Request *request, PyObject *source, PyObject *settings, PyObject *listener) {
@@ -72,11 +112,10 @@ bool request_begin(Request *request, PyObject *source, PyObject *settings, PyObj
     }
     eaves_options_set_progress(request->options, report_progress, listener);
     eaves_options_set_warning(request->options, report_warning, listener);
-    if (!set_options(request->options, settings) ||
-        (PyUnicode_Check(source)
-             ? !PyUnicode_FSConverter(source, &request->path)
-             : PyObject_GetBuffer(source, &request->contents, PyBUF_SIMPLE) < 0)) {
-        eaves_options_free(request->options);
+    request->options->progress.watch_run = interrupt_watch;
+    request->options->external_found = (Listener){report_external, listener};
+    if (!set_options(request->options, settings) || !take_source(request, source)) {
+        free_options(request->options);
         return false;
     }
     request->thread = PyEval_SaveThread();
@@ -85,7 +124,7 @@ bool request_begin(Request *request, PyObject *source, PyObject *settings, PyObj
 
 bool request_end(Request *request, eaves_error *error) {
     PyEval_RestoreThread(request->thread);
-    eaves_options_free(request->options);
+    free_options(request->options);
     Py_XDECREF(request->path);
     PyBuffer_Release(&request->contents);
     // Ctrl-C also kills the C compilers. The interrupt is the cause to report, not their failure.

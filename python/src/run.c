@@ -6,7 +6,7 @@
 
 struct Runner {
     Runner *next;
-    eaves_context *context;
+    Stoppable run;
     PyObject **arrays; // NumPy's or a device's; all NULL between calls
     bool fed_from_gpu;
     eaves_tensor tensors[];
@@ -15,7 +15,7 @@ struct Runner {
 void runners_free(Runner *list) {
     while (list) {
         Runner *next = list->next;
-        eaves_context_free(list->context);
+        eaves_context_free(list->run.context);
         PyMem_Free(list->arrays);
         PyMem_Free(list);
         list = next;
@@ -32,7 +32,7 @@ static Runner *runner_new(const Model *self) {
         PyErr_NoMemory();
         return NULL;
     }
-    eaves_error *error = eaves_context_new(self->model, &runner->context);
+    eaves_error *error = eaves_context_new(self->model, &runner->run.context);
     if (error) {
         runners_free(runner);
         return raise_library_error(error);
@@ -147,20 +147,16 @@ static bool overlap(const eaves_tensor *a, const eaves_tensor *b) {
     return Py_MAX(a_start, b_start) < Py_MIN(a_end, b_end);
 }
 
-// Checks an output against the inputs and the other outputs that have arrays so far.
+// Checks an output against the others that have arrays so far.
 static bool check_no_overlap(const Model *self, const Runner *runner, int output) {
     int slot = self->input_count + output;
-    for (int other = 0; other < self->input_count + self->output_count; other++) {
+    for (int other = self->input_count; other < self->input_count + self->output_count; other++) {
         if (other == slot || !runner->arrays[other] ||
             !overlap(&runner->tensors[slot], &runner->tensors[other]))
             continue;
-        bool is_input = other < self->input_count;
-        const eaves_port *port = is_input
-                                     ? eaves_model_input(self->model, other)
-                                     : eaves_model_output(self->model, other - self->input_count);
-        raise_argument_error("the buffer for output '%s' overlaps %s '%s'",
+        raise_argument_error("the buffer for output '%s' overlaps output '%s'",
                              eaves_model_output(self->model, output)->name,
-                             is_input ? "input" : "output", port->name);
+                             eaves_model_output(self->model, other - self->input_count)->name);
         return false;
     }
     return true;
@@ -198,8 +194,8 @@ static bool fetch_output(const Model *self, Runner *runner, PyObject *buffers, i
     int slot = self->input_count + output;
     eaves_tensor *tensor = &runner->tensors[slot];
     bool on_gpu = goes_to_gpu(self, runner, buffers, output);
-    if (!library_succeeded(on_gpu ? context_output_in_place(runner->context, output, tensor)
-                                  : eaves_context_output(runner->context, output, tensor)))
+    if (!library_succeeded(on_gpu ? context_output_in_place(runner->run.context, output, tensor)
+                                  : eaves_context_output(runner->run.context, output, tensor)))
         return false;
     void *data = tensor->data;
     if (!place_output(self, runner, buffers, output))
@@ -213,17 +209,14 @@ static bool fetch_output(const Model *self, Runner *runner, PyObject *buffers, i
 
 static bool execute(const Model *self, Runner *runner, PyObject *buffers) {
     eaves_tensor *inputs = runner->tensors, *outputs = inputs + self->input_count;
-    if (!library_succeeded(eaves_context_bind(runner->context, inputs, outputs)))
+    if (!library_succeeded(eaves_context_bind(runner->run.context, inputs, outputs)))
         return false;
     for (int i = 0; i < self->output_count; i++) {
         outputs[i].data = NULL;
         if (tensor_has_shape(&outputs[i]) && !place_output(self, runner, buffers, i))
             return false;
     }
-    PyThreadState *thread = PyEval_SaveThread();
-    eaves_error *error = eaves_context_run(runner->context, inputs, outputs);
-    PyEval_RestoreThread(thread);
-    bool ok = library_succeeded(error);
+    bool ok = stoppable_run(&runner->run, inputs, outputs);
     for (int i = 0; ok && i < self->output_count; i++)
         ok = runner->arrays[self->input_count + i] || fetch_output(self, runner, buffers, i);
     return ok;
@@ -245,10 +238,12 @@ static PyObject *select_outputs(const Model *self, const Runner *runner, PyObjec
 }
 
 // A new reference to the model that serves the feed: usually this one, and otherwise a variant.
-static Model *choose_model(Model *self, PyObject *feed) {
+static Model *choose_model(Model *self, PyObject *feed, PyObject *options) {
     if (self->model && PyDict_Size(feed) <= self->input_count)
         return (Model *)Py_NewRef((PyObject *)self);
+    compiling_for = options;
     PyObject *chosen = PyObject_CallMethod((PyObject *)self, "_model_for", "(O)", feed);
+    compiling_for = NULL;
     if (chosen && !model_check_loaded((Model *)chosen))
         Py_CLEAR(chosen);
     return (Model *)chosen;
@@ -256,11 +251,13 @@ static Model *choose_model(Model *self, PyObject *feed) {
 
 // After a run has raised: a new reference to a variant that may take the feed, or NULL with that
 // exception or another.
-static Model *choose_again(Model *self, PyObject *feed) {
+static Model *choose_again(Model *self, PyObject *feed, PyObject *options) {
     PyObject *type, *error, *trace;
     PyErr_Fetch(&type, &error, &trace);
     PyErr_NormalizeException(&type, &error, &trace);
+    compiling_for = options;
     PyObject *chosen = PyObject_CallMethod((PyObject *)self, "_model_instead", "OO", feed, error);
+    compiling_for = NULL;
     if (chosen == Py_None) {
         Py_DECREF(chosen);
         PyErr_Restore(type, error, trace);
@@ -275,10 +272,13 @@ static Model *choose_again(Model *self, PyObject *feed) {
 }
 
 // Takes over the reference to `model`, which is NULL after an exception.
-static PyObject *call_model(Model *model, PyObject *names, PyObject *feed, PyObject *buffers) {
+static PyObject *call_model(Model *session, Model *model, PyObject *names, PyObject *feed,
+                            PyObject *buffers, PyObject *options) {
     Runner *runner = model ? runner_take(model) : NULL;
     PyObject *outputs = NULL;
     if (runner) {
+        context_runtime(runner->run.context)->generator = &session->generator;
+        runner->run.options = options;
         if (gather_inputs(model, runner, feed) && execute(model, runner, buffers))
             outputs = select_outputs(model, runner, names);
         runner_give_back(model, runner);
@@ -287,25 +287,43 @@ static PyObject *call_model(Model *model, PyObject *names, PyObject *feed, PyObj
     return outputs;
 }
 
+// NumPy's MemoryError says what it could not allocate.
+static void restate_memory_error(void) {
+    PyObject *type, *error, *trace;
+    PyErr_Fetch(&type, &error, &trace);
+    PyErr_NormalizeException(&type, &error, &trace);
+    raise_error(EAVES_ERROR_MEMORY, PyUnicode_FromFormat("out of memory: %S", error));
+    Py_XDECREF(type);
+    Py_XDECREF(error);
+    Py_XDECREF(trace);
+}
+
 // `buffers`, if not NULL, is a dict from output names to the arrays that receive them. None there
 // stands for a new NumPy array, and True for a new one on the GPU.
-static PyObject *call(Model *self, PyObject *names, PyObject *mapping, PyObject *buffers) {
+static PyObject *call(Model *self, PyObject *names, PyObject *mapping, PyObject *buffers,
+                      PyObject *run_options) {
+    PyObject *options = run_options == Py_None ? NULL : run_options;
     PyObject *feed = as_dict(mapping);
-    Model *model = feed ? choose_model(self, feed) : NULL;
-    PyObject *outputs = call_model(model, names, feed, buffers);
+    Model *model = feed ? choose_model(self, feed, options) : NULL;
+    PyObject *outputs = call_model(self, model, names, feed, buffers, options);
     if (model && !outputs)
-        outputs = call_model(choose_again(self, feed), names, feed, buffers);
+        outputs =
+            call_model(self, choose_again(self, feed, options), names, feed, buffers, options);
     Py_XDECREF(feed);
+    if (!outputs && PyErr_ExceptionMatches(PyExc_MemoryError))
+        restate_memory_error();
     return outputs;
 }
 
-static PyObject *run_named(Model *self, PyObject *output_names, PyObject *feed) {
+static PyObject *run_named(Model *self, PyObject *output_names, PyObject *feed,
+                           PyObject *run_options) {
     if (output_names == Py_None)
-        return call(self, NULL, feed, NULL);
+        return call(self, NULL, feed, NULL, run_options);
     if (PyUnicode_Check(output_names) || !PySequence_Check(output_names))
         return raise_wrong_class("output_names must be None or a list of names", output_names);
     PyObject *names = PySequence_Tuple(output_names);
-    PyObject *outputs = names ? call(self, PyTuple_Size(names) ? names : NULL, feed, NULL) : NULL;
+    PyObject *outputs =
+        names ? call(self, PyTuple_Size(names) ? names : NULL, feed, NULL, run_options) : NULL;
     Py_XDECREF(names);
     return outputs;
 }
@@ -321,10 +339,10 @@ static PyObject *run_with_keywords(Model *self, PyObject *const *args, Py_ssize_
     for (Py_ssize_t i = 0; by_name && keywords && i < PyTuple_Size(keywords); i++)
         if (PyDict_SetItem(by_name, PyTuple_GetItem(keywords, i), args[count + i]) < 0)
             Py_CLEAR(by_name);
-    PyObject *output_names, *feed, *run_options, *outputs = NULL;
+    PyObject *output_names, *feed, *run_options = Py_None, *outputs = NULL;
     if (by_name && PyArg_ParseTupleAndKeywords(by_position, by_name, "OO|O:run", parameters,
                                                &output_names, &feed, &run_options))
-        outputs = run_named(self, output_names, feed);
+        outputs = run_named(self, output_names, feed, run_options);
     Py_XDECREF(by_position);
     Py_XDECREF(by_name);
     return outputs;
@@ -333,12 +351,13 @@ static PyObject *run_with_keywords(Model *self, PyObject *const *args, Py_ssize_
 PyObject *model_run(PyObject *object, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
     if (keywords || count < 2 || count > 3)
         return run_with_keywords((Model *)object, args, count, keywords);
-    return run_named((Model *)object, args[0], args[1]);
+    return run_named((Model *)object, args[0], args[1], count > 2 ? args[2] : Py_None);
 }
 
 PyObject *model_run_into(PyObject *object, PyObject *args) {
-    PyObject *names, *feed, *buffers;
-    if (!PyArg_ParseTuple(args, "O!OO!", &PyTuple_Type, &names, &feed, &PyDict_Type, &buffers))
+    PyObject *names, *feed, *buffers, *run_options;
+    if (!PyArg_ParseTuple(args, "O!OO!O", &PyTuple_Type, &names, &feed, &PyDict_Type, &buffers,
+                          &run_options))
         return NULL;
-    return call((Model *)object, names, feed, buffers);
+    return call((Model *)object, names, feed, buffers, run_options);
 }

@@ -146,11 +146,13 @@ def attempt(session, feed):
 
 def check(one, draws):
     model, feed = model_of([one], symbolic=True)
+    eaves.set_seed(None)  # so that both sessions start again at each later call
     compiled = eaves.InferenceSession(model, threads=1)
     interpreted = eaves.InferenceSession(model, engine="interpreter")
     ran = 0
     for number in range(draws):
         drawn = draw(feed, compiled.get_inputs())
+        eaves.set_seed(number)
         actual = attempt(compiled, {name: guarded(x, number % 2) for name, x in drawn.items()})
         expected = attempt(interpreted, drawn)
         errors = [x for x in (actual, expected) if isinstance(x, eaves.Error)]

@@ -90,7 +90,7 @@ def test_the_format_is_as_documented(data):
     assert [
         (b.target, b.architecture, b.module_version, b.code[:4], b.weights[:8])
         for b in contents.builds
-    ] == [(isa, MACHINE, 1, b"\x7fELF", b"EAVESWTS") for isa in ISAS]
+    ] == [(isa, MACHINE, 2, b"\x7fELF", b"EAVESWTS") for isa in ISAS]
 
 
 def test_inspect(cli, run):
@@ -235,7 +235,7 @@ def test_a_file_for_a_gpu(cli, data):
 def test_what_a_later_release_may_write(cli, run, data, expected):
     contents = eaves_file.read(data)
     plain, best = contents.builds
-    later = [replace(best, target="avx1024", code=b"?"), replace(best, module_version=2, code=b"?")]
+    later = [replace(best, target="avx1024", code=b"?"), replace(best, module_version=3, code=b"?")]
     extended = eaves_file.write(
         replace(contents, builds=[*later, plain]), lambda index: index + b"more"
     )

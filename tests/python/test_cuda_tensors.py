@@ -198,7 +198,6 @@ def test_misuse_is_named(session):
         (feed(on_gpu(np.zeros((2, 4)))), "has type f64, but the model needs f32"),
         (feed(on_gpu(rows(4).ravel())), "rank 1"),
         (feed(value, eaves.InferenceSession(CHAIN)), "but the session runs on the CPU"),
-        (receive(value), "overlaps input 'x'"),
         (receive(on_gpu(rows(3))), "(3, 4) on cuda:0>, but these inputs give"),
         (receive(eaves.OrtValue.from_dlpack(Relabelled(fixed, DEVICE))), "read-only"),
         (lambda: session.io_binding().bind_output("y", "cuda", 1), "not 'cuda' 1"),

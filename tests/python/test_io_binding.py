@@ -50,6 +50,77 @@ class TestLikeOnnxRuntime:
         assert_same_bits(squared, X * X)
         assert_same_bits(np.stack(binding.copy_outputs_to_cpu()), np.stack([X * X, -X]))
 
+    @pytest.mark.parametrize("view", [np.transpose, np.flip, lambda x: x[:, ::2]])
+    def test_the_address_of_a_strided_array(self, ort, view):
+        x = view(np.arange(12, dtype=np.float32).reshape(3, 4))
+        session = ort.InferenceSession(make_model([node("Neg", "x", "y")], {"x": x}, {"y": x}))
+        given, result = (
+            ort.OrtValue.ortvalue_from_numpy(a) for a in (x, view(np.zeros((3, 4), x.dtype)))
+        )
+        binding = session.io_binding()
+        binding.bind_input("x", "cpu", 0, np.float32, x.shape, given.data_ptr())
+        binding.bind_output("y", "cpu", 0, np.float32, x.shape, result.data_ptr())
+        session.run_with_iobinding(binding)
+        assert_same_bits(result.numpy(), -x)
+
+    def test_one_value_as_input_and_output(self, ort):
+        session, state = ort.InferenceSession(MODEL), ort.OrtValue.ortvalue_from_numpy(X.copy())
+        binding = session.io_binding()
+        binding.bind_ortvalue_input("x", state)
+        binding.bind_ortvalue_output("squared", state)
+        session.run_with_iobinding(binding)
+        session.run_with_iobinding(binding)
+        assert_same_bits(state.numpy(), X**4)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        lambda x: eaves.OrtValue.from_dlpack(np.repeat(x, 2)[::2]),
+        lambda x: eaves.OrtValue.ortvalue_from_numpy(x.astype(x.dtype.newbyteorder())),
+        lambda x: eaves.OrtValue.ortvalue_from_numpy(
+            np.frombuffer(b"?" + x.tobytes(), x.dtype, offset=1)
+        ),
+    ],
+)
+def test_the_address_of_any_value_holds_plain_elements(session, value):
+    value, binding = value(X), session.io_binding()
+    binding.bind_input("x", "cpu", 0, np.float32, X.shape, value.data_ptr())
+    binding.bind_output("negated")
+    session.run_with_iobinding(binding)
+    assert_same_bits(binding.copy_outputs_to_cpu()[0], -X)
+
+
+# Each output reads elements that it, or the other, would already have overwritten.
+CROSSED = make_model(
+    [node("Transpose", "a", "y"), node("MatMul", "a b", "z")],
+    dict.fromkeys("ab", (np.float32, [40, 40])),
+    ["y", "z"],
+)
+
+
+def check_outputs_within_inputs(place, **settings):
+    memory = np.random.default_rng(0).integers(-9, 9, (100, 40)).astype(np.float32)
+    value = eaves.OrtValue.ortvalue_from_numpy(memory.copy(), place)
+    session = eaves.InferenceSession(CROSSED, **settings)
+    binding = session.io_binding()
+    for name, row in {"a": 0, "b": 40, "y": 50, "z": 0}.items():
+        bind_raw = binding.bind_input if name in "ab" else binding.bind_output
+        bind_raw(name, place, 0, np.float32, (40, 40), value.data_ptr() + row * memory[0].nbytes)
+    session.run_with_iobinding(binding)
+    memory[50:90], memory[:40] = memory[:40].T.copy(), memory[:40] @ memory[40:80]
+    np.testing.assert_array_equal(value.numpy(), memory)
+
+
+@pytest.mark.parametrize("engine", ["compiler", "interpreter"])
+def test_outputs_may_overlap_inputs(engine):
+    check_outputs_within_inputs("cpu", engine=engine)
+
+
+@pytest.mark.parametrize("place", ["cpu", "cuda"])
+def test_outputs_may_overlap_inputs_on_a_gpu(gpu, place):
+    check_outputs_within_inputs(place, device="cuda")
+
 
 def bind(session, x, **buffers):
     binding = session.io_binding()
@@ -65,9 +136,7 @@ def bind(session, x, **buffers):
         (np.zeros(3, np.float32), r"has shape \(3,\), but these inputs give \(4,\)"),
         (np.zeros((4, 1), np.float32), r"has shape \(4, 1\)"),
         (np.zeros(4, np.int32), "has type int32, but the model needs float32"),
-        (np.zeros(8, np.float32)[::2], "must be a writable, C-contiguous"),
         (np.frombuffer(bytes(16), np.float32), "must be a writable"),
-        (np.zeros(4, X.dtype.newbyteorder()), "must be .* in native byte order"),
     ],
 )
 def test_an_unfit_buffer_is_refused_and_left_alone(session, buffer, message):
@@ -76,11 +145,9 @@ def test_an_unfit_buffer_is_refused_and_left_alone(session, buffer, message):
     assert not buffer.any()
 
 
-def test_buffers_may_touch_but_not_overlap(session):
+def test_outputs_may_touch_but_not_overlap(session):
     memory = np.tile(X, 3)
     x, negated, squared = np.split(memory, 3)
-    with pytest.raises(eaves.Error, match="output 'negated' overlaps input 'x'"):
-        session.run_with_iobinding(bind(session, x, negated=memory[3:7]))
     with pytest.raises(eaves.Error, match="output 'squared' overlaps output 'negated'"):
         session.run_with_iobinding(bind(session, x, negated=negated, squared=memory[7:11]))
     session.run_with_iobinding(bind(session, x, negated=negated, squared=squared))

@@ -153,6 +153,28 @@ def test_a_session_saves_itself(tmp_path, monkeypatch):
     assert_scales(eaves.InferenceSession(tmp_path / "saved.eaves"))
 
 
+@pytest.mark.parametrize("as_path", [False, True])
+def test_the_state_that_the_first_release_pickled(tmp_path, as_path):
+    path = written(tmp_path, SUM)
+    stamp = path.stat().st_size, path.stat().st_mtime_ns
+    session = eaves.InferenceSession.__new__(eaves.InferenceSession)
+    path.unlink()
+    session.__setstate__(
+        {
+            "version": 1,
+            "code": None,
+            "origin": (str(path), stamp) if as_path else (SUM, None),
+            "contents": SUM,
+            "settings": [("threads", "0"), ("engine", "interpreter")],
+            "variants": {"survey": None, "kept": []},
+            "waits_for_inputs": True,
+            "options": {"logid": "old"},
+            "attributes": {},
+        }
+    )
+    assert_sums(session, 1)
+
+
 ON_AN_OLD_CPU = """
 import pickle, sys, eaves
 for session, feed in pickle.load(sys.stdin.buffer):
@@ -163,10 +185,13 @@ for session, feed in pickle.load(sys.stdin.buffer):
 """
 
 
-def test_a_cpu_that_lacks_the_instructions_takes_other_code_or_compiles_or_refuses(tmp_path):
+def test_a_cpu_that_lacks_the_instructions_takes_other_code_or_compiles_or_refuses(
+    tmp_path, monkeypatch
+):
     if not runs_here("avx2"):
         pytest.skip("needs AVX2")
     need("qemu-x86_64")
+    monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)  # NumPy must suit the old CPU too
     path, both = written(tmp_path, SCALE), tmp_path / "both.eaves"
     eaves.compile(path, both, isa="avx2,generic")
     sums, sum_feed = eaves.InferenceSession(SUM), {"x": X, "axes": [0]}

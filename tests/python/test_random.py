@@ -19,7 +19,7 @@ def draw(op, *operands, options=None, opset=22, outputs="y", **attributes):
     model = make_model(
         [node(op, list(feed), outputs, **attributes)], feed, outputs.split(), opset=opset
     )
-    results = eaves.InferenceSession(model, **(options or {"engine": "interpreter"})).run(
+    results = eaves.InferenceSession(model, seed=0, **(options or {"engine": "interpreter"})).run(
         None, feed
     )
     return results[0] if len(results) == 1 else results
@@ -107,12 +107,15 @@ def test_dropout():
 def test_the_seed_or_else_the_name_picks_the_values():
     seeds = {"a": {"seed": 1.0}, "b": {"seed": 1.0}, "c": {"seed": 2.0}, "d": {}, "e": {}}
     nodes = [node("RandomUniform", "", name, shape=[5000], **seed) for name, seed in seeds.items()]
-    session = eaves.InferenceSession(make_model(nodes, {}, list(seeds)), engine="interpreter")
+    session = eaves.InferenceSession(
+        make_model(nodes, {}, list(seeds)), engine="interpreter", seed=0
+    )
     a, b, c, d, e = session.run(None, {})
     assert_same_bits(a, b)
     assert_independent(a, c)
     assert_independent(d, e)
-    assert_same_bits(session.run(["d"], {})[0], d)
+    for before, after in zip((a, d), session.run(["a", "d"], {}), strict=True):
+        assert_independent(before, after)
 
 
 def test_each_iteration_and_each_call_draws_afresh():
@@ -132,7 +135,7 @@ def test_each_iteration_and_each_call_draws_afresh():
         helper.make_function("local", "Noise", [], ["u"], noise, model.opset_import)
     )
     model.opset_import.append(helper.make_opsetid("local", 1))
-    (y,) = eaves.InferenceSession(model.SerializeToString()).run(None, {})
+    (y,) = eaves.InferenceSession(model.SerializeToString(), seed=0).run(None, {})
     assert y.shape == (3, 3, 80)
     assert len(np.unique(y)) == y.size
 
@@ -142,9 +145,11 @@ def test_every_build_draws_the_same_bits():
         [node("RandomNormalLike", "x", "y")], {"x": (np.float32, ["n", 3, "t"])}, ["y"]
     )
     feed = {"x": np.zeros((2, 3, 1001), np.float32)}
-    (expected,) = eaves.InferenceSession(model, engine="interpreter").run(None, feed)
+    (expected,) = eaves.InferenceSession(model, engine="interpreter", seed=1).run(None, feed)
     for options in ({"threads": 3}, {"isa": "generic"}, {"dims": {"t": 1001}, "math": "strict"}):
-        assert_same_bits(eaves.InferenceSession(model, **options).run(None, feed)[0], expected)
+        assert_same_bits(
+            eaves.InferenceSession(model, seed=1, **options).run(None, feed)[0], expected
+        )
 
 
 @pytest.mark.parametrize(

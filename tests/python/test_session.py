@@ -17,7 +17,7 @@ import onnxruntime
 import pytest
 
 import eaves
-from helpers import assert_same_bits, make_model, node
+from helpers import assert_same_bits, make_model, message_of, node
 
 ROWS = (np.float32, ["rows", 3])
 SUM_AND_DIFFERENCE = make_model(
@@ -313,3 +313,20 @@ def test_progress_shows_on_a_terminal_and_is_erased(model_path, cache_dir):
 def test_nothing_is_printed_elsewhere(cache_dir, capfd):
     eaves.InferenceSession(SUM_AND_DIFFERENCE)
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("engine", ["compiler", "interpreter"])
+def test_an_output_too_large_for_memory(engine):
+    inputs = {"a": (np.float32, ["n", 1, 1]), "b": (np.float32, ["m", 1]), "c": (np.float32, ["k"])}
+    session = eaves.InferenceSession(
+        make_model([node("Sum", "a b c", "y")], inputs, ["y"]), engine=engine
+    )
+
+    def run(a):
+        x = np.ones(min(len(a), 1 << 16), np.float32)
+        return session.run(None, {"a": a, "b": x[:, None], "c": x})[0]
+
+    huge = np.ones((1 << 16, 1, 1), np.float32)
+    assert "output 'y'" in message_of("memory", lambda: run(huge))
+    message_of("memory", lambda: run(np.broadcast_to(huge[:1], (1 << 50, 1, 1))))
+    assert run(huge[:2]).sum() == 24

@@ -132,9 +132,7 @@ def test_a_variant_comes_from_the_model_that_the_session_was_given(tmp_path, mon
     for session in (from_buffer, from_file):
         np.testing.assert_array_equal(session.run(None, AXES)[0], X.sum(1))
     (tmp_path / "m.onnx").write_bytes(SHAPELESS)
-    with pytest.raises(eaves.Error, match="has changed") as caught:
-        from_file.run(None, {"x": X, "axes": [0]})
-    assert caught.value.status == "io"
+    np.testing.assert_array_equal(from_file.run(None, {"x": X, "axes": [0]})[0], X.sum(0))
 
 
 @pytest.mark.parametrize("reference", ["interpreter", "onnxruntime"])
