@@ -138,6 +138,7 @@ class Origin:
     def export(self, with_contents: bool) -> dict[str, Any]:
         """The entries of a pickle, in built-in types alone."""
         model = self._model
+        origin: tuple[str | bytes, Stamp]
         if isinstance(model, bytes):
             origin, contents = (model, None), model if with_contents else None
         else:

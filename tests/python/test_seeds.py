@@ -10,7 +10,7 @@ import pytest
 from onnx import TensorProto
 
 import eaves
-from cuda_support import on_gpu
+from cuda_support import model_of, on_gpu
 from helpers import assert_same_bits, make_model, message_of, need, node
 from test_random import split_mix
 
@@ -98,6 +98,31 @@ def test_a_gpu_draws_the_same_when_it_replays_a_graph(gpu):
     session, x = eaves.InferenceSession(NOISE, device="cuda", seed=2**63 + 9), on_gpu(X)
     runs = [[y.numpy() for y in session.run(None, {"x": x})] for _ in range(5)]
     assert_same_bits(np.stack(runs, 1), draws(interpreter(seed=2**63 + 9), 5))
+
+
+def test_within_loops_and_branches(gpu, cli, tmp_path):
+    (tmp_path / "m.onnx").write_bytes(
+        model_of("""(int64 n, bool heads) => (float[?, 5] y) {
+        always = Equal(n, n)
+        y = Loop(n, always) <body = step (int64 i, bool go) => (bool more, float[5] drawn) {
+            more = Identity(go)
+            drawn = If(heads) <
+                then_branch = a () => (float[5] u) { u = RandomUniform<shape = [5]>() },
+                else_branch = b () => (float[5] v) { v = RandomUniform<shape = [5], seed = 1.0>() }>
+        }>
+    }""")
+    )
+    printed = cli("-emit=mlir", tmp_path / "m.onnx").stdout.encode()
+    sessions = [
+        eaves.InferenceSession(tmp_path / "m.onnx", engine="interpreter", seed=2),
+        eaves.InferenceSession(tmp_path / "m.onnx", device="cuda", seed=2),
+        eaves.InferenceSession(printed, seed=2),
+    ]
+    feeds = [{"n": 20, "heads": np.array(heads)} for heads in (True, False, True, False)]
+    expected, *others = (np.stack([each.run(None, f)[0] for f in feeds]) for each in sessions)
+    assert len(np.unique(expected.reshape(-1, 5), axis=0)) == 80
+    for actual in others:
+        assert_same_bits(actual, expected)
 
 
 def test_set_seed_restarts_the_sessions_that_have_none(set_seed):

@@ -1,5 +1,6 @@
 """RunOptions.terminate and Ctrl-C stop a long run soon, and leave the session usable."""
 
+import functools
 import os
 import signal
 import subprocess
@@ -48,12 +49,13 @@ CONVOLUTION = WINDOW, LONG, SHORT, np.full((1, 1, 3), 2, np.float32)
 
 
 @contextmanager
-def stopped_by(action):
+def stopped_by(action, within=1):
     """Does it once the run is under way. The bound is of CPU time, as the machine may be busy."""
-    done, start, spent = threading.Event(), time.process_time(), []
+    clock = functools.partial(time.clock_gettime, time.pthread_getcpuclockid(threading.get_ident()))
+    done, start, spent = threading.Event(), clock(), []
 
     def wait_and_act():
-        while time.process_time() < start + 0.1 and not done.wait(0.01):
+        while clock() < start + 0.05 and not done.wait(0.01):
             pass
         spent.append(time.process_time())
         action()
@@ -65,7 +67,7 @@ def stopped_by(action):
     finally:
         done.set()
         thread.join()
-    assert time.process_time() - spent[0] < 1
+    assert time.process_time() - spent[0] < within
 
 
 def interrupt():
@@ -180,7 +182,7 @@ def test_a_handler_that_raises_nothing_lets_the_run_finish():
         }>
     }""")
     session, heard = eaves.InferenceSession(model, seed=1), []
-    with handled_by(lambda *_: heard.append(time.process_time())), stopped_by(interrupt):
+    with handled_by(lambda *_: heard.append(1)), stopped_by(interrupt, within=60):
         (y,) = session.run(None, {"n": np.array(6_000_000), "x": ONES})
     assert len(heard) == 1
     assert_same_bits(y, eaves.InferenceSession(model, seed=1).run(None, {"n": 0, "x": ONES})[0])

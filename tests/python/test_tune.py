@@ -94,7 +94,7 @@ def test_crlf_a_bom_and_unknown_fields_are_fine(kernels, file):
         (tuning("unroll(k=7) vector(k)"), f"targets.{ISA}.{SIGNATURE}.schedule is left out"),
         (tuning("unroll(k=7) prefetch(k)"), "column 13: expected tile"),
         (tuning(target="neon"), f"no entries for {ISA}"),
-        ("", None),
+        (tuning(targets={}), None),
     ],
 )
 def test_an_entry_that_cannot_be_used_is_harmless(cli, kernels, model, file, text, warning):
