@@ -110,6 +110,9 @@ Node *build_reduce(Builder *b, Op op, Node *x, AxisSet axes, bool keep_axes);
 Node *build_reduce_window(Builder *b, Op op, Node *windows, int axes);
 // `x` and `y` have one shape, and its last `axes` axes are summed. By convention `y` is the filter.
 Node *build_contract(Builder *b, Node *x, Node *y, int axes);
+// `estimate` where `trusted`, which has its shape, and elsewhere the contraction of `x` and `y`.
+// Their further axes are static and not empty.
+Node *build_fallback(Builder *b, Node *trusted, Node *estimate, Node *x, Node *y);
 // NumPy's matmul.
 Node *build_matmul(Builder *b, Node *x, Node *y);
 Node *build_scan(Builder *b, Op op, Node *x, int axis);

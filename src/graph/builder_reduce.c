@@ -63,6 +63,21 @@ Node *build_contract(Builder *b, Node *x, Node *y, int axes) {
     return add_reduction(b, 2, (Node *[]){x, y}, (Reduction){.op = OP_ADD, .axes = axes});
 }
 
+Node *build_fallback(Builder *b, Node *trusted, Node *estimate, Node *x, Node *y) {
+    if (builder_failed(b))
+        return b->poison;
+    Reduction reduction = {.op = OP_ADD,
+                           .axes = x->shape.rank - estimate->shape.rank,
+                           .cut = (int)x->shape.at[x->shape.rank - 1]->value,
+                           .fused = true};
+    return builder_add(b, &(Node){.kind = NODE_FALLBACK,
+                                  .dtype = estimate->dtype,
+                                  .shape = estimate->shape,
+                                  .operand_count = FALLBACK_FACTORS + 2,
+                                  .operands = (Node *[]){trusted, estimate, x, y},
+                                  .reduction = reduction});
+}
+
 // The axes of a matmul's operand that come before its matrix.
 static Shape batch_shape(const Node *x) {
     Shape shape = x->shape;

@@ -239,6 +239,7 @@ static Expr find_element(ExprPool *pool, const Node *node, int64_t element) {
     case NODE_SORT:
     case NODE_VARIABLE:
     case NODE_CONTROL:
+    case NODE_FALLBACK:
     case NODE_CONTRACT: return NULL;
     case NODE_CONSTANT:
     case NODE_IOTA:

@@ -111,7 +111,7 @@ typedef struct Terms {
 
 static void take_terms(Terms *terms, int64_t count) {
     reader_take(&terms->readers[0], count, terms->x);
-    if (terms->node->kind == NODE_CONTRACT)
+    if (terms->node->kind != NODE_REDUCE)
         reader_take(&terms->readers[1], count, terms->y);
 }
 
@@ -129,7 +129,7 @@ static inline Scalar add_term(const Terms *terms, Scalar total, int64_t i) {
 // `total` with the first `count` terms of the batch.
 static Scalar add_terms(const Terms *terms, Scalar total, int64_t count) {
     const Node *node = terms->node;
-    if (node->kind != NODE_CONTRACT || node->dtype != DTYPE_F32) {
+    if (node->kind == NODE_REDUCE || node->dtype != DTYPE_F32) {
         for (int64_t i = 0; i < count; i++)
             total = add_term(terms, total, i);
         return total;
@@ -210,6 +210,29 @@ static void evaluate_reduction(const Evaluator *e, const Value *value, void *res
         scalar_store(node->dtype, result, i, total);
     }
     close_operands(e, value, 0, terms.readers);
+}
+
+static void evaluate_fallback(const Evaluator *e, const Value *value, void *result) {
+    const Node *node = value->node;
+    Reader trusted = reader_open(e->arena, value->operands[0], e->symbols);
+    evaluate_copy(e, value->operands[1], result);
+    Terms terms = {.node = node, .identity = op_identity(OP_ADD, node->dtype)};
+    for (int side = 0; side < 2; side++)
+        terms.readers[side] =
+            reader_open(e->arena, value->operands[FALLBACK_FACTORS + side], e->symbols);
+    int64_t count = value->operands[FALLBACK_FACTORS]->count / value->count;
+    for (int64_t i = 0; i < value->count; i++) {
+        Scalar flag;
+        reader_take(&trusted, 1, &flag);
+        if (flag.i)
+            continue;
+        for (int side = 0; side < 2; side++)
+            reader_seek(&terms.readers[side], i * count);
+        scalar_store(node->dtype, result, i, sum_in_chains(&terms, count));
+    }
+    for (int side = 0; side < 2; side++)
+        reader_close(e->arena, &terms.readers[side]);
+    reader_close(e->arena, &trusted);
 }
 
 static bool fail_out_of_range(const Evaluator *e, const Node *node, int64_t pick, int64_t extent) {
@@ -337,6 +360,7 @@ static bool evaluate_kind(const Evaluator *e, const Value *value, void *result) 
     case NODE_CONCAT: evaluate_concat(e, value, result); break;
     case NODE_REDUCE:
     case NODE_CONTRACT: evaluate_reduction(e, value, result); break;
+    case NODE_FALLBACK: evaluate_fallback(e, value, result); break;
     case NODE_GATHER: return visit_picks(e, value, value, result, gather_one);
     case NODE_SCATTER: return evaluate_scatter(e, value, result);
     case NODE_SORT: evaluate_sort(e, value, result); break;

@@ -35,6 +35,7 @@ enum {
     MAX_CONTENTS = 64, // elements of a tensor whose contents are tracked as expressions
     SUM_LANES = 16,
     SUM_BLOCK = 4096,
+    FALLBACK_FACTORS = 2, // the first of the two operands that a fallback contracts
 };
 
 // The number of an input that is no port: the state of the random generator, which the runtime
@@ -54,6 +55,9 @@ typedef enum NodeKind {
     NODE_CONCAT,   // operands that differ only in their extent along `axis`
     NODE_REDUCE,   // the operand, whose shape is the node's followed by the reduced axes
     NODE_CONTRACT, // the sum of the products of two operands, each shaped like a reduce's
+    // The second operand where the first is true, and elsewhere the contraction of the other two,
+    // which is computed only there. Its chains are fused, and one lies along each last axis.
+    NODE_FALLBACK,
     NODE_GATHER,   // the first operand, at positions that the other operands give
     NODE_SCAN,     // a running reduction along `axis`, from the identity, the element included
     NODE_SCATTER,  // the first operand, with the second written to positions that the others give
@@ -150,6 +154,8 @@ typedef struct Node {
     const WrittenSchedule *schedule; // for the kernel that computes it; usually NULL
     Dependence dependence;
     bool on_load; // a cast that is never stored: its one user does it as it reads the operand
+    bool
+        overhead; // it checks an algorithm, and is none of the model's own work. For reports alone.
     // The elements of a small integer or bool tensor, where they are known as expressions of the
     // symbols; otherwise NULL.
     const Expr *contents;

@@ -376,6 +376,8 @@ static double computing_work(const Value *value) {
         work *= COSTLY_STEP;
     if (node->kind == NODE_REDUCE || node->kind == NODE_CONTRACT)
         work += (double)node_static_count(node->operands[0]);
+    if (node->kind == NODE_FALLBACK)
+        work += (double)node_static_count(node->operands[FALLBACK_FACTORS]);
     if (node->kind == NODE_SCATTER)
         work += COSTLY_STEP * (double)node_static_count(node->operands[1]);
     for (int i = 0; i < value->operand_count; i++)

@@ -35,6 +35,7 @@ static const char *node_name(const Node *node) {
     case NODE_CONCAT: return "concat";
     case NODE_REDUCE: return "reduce";
     case NODE_CONTRACT: return "contract";
+    case NODE_FALLBACK: return "fallback";
     case NODE_GATHER: return "gather";
     case NODE_SCAN: return "scan";
     case NODE_SCATTER: return "scatter";
@@ -100,6 +101,7 @@ static void print_attributes(Text *text, const Graph *graph, const Node *node) {
     case NODE_VIEW: text_printf(text, " at %s", shape_string(graph->arena, &node->index)); break;
     case NODE_CONCAT: text_printf(text, " axis %d", node->axis); break;
     case NODE_REDUCE:
+    case NODE_FALLBACK:
     case NODE_CONTRACT: print_reduction(text, node); break;
     case NODE_GATHER: print_picking(text, node, &node->gather); break;
     case NODE_SCATTER:

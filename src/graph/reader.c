@@ -97,6 +97,21 @@ void reader_close(Arena *arena, Reader *reader) {
         arena_release_block(arena, reader->offsets);
 }
 
+void reader_seek(Reader *reader, int64_t element) {
+    const Value *value = reader->value;
+    reader->column = element;
+    if (value->data)
+        return;
+    int end = reader->offsets ? reader->row_axis : value->node->shape.rank;
+    int64_t row = reader->offsets ? element / reader->row_length : element;
+    for (int d = end - 1; d >= 0; row /= value->extents[d--])
+        reader->position[d] = row % value->extents[d];
+    if (reader->offsets) {
+        reader->column = element % reader->row_length;
+        reader->row_offset = source_offset(reader, reader->position);
+    }
+}
+
 // scalar_load, with the common case where the C compiler can see it.
 static inline Scalar load(DType dtype, const void *data, int64_t offset) {
     if (dtype != DTYPE_F32)

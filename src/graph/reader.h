@@ -39,6 +39,8 @@ typedef struct Reader {
 
 Reader reader_open(Arena *arena, const Value *value, const int64_t *symbols);
 void reader_close(Arena *arena, Reader *reader);
+// Moves to element number `element`, in row-major order.
+void reader_seek(Reader *reader, int64_t element);
 // Reads the next `count` elements.
 void reader_take(Reader *reader, int64_t count, Scalar *elements);
 

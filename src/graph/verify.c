@@ -92,6 +92,19 @@ static const char *verify_reduction(const Node *node) {
     return NULL;
 }
 
+static const char *verify_fallback(const Node *node) {
+    Node *const *operands = node->operands;
+    if (operands[0]->dtype != DTYPE_BOOL || operands[1]->dtype != node->dtype ||
+        !shape_equal(&operands[0]->shape, &node->shape) ||
+        !shape_equal(&operands[1]->shape, &node->shape))
+        return "its condition or its estimate has another shape or type";
+    Node sum = *node;
+    sum.kind = NODE_CONTRACT;
+    sum.operands += FALLBACK_FACTORS;
+    sum.operand_count -= FALLBACK_FACTORS;
+    return verify_reduction(&sum);
+}
+
 static const char *verify_picking(const Node *node, const Picking *picking, int first,
                                   const Shape *domain) {
     for (int i = first; i < node->operand_count; i++)
@@ -173,6 +186,7 @@ static bool has_right_operand_count(const Node *node) {
     case NODE_SORT:
     case NODE_SCAN: return node->operand_count == 1;
     case NODE_CONTRACT: return node->operand_count == 2;
+    case NODE_FALLBACK: return node->operand_count == FALLBACK_FACTORS + 2;
     case NODE_MAP: return node->operand_count == op_info(node->op)->arity;
     case NODE_CONCAT:
     case NODE_GATHER: return node->operand_count >= 1;
@@ -220,6 +234,7 @@ static const char *verify_kind(const Graph *graph, const Node *node) {
     case NODE_CONCAT: return verify_concat(graph, node);
     case NODE_REDUCE:
     case NODE_CONTRACT: return verify_reduction(node);
+    case NODE_FALLBACK: return verify_fallback(node);
     case NODE_GATHER: return verify_picking(node, &node->gather, 1, &node->shape);
     case NODE_SCATTER: return verify_scatter(node);
     case NODE_SORT: return verify_sort(node);

@@ -269,6 +269,7 @@ static void print_attributes(Printer *p, const Node *node) {
         if (node->scatter.combines)
             printer_string(p, "op", op_info(node->scatter.op)->name);
         break;
+    case NODE_FALLBACK: // only a pass makes one
     case NODE_SORT:
     case NODE_VARIABLE:
     case NODE_CONTROL: break;
