@@ -134,6 +134,14 @@ void emit_if_positive(Emitter *e, Expr value) {
     open_scope(e, branch.body, branch);
 }
 
+void emit_if_rare(Emitter *e, const Reg *flag) {
+    Stmt branch = {.kind = STMT_IF,
+                   .value = emit_int(e, 0),
+                   .operands = {flag},
+                   .body = ARENA_NEW(e->arena, Block, 1)};
+    open_scope(e, branch.body, branch);
+}
+
 void emit_else(Emitter *e) {
     Scope *taken = e->scope;
     assert(!taken->elided && taken->header.kind == STMT_IF);

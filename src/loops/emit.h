@@ -37,6 +37,8 @@ Expr emit_for_range(Emitter *e, const char *name, Expr begin, Expr end, Expr lim
 // 1, 2, 4, ... below `end`.
 Expr emit_for_doubling(Emitter *e, const char *name, Expr end);
 void emit_if_positive(Emitter *e, Expr value);
+// For a scalar bool that is seldom true. Models of the kernel's cost take it to be false.
+void emit_if_rare(Emitter *e, const Reg *flag);
 // Only for a test that might fail.
 void emit_else(Emitter *e);
 void emit_end(Emitter *e);

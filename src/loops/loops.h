@@ -47,7 +47,7 @@ typedef struct Reg {
 
 typedef enum StmtKind {
     STMT_FOR,      // variable from `begin` to below `value`, by adding 1 or, if `doubles`, doubling
-    STMT_IF,       // value > 0
+    STMT_IF,       // value > 0, or if it has an operand, that scalar bool, which is seldom true
     STMT_LET,      // variable = value
     STMT_PICK,     // variable = operand, from the end if negative; a fault unless in [0, value)
     STMT_SKEW,     // variable = the elements before memory's first cache line; any value is correct

@@ -63,7 +63,12 @@ static void print_head(const Printer *p, const Stmt *stmt) {
         print_expr(p, stmt->doubles ? " doubling from " : " from ", stmt->begin);
         print_expr(p, " below ", stmt->value);
         break;
-    case STMT_IF: print_expr(p, "if 0 < ", stmt->value); break;
+    case STMT_IF:
+        if (stmt->operands[0])
+            text_append(p->text, "if");
+        else
+            print_expr(p, "if 0 < ", stmt->value);
+        break;
     case STMT_LET:
     case STMT_PICK:
         print_expr(p, "", stmt->variable);

@@ -51,6 +51,7 @@ static const char *type_fault(const Stmt *stmt) {
     const Reg *result = stmt->result, *first = stmt->operands[0];
     assert(first);
     if (stmt->kind == STMT_STORE) {
+        assert(stmt->memory);
         if (!stmt->memory->writable)
             return "a store to memory that is read-only";
         return first->dtype == stmt->memory->dtype ? NULL : "a store of the wrong type";
@@ -127,6 +128,7 @@ static const char *block_fault(Verifier *v, const Block *block) {
             table_put(&v->diverges, &stmt->variable, sizeof(Expr), v);
             v->diverged = true;
         }
+        v->diverged |= stmt->kind == STMT_IF && stmt->operands[0] && v->function->block_size;
         if (!fault && stmt->body)
             fault = block_fault(v, stmt->body);
         if (!fault && stmt->otherwise)

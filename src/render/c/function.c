@@ -264,7 +264,11 @@ static void write_stmt(Writer *w, const Stmt *stmt) {
     switch (stmt->kind) {
     case STMT_FOR: write_loop(w, stmt, type, name); break;
     case STMT_IF:
-        c_line(w, "if (%s > 0) {", c_index(w, stmt->value));
+        if (stmt->operands[0])
+            c_line(w, w->r->target->vector_types ? "if (__builtin_expect(%s, 0)) {" : "if (%s) {",
+                   c_scalar(w->r, stmt->operands[0], NULL));
+        else
+            c_line(w, "if (%s > 0) {", c_index(w, stmt->value));
         write_nested(w, stmt);
         break;
     case STMT_LET: c_line(w, "const %s %s = %s;", type, name, c_index(w, stmt->value)); break;

@@ -225,8 +225,8 @@ static void write_loop(Body *b, const Function *function, const Stmt *stmt) {
 }
 
 static void write_branch(Body *b, const Function *function, const Stmt *stmt) {
-    Ssa value = mlir_expr(b, stmt->value);
-    Ssa taken = mlir_compare(b, "sgt", value, mlir_int(b, "index", 0));
+    Ssa value = stmt->operands[0] ? read_reg(b, stmt->operands[0]) : mlir_expr(b, stmt->value);
+    Ssa taken = stmt->operands[0] ? value : mlir_compare(b, "sgt", value, mlir_int(b, "index", 0));
     Carry carry = carried_by(b, stmt);
     open_region(b, &carry, FORMAT("scf.if %s", taken.name));
     write_block(b, function, stmt->body);
