@@ -100,7 +100,7 @@ static void count_operations(Tally *c, int v) {
     if (count == 0)
         return;
     const Value *operand = &values[value->operands[0]];
-    if (operand->kind == VALUE_LOAD && operand->load.tensor->partial)
+    if (value->overhead || (operand->kind == VALUE_LOAD && operand->load.tensor->partial))
         c->work.flops -= count;
     DType dtype = values[value->operands[0]].dtype, stored = c->kernel->store.tensor->node->dtype;
     c->work.others[dtype_wide(stored) == dtype ? stored : dtype] += count;

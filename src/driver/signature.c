@@ -75,6 +75,8 @@ static const char *add_details(Signing *s, const Value *value) {
     case VALUE_REDUCE: add_reduction(s, &value->reduction); return "reduce";
     case VALUE_SCAN: hash_add_string(&s->hash, op_info(value->op)->name); return "scan";
     case VALUE_SORT: return "sort";
+    case VALUE_FALLBACK: return "fallback";
+    case VALUE_TERM: return "term";
     case VALUE_PICK: add_variable(s, value->index, value->limit); return "pick";
     }
     return "";

@@ -8,7 +8,7 @@
 
 static void substitute(Kernel *kernel, int count, const Expr *from, const Expr *to) {
     LIST_EACH (value, kernel->values) {
-        if (value->kind == VALUE_LOAD)
+        if (value_reads(value))
             value->load.offset = expr_substitute(value->load.offset, count, from, to);
         else if (value->kind == VALUE_INDEX)
             value->index = expr_substitute(value->index, count, from, to);

@@ -54,7 +54,7 @@ static bool suits_prologue(const Graph *graph, const Survey *surveys, const Node
     for (int i = 0; i < node->operand_count; i++) {
         const Node *source = node_under_views(node->operands[i]);
         const Survey *survey = &surveys[source->id];
-        bool would_fuse = source->kind == NODE_MAP && survey->users == 1 &&
+        bool would_fuse = node_is_pointwise(source) && survey->users == 1 &&
                           shape_count(graph->pool, &source->shape) == count;
         if (survey->statistic || would_fuse)
             return false;
@@ -125,7 +125,9 @@ static bool blurs_schedule(const Node *node, const Kernel *kernel) {
 bool place_suits(const Graph *graph, const Survey *surveys, const Node *node, const Place *place) {
     if (blurs_schedule(node, place->draft->kernel) || revisits(graph, node, place))
         return false;
-    if (node->kind == NODE_MAP)
+    if (node->kind == NODE_FALLBACK && place->in_term)
+        return false;
+    if (node_is_pointwise(node))
         return map_fuses(graph, surveys, node, place);
     return (node->kind == NODE_REDUCE || node->kind == NODE_CONTRACT) &&
            reduction_fuses(node, place);

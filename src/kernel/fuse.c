@@ -116,6 +116,25 @@ static void place_reduction(Fuser *f, const Node *node, Place *place) {
         use(f, node->operands[i], place->draft, terms, node_is_contraction(node));
 }
 
+// Its factors are stored, and are read at the position of term number TERM_NUMBER.
+static void place_fallback(Fuser *f, const Node *node, Place *place) {
+    const Shape *domain = &node->operands[FALLBACK_FACTORS]->shape;
+    Shape summed = {.rank = node->reduction.axes};
+    for (int d = 0; d < summed.rank; d++)
+        summed.at[d] = domain->at[node->shape.rank + d];
+    Index within =
+        index_unflatten(expr_index(TERM_NUMBER, shape_count(f->graph->pool, &summed)), &summed);
+    Index terms = place->position;
+    for (int d = 0; d < summed.rank; d++)
+        terms.at[terms.rank++] = within.at[d];
+    place->terms = arena_copy(f->graph->arena, &terms, sizeof terms);
+    place->draft->node_count++;
+    for (int i = 0; i < FALLBACK_FACTORS; i++)
+        use(f, node->operands[i], place->draft, place->position, false);
+    for (int i = FALLBACK_FACTORS; i < node->operand_count; i++)
+        use(f, node->operands[i], place->draft, terms, false)->shared = true;
+}
+
 const Picking *node_picking(const Node *node) {
     return node->kind == NODE_GATHER ? &node->gather : &node->scatter.at;
 }
@@ -140,6 +159,10 @@ static void place_operands(Fuser *f, const Node *node, Place *place) {
         draft->kernel->written = node->schedule;
     if (node->kind == NODE_REDUCE || node->kind == NODE_CONTRACT) {
         place_reduction(f, node, place);
+        return;
+    }
+    if (node->kind == NODE_FALLBACK) {
+        place_fallback(f, node, place);
         return;
     }
     int first = 0;

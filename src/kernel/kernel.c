@@ -76,7 +76,7 @@ int kernel_reduction(const Kernel *kernel) {
 }
 
 static Expr value_expr(const Value *value) {
-    if (value->kind == VALUE_LOAD)
+    if (value_reads(value))
         return value->load.offset;
     return value->kind == VALUE_INDEX ? value->index : NULL;
 }
@@ -102,7 +102,7 @@ bool kernel_varies(const Kernel *kernel, int value, int axis) {
         const Value *each = &kernel->values.items[v];
         Expr e = value_expr(each);
         varies[v] = (e && expr_uses(e, along->variable)) || kernel_reads_back(kernel, each);
-        if (each->kind == VALUE_LOAD && !e)
+        if (value_reads(each) && !e)
             for (int d = 0; d < each->load.index->rank; d++)
                 varies[v] |= expr_uses(each->load.index->at[d], along->variable);
         for (int i = 0; i < each->operand_count; i++)

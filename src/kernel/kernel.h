@@ -19,9 +19,11 @@
 enum {
     TENSOR_ALIGNMENT = 64, // bytes, in the workspace, the weights and scratch
     MAX_AXES = 16,
-    MAX_VALUES = 256,       // in one kernel
-    FIRST_PICK_NUMBER = 32, // index variables below this number are axes
-    FIRST_LOOP_NUMBER = 64, // and those from here on are the loop IR's
+    MAX_VALUES = 256,                    // in one kernel
+    FIRST_PICK_NUMBER = 32,              // index variables below this number are axes
+    FIRST_LOOP_NUMBER = 64,              // and those from here on are the loop IR's
+    TERM_NUMBER = FIRST_LOOP_NUMBER - 1, // counts the terms of a fallback
+    MAX_VALUE_OPERANDS = FALLBACK_FACTORS + 2,
 };
 
 typedef enum Space {
@@ -76,14 +78,19 @@ typedef enum ValueKind {
     VALUE_SCAN,   // along the reduced axis
     VALUE_SORT,   // the position along the reduced axis of the operand's next smallest element
     VALUE_PICK,   // checks its operand against `limit`, and gives it to the variable `index`
+    // As the graph's node. The variable `index` counts its `limit` terms, and each of its factors
+    // is a constant or a VALUE_TERM.
+    VALUE_FALLBACK,
+    VALUE_TERM, // a load that only a fallback makes, and seldom. It has no say in any plan.
 } ValueKind;
 
 typedef struct Value {
     ValueKind kind;
     DType dtype;
     int operand_count;
-    int operands[MAX_OP_OPERANDS]; // earlier values
-    Op op;                         // of an op or a scan
+    int operands[MAX_VALUE_OPERANDS]; // earlier values
+    Op op;                            // of an op or a scan
+    bool overhead;                    // as its node is
     Reduction reduction;
     Scalar constant;
     Access load;
@@ -152,6 +159,10 @@ Expr tensor_start(Tensor *tensor, ExprPool *pool);
 bool tensor_is_dense(const Tensor *root);
 Expr tensor_bytes(const Tensor *tensor, ExprPool *pool);
 
+// Whether the value has a `load`.
+static inline bool value_reads(const Value *value) {
+    return value->kind == VALUE_LOAD || value->kind == VALUE_TERM;
+}
 // Whether a reduction's terms can be shared out, among lanes or in blocks, with no change to it.
 bool value_regroups(const Value *reduce);
 // The terms that ORDER_LANES takes as a block.

@@ -178,15 +178,17 @@ static bool is_product(const Kernel *kernel) {
            !kernel_is_transform(kernel);
 }
 
-// A transform of sliding windows wants them in the order of its own axes.
+// A transform of sliding windows wants them in the order of its own axes. So does one of a padded
+// image that is a single window.
 static void gather_transform_wish(const Kernel *kernel, Preference *by_tensor) {
-    if (!slides(kernel, 1))
-        return;
     const int *operands = kernel->values.items[kernel_reduction(kernel)].operands;
     const Access *windows = &kernel->values.items[kernel_uncast(kernel, operands[1])].load;
+    bool sliding = slides(kernel, 1);
+    if (!sliding && !(windows->tensor && windows->tensor->node->kind == NODE_CONCAT))
+        return;
     Role roles[MAX_AXES];
     for (int a = 0; a < kernel->axis_count; a++)
-        roles[a] = kernel->axes[a].reduced ? ROLE_TERM : ROLE_ROW;
+        roles[a] = !kernel->axes[a].reduced ? ROLE_ROW : sliding ? ROLE_TERM : ROLE_BATCH;
     Preference *wish = &by_tensor[tensor_root(windows->tensor)->id];
     *wish = by_role(kernel, roles, windows->index, false);
     wish->insists = true;
@@ -227,7 +229,7 @@ void program_lay_out(Program *program, bool choose) {
     for (int i = 0; i < program->kernels.count; i++) {
         Kernel *kernel = program->kernels.items[i];
         LIST_EACH (value, kernel->values)
-            if (value->kind == VALUE_LOAD)
+            if (value_reads(value))
                 resolve(&value->load, pool);
         Tensor *root = tensor_root(kernel->store.tensor);
         Preference writer = writers[i].given ? writers[i] : by_input(kernel);

@@ -86,7 +86,7 @@ static void find_lifetimes(Planner *p) {
         const Kernel *kernel = program->kernels.items[i];
         note_use(p, kernel->store.tensor, kernel->stretch, i);
         LIST_EACH (value, kernel->values)
-            if (value->kind == VALUE_LOAD)
+            if (value_reads(value))
                 note_use(p, value->load.tensor, kernel->stretch, i);
     }
     for (int control = 0; control < control_count; control++)

@@ -32,6 +32,11 @@ static void print_access(Text *text, const Kernel *kernel, const Access *access)
 static void print_value(Text *text, const Kernel *kernel, const Value *value) {
     const Reduction *reduction = &value->reduction;
     switch (value->kind) {
+    case VALUE_FALLBACK:
+        text_printf(text, "fallback over %s < %s cut(%d)", expr_shown(value->index),
+                    expr_shown(value->limit), reduction->cut);
+        break;
+    case VALUE_TERM:
     case VALUE_LOAD: print_access(text, kernel, &value->load); break;
     case VALUE_CONSTANT:
         text_printf(text, "%.9g", scalar_to_double(value->dtype, value->constant));

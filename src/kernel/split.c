@@ -158,7 +158,7 @@ static Kernel *partial_kernel(const Split *s, const char *suffix, Tensor *part, 
     for (int a = 0; a <= s->last; a++)
         from[a] = s->kernel->axes[a].variable;
     LIST_EACH (value, kernel->values) {
-        if (value->kind == VALUE_LOAD)
+        if (value_reads(value))
             value->load.offset = expr_substitute(value->load.offset, s->last + 1, from, to);
         else if (value->kind == VALUE_INDEX)
             value->index = expr_substitute(value->index, s->last + 1, from, to);

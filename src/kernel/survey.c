@@ -6,6 +6,10 @@ typedef struct Cone {
     int open_edges;  // for the top: edges from members to nodes that are not yet members
 } Cone;
 
+bool node_is_pointwise(const Node *node) {
+    return node->kind == NODE_MAP || node->kind == NODE_FALLBACK;
+}
+
 bool node_is_contraction(const Node *node) {
     return node->kind == NODE_CONTRACT || (node->kind == NODE_REDUCE && node->reduction.window);
 }
@@ -22,8 +26,8 @@ static void survey_map(const Graph *graph, const Node *node, Survey *surveys, Co
     Survey *survey = &surveys[node->id];
     Expr count = shape_count(graph->pool, &node->shape);
     const Node *top = NULL;
-    int edges = 0;
-    for (int i = 0; i < node->operand_count; i++) {
+    int edges = 0, operands = node->kind == NODE_FALLBACK ? FALLBACK_FACTORS : node->operand_count;
+    for (int i = 0; i < operands; i++) {
         const Node *source = node_under_views(node->operands[i]);
         if (shape_count(graph->pool, &source->shape) != count)
             continue;
@@ -54,7 +58,7 @@ Survey *survey_graph(const Graph *graph) {
             surveys[id].ends_epilogue = true;
         } else if (node->kind == NODE_REDUCE) {
             surveys[id].statistic = node;
-        } else if (node->kind == NODE_MAP) {
+        } else if (node_is_pointwise(node)) {
             survey_map(graph, node, surveys, cones);
         }
     }

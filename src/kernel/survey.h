@@ -16,6 +16,8 @@ typedef struct Survey {
 // By node id.
 Survey *survey_graph(const Graph *graph);
 
+// A map or a fallback: a kernel computes it at a point, from its operands there.
+bool node_is_pointwise(const Node *node);
 // A contraction, or a reduction over windows.
 bool node_is_contraction(const Node *node);
 

@@ -26,7 +26,7 @@ static int push(Writer *w, const Node *node, Value value) {
 
 static void note_origin(Writer *w, const Node *node) {
     Kernel *kernel = w->draft->kernel;
-    if (!w->main || node->kind != NODE_MAP)
+    if (!w->main || !node_is_pointwise(node))
         w->main = node;
     LIST_EACH (origin, kernel->origins)
         if (strcmp(*origin, node->origin) == 0)
@@ -70,12 +70,39 @@ static int write_scatter(Writer *w, const Node *node, const Index *position) {
                         .op = node->scatter.op});
 }
 
+static int write_fallback(Writer *w, const Node *node, const Index *position) {
+    Value value = {.kind = VALUE_FALLBACK,
+                   .dtype = node->dtype,
+                   .operand_count = node->operand_count,
+                   .reduction = node->reduction,
+                   .limit = expr_const(w->graph->pool, 1)};
+    const Shape *domain = &node->operands[FALLBACK_FACTORS]->shape;
+    for (int d = node->shape.rank; d < domain->rank; d++)
+        value.limit = expr_mul(value.limit, domain->at[d]);
+    value.index = expr_index(TERM_NUMBER, value.limit);
+    for (int i = 0; i < FALLBACK_FACTORS; i++)
+        value.operands[i] = write_value(w, node->operands[i], *position);
+    for (int i = FALLBACK_FACTORS; i < node->operand_count; i++) {
+        int first_new = w->draft->kernel->values.count;
+        value.operands[i] = write_value(w, node->operands[i], *w->places[node->id].terms);
+        Value *factor = &w->draft->kernel->values.items[value.operands[i]];
+        if (factor->kind == VALUE_LOAD && value.operands[i] >= first_new) {
+            factor->kind = VALUE_TERM;
+            w->nodes[value.operands[i]] = NULL;
+        }
+    }
+    return push(w, node, value);
+}
+
 static int write_computed(Writer *w, const Node *node, const Index *position) {
     if (node->kind == NODE_GATHER)
         return write_value(w, node->operands[0], write_picks(w, node, position));
     if (node->kind == NODE_SCATTER)
         return write_scatter(w, node, position);
-    Value value = {.dtype = node->dtype, .operand_count = node->operand_count};
+    if (node->kind == NODE_FALLBACK)
+        return write_fallback(w, node, position);
+    Value value = {
+        .dtype = node->dtype, .operand_count = node->operand_count, .overhead = node->overhead};
     if (node->kind == NODE_MAP) {
         value.kind = VALUE_OP;
         value.op = node->op;

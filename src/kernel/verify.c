@@ -1,8 +1,11 @@
 #include "kernel/kernel.h"
 
-// Whether every index variable in `e` is an axis, or a pick made before value number `before`.
+// Whether every index variable in `e` is an axis, a pick made before value number `before`, or that
+// value's own count of terms.
 static bool is_bound(const Kernel *kernel, int before, Expr e) {
     if (e->kind == EXPR_INDEX) {
+        if (e->value == TERM_NUMBER)
+            return before < kernel->values.count && kernel->values.items[before].kind == VALUE_TERM;
         for (int a = 0; a < kernel->axis_count; a++)
             if (kernel->axes[a].variable == e)
                 return true;
@@ -32,6 +35,7 @@ static const char *value_fault(const Kernel *kernel, int v, const bool *unwritte
         if (value->operands[i] < 0 || value->operands[i] >= v)
             return "a value is used before it is computed";
     switch (value->kind) {
+    case VALUE_TERM:
     case VALUE_LOAD:
         if (value->dtype != value->load.tensor->node->dtype)
             return "a load has the wrong type";
@@ -49,6 +53,7 @@ static const char *value_fault(const Kernel *kernel, int v, const bool *unwritte
     case VALUE_PICK:
         return kernel->kind == KERNEL_GATHER || kernel->kind == KERNEL_SCATTER ? NULL
                                                                                : "a stray pick";
+    case VALUE_FALLBACK:
     case VALUE_CONSTANT: break;
     }
     return NULL;

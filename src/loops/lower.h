@@ -58,6 +58,8 @@ void lower_value_together(Lowering *l, Point *points, int count, int value);
 Expr point_expr(const Lowering *l, const Point *point, Expr e);
 // The memory that a load reads, and its offset there at a point.
 const Memory *lower_address(Lowering *l, const Point *point, const Value *load, Expr *offset);
+const Reg *lower_load(Lowering *l, const Point *point, const Value *load);
+const Reg *lower_fallback(Lowering *l, Point *point, const Value *fallback);
 // Computes what `value` needs that does not change along `axis`.
 void lower_invariants(Lowering *l, Point *point, int value, int axis);
 // Computes the kernel's last value, and stores it.

@@ -40,24 +40,31 @@ const Memory *lower_address(Lowering *l, const Point *point, const Value *load, 
     return emit_global(&l->e, packing ? "weights" : "in", load->load.tensor, packing);
 }
 
-static const Reg *load(Lowering *l, const Point *point, const Value *value) {
+const Reg *lower_load(Lowering *l, const Point *point, const Value *load) {
     Expr offset;
-    const Memory *memory = lower_address(l, point, value, &offset);
-    Expr written = memory->packing ? packing_row_offset(memory->packing) : value->load.offset;
+    const Memory *memory = lower_address(l, point, load, &offset);
+    Expr written = memory->packing ? packing_row_offset(memory->packing) : load->load.offset;
     return emit_load(&l->e, memory, offset, active_lanes(l, point, written));
+}
+
+// How many of a value's operands are computed before it.
+static int eager_operands(const Value *value) {
+    return value->kind == VALUE_FALLBACK ? FALLBACK_FACTORS : value->operand_count;
 }
 
 static const Reg *compute(Lowering *l, Point *point, const Value *value) {
     Emitter *e = &l->e;
     const Reg *operands[MAX_OP_OPERANDS] = {0};
-    for (int i = 0; i < value->operand_count; i++)
+    for (int i = 0; i < eager_operands(value); i++)
         operands[i] = lower_value(l, point, value->operands[i]);
     switch (value->kind) {
-    case VALUE_LOAD: return load(l, point, value);
+    case VALUE_LOAD: return lower_load(l, point, value);
     case VALUE_CONSTANT: return emit_constant(e, value->dtype, value->constant);
     case VALUE_INDEX: return emit_index(e, DTYPE_I64, point_expr(l, point, value->index));
     case VALUE_OP: return emit_op(e, value->op, value->dtype, operands);
     case VALUE_PICK: emit_pick(e, value->index, operands[0], value->limit); return operands[0];
+    case VALUE_FALLBACK: return lower_fallback(l, point, value);
+    case VALUE_TERM:
     case VALUE_REDUCE:
     case VALUE_SORT:
     case VALUE_SCAN: break;
@@ -76,7 +83,7 @@ static void lower_in_turns(Lowering *l, Point *points, int count, int v) {
     const Value *value = &l->kernel->values.items[v];
     if (points->known[v])
         return;
-    for (int i = 0; i < value->operand_count; i++)
+    for (int i = 0; i < eager_operands(value); i++)
         lower_in_turns(l, points, count, value->operands[i]);
     if (count == 1 || value->kind != VALUE_OP || !recipe_exists(value->op, value->dtype) ||
         !l->target->vector_types) {
@@ -108,7 +115,7 @@ void lower_invariants(Lowering *l, Point *point, int value, int axis) {
     kernel_mark_needed(l->kernel, value, needed);
     for (int v = 0; v <= value; v++)
         if ((needed[v] || l->kernel->values.items[v].kind == VALUE_PICK) &&
-            !kernel_varies(l->kernel, v, axis))
+            l->kernel->values.items[v].kind != VALUE_TERM && !kernel_varies(l->kernel, v, axis))
             lower_value(l, point, v);
 }
 
