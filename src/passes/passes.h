@@ -32,6 +32,7 @@ void pass_order_sums(Graph *graph, MathMode math);
 
 // Outside strict mode, computes a 3 x 3 convolution with literal f32 weights and enough channels by
 // Winograd's method: two small transforms of the image, matrix products, and two transforms back.
+// An output that the rest of its tile would spoil falls back on the direct sum.
 MUST_USE bool pass_winograd(Graph *graph, MathMode math, Diag *diag);
 
 // These change no bit.

@@ -4,12 +4,11 @@
 //     y = A' ((G g) * (B' d))
 //
 // Along both axes of an image, the products become n * n matrix products over the channels.
-#include "graph/builder.h"
 #include "passes/passes.h"
+#include "passes/weights.h"
+#include "passes/winograd_guard.h"
 
-enum { TAPS = 3, MAX_POINTS = 6 };
-// The axes of a convolution's operands.
-enum { BATCH, OUTPUT, ROW, COLUMN, TAP_ROW, TAP_COLUMN, CHANNEL };
+enum { MAX_POINTS = 6 };
 
 // A tile's transforms cost about as much as this many channels of its products.
 #define TRANSFORM_CHANNELS 12.0
@@ -69,7 +68,7 @@ static Node *constant_matrix(Builder *b, int rows, int columns, const float *ele
 static void transform_filter(const Transforms *t, const char *taps, float *result, size_t step) {
     double half[MAX_POINTS][TAPS] = {0};
     for (int k = 0; k < TAPS * TAPS; k++) {
-        double tap = scalar_load(DTYPE_F32, taps, k).f32;
+        double tap = weight_at(taps, k);
         for (int i = 0; i < t->n; i++)
             half[i][k % TAPS] += t->filter[i][k / TAPS] * tap;
     }
@@ -82,20 +81,36 @@ static void transform_filter(const Transforms *t, const char *taps, float *resul
     }
 }
 
-// From [output, channel, tap, tap] to [point, point, output, channel]. NULL if they are not known.
-static Node *transform_weights(Builder *b, const Transforms *t, Node *weights) {
-    const char *taps = build_known_data(b, weights);
-    if (!taps)
-        return NULL;
-    size_t count = (size_t)node_static_count(weights) / TAPS / TAPS;
+// From [output, channel, tap, tap] to [point, point, output, channel].
+static Node *transform_weights(Builder *b, const Transforms *t, const Filters *filters) {
+    const char *taps = filters->taps;
+    size_t count = (size_t)(filters->outputs * filters->channels);
     float *data = arena_alloc_block(b->graph->arena, count * (size_t)(t->n * t->n) * sizeof(float));
     for (size_t i = 0; i < count; i++)
         transform_filter(t, taps + i * TAPS * TAPS * sizeof(float), data + i, count);
+    Expr n = build_extent(b, t->n);
+    Shape shape = {4,
+                   {n, n, build_extent(b, filters->outputs), build_extent(b, filters->channels)}};
+    return build_constant(b, DTYPE_F32, &shape, data);
+}
+
+// What is made from one set of filters.
+typedef struct Prepared {
+    Node *transformed; // NULL if the convolution stays direct
+    Guard guard;
+} Prepared;
+
+static Prepared prepare(Builder *b, const Transforms *t, Node *weights) {
+    Filters filters = {build_known_data(b, weights), weights->shape.at[0]->value,
+                       weights->shape.at[1]->value};
+    Prepared prepared = {0};
+    if (!filters.taps)
+        return prepared;
+    if (guard_admits(&filters))
+        prepared = (Prepared){transform_weights(b, t, &filters), guard_prepare(b, &filters)};
     arena_release_block(b->graph->arena, (void *)weights->known_data);
     weights->known_data = NULL;
-    Expr n = build_extent(b, t->n);
-    return build_constant(b, DTYPE_F32,
-                          &(Shape){4, {n, n, weights->shape.at[0], weights->shape.at[1]}}, data);
+    return prepared;
 }
 
 // The second operand as [output, channel, tap, tap].
@@ -151,7 +166,7 @@ static Node *apply(Builder *b, const Node *conv, Node *matrix, int axis, Node *x
     return contract(b, conv, spread, build_view(b, x, domain, index));
 }
 
-static Node *rewrite(Builder *b, const Node *conv, const Transforms *t, Node *weights) {
+static Node *rewrite(Builder *b, const Node *conv, const Transforms *t, const Prepared *prepared) {
     const Expr *extents = conv->operands[0]->shape.at;
     Expr m = build_extent(b, t->m), n = build_extent(b, t->n);
     Expr batch = extents[BATCH], channels = extents[CHANNEL], outputs = extents[OUTPUT];
@@ -160,12 +175,13 @@ static Node *rewrite(Builder *b, const Node *conv, const Transforms *t, Node *we
     Expr width = expr_add_int(expr_mul(tiles[1], m), TAPS - 1);
     Node *input = constant_matrix(b, t->n, t->n, t->input);
     Node *output = constant_matrix(b, t->m, t->n, t->output);
+    Node *image = image_of(b, conv, t, tiles), *weights = prepared->transformed;
 
     // Each step's domain is its result's shape, and then the summed axis.
     Shape domain = {6, {batch, tiles[0], n, width, channels, n}};
     Index i = shape_axes(&domain);
     Node *x =
-        apply(b, conv, input, 2, image_of(b, conv, t, tiles), &domain,
+        apply(b, conv, input, 2, image, &domain,
               &(Index){4, {i.at[0], i.at[4], expr_add(expr_mul(i.at[1], m), i.at[5]), i.at[3]}});
 
     domain = (Shape){7, {batch, tiles[0], n, tiles[1], n, channels, n}};
@@ -201,10 +217,11 @@ static Node *rewrite(Builder *b, const Node *conv, const Transforms *t, Node *we
         return b->poison;
 
     i = shape_axes(&conv->shape);
-    return build_view(b, x, &conv->shape,
-                      &(Index){5,
-                               {i.at[BATCH], expr_div(i.at[ROW], m), expr_mod(i.at[ROW], m),
-                                i.at[COLUMN], i.at[OUTPUT]}});
+    x = build_view(b, x, &conv->shape,
+                   &(Index){5,
+                            {i.at[BATCH], expr_div(i.at[ROW], m), expr_mod(i.at[ROW], m),
+                             i.at[COLUMN], i.at[OUTPUT]}});
+    return guard_apply(b, &prepared->guard, image, t->m, x);
 }
 
 // The image's extents may be symbolic, so only the weights have a say. Layers with many channels
@@ -227,7 +244,8 @@ static const Variant *choose_variant(const Node *node) {
 }
 
 // Layers that share their weights share the transformed ones.
-static Node *find_weights(Builder *b, Table *made, const Transforms *t, const Node *conv) {
+static const Prepared *find_weights(Builder *b, Table *made, const Transforms *t,
+                                    const Node *conv) {
     Node *weights = weights_of(b, conv);
     if (diag_failed(b->diag))
         return NULL;
@@ -236,12 +254,13 @@ static Node *find_weights(Builder *b, Table *made, const Transforms *t, const No
         key[1 + d] = weights->shape.at[d];
     for (int d = 0; d < weights->index.rank; d++)
         key[5 + d] = weights->index.at[d];
-    Node *transformed = table_get(made, (const void *)key, sizeof key);
-    if (!transformed) {
-        transformed = transform_weights(b, t, weights);
-        table_put(made, (const void *)key, sizeof key, transformed);
+    Prepared *prepared = table_get(made, (const void *)key, sizeof key);
+    if (!prepared) {
+        prepared = ARENA_NEW(b->graph->arena, Prepared, 1);
+        *prepared = prepare(b, t, weights);
+        table_put(made, (const void *)key, sizeof key, prepared);
     }
-    return transformed;
+    return prepared;
 }
 
 bool pass_winograd(Graph *graph, MathMode math, Diag *diag) {
@@ -258,9 +277,9 @@ bool pass_winograd(Graph *graph, MathMode math, Diag *diag) {
             continue;
         b.origin = node->origin;
         Transforms t = make_transforms(variant);
-        Node *weights = find_weights(&b, &made, &t, node);
-        if (weights)
-            node->replacement = rewrite(&b, node, &t, weights);
+        const Prepared *prepared = find_weights(&b, &made, &t, node);
+        if (prepared && prepared->transformed)
+            node->replacement = rewrite(&b, node, &t, prepared);
     }
     if (diag_failed(diag))
         return false;

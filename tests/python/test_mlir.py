@@ -228,3 +228,10 @@ def test_inputs_that_disagree_on_a_dimension_stop_the_run(emit, tmp_path):
 def test_the_manual_gives_the_passes_that_are_tested():
     manual = (Path(__file__).resolve().parents[2] / "docs/mlir.md").read_text()
     assert re.findall(r"--(?:convert|reconcile)[\w-]+", manual) == mlir_runner.PASSES
+
+
+def test_a_convolution_falls_back_on_its_direct_sum(check):
+    x, w = normal(1, 25, 4, 8), normal(25, 25, 3, 3)
+    x[0, 3, 1, 1], w[2, 2, 2, 2] = np.inf, 0
+    model = make_model([node("Conv", "x w", "y", pads=[1] * 4)], {"x": x}, ["y"], {"w": w})
+    check(model, [{"x": x}], ["-O2"])
