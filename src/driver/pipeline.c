@@ -26,10 +26,6 @@ static bool sum_integers(State *s) {
     return pass_sum_integers(s->graph, s->options->math, s->diag);
 }
 
-static bool fold_scales(State *s) {
-    return pass_fold_scales(s->graph, s->options->math, s->diag);
-}
-
 static bool mend_log_sums(State *s) {
     return pass_mend_log_sums(s->graph, s->options->math, s->diag);
 }
@@ -112,8 +108,10 @@ typedef struct Pass {
 } Pass;
 
 static const Pass arithmetic_passes[] = {
-    {"sum-integers", sum_integers}, {"fold-scales", fold_scales}, {"mend-log-sums", mend_log_sums},
-    {"order-sums", order_sums},     {"winograd", winograd},
+    {"sum-integers", sum_integers},
+    {"mend-log-sums", mend_log_sums},
+    {"order-sums", order_sums},
+    {"winograd", winograd},
 };
 
 // No later pass may change a bit.

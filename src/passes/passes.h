@@ -14,12 +14,6 @@ typedef enum MathMode { MATH_STRICT, MATH_REPRO, MATH_FAST } MathMode;
 //     contract(f32(x - a) * s, f32(w - b) * t)  =>  f32(contract(x - a, w - b)) * (s * t)
 MUST_USE bool pass_sum_integers(Graph *graph, MathMode math, Diag *diag);
 
-// Folds a literal per-output scale, such as a batch norm's, into a contraction's literal weights.
-// Does nothing in strict mode.
-//
-//     (contract(x, w) + bias) * scale + shift  =>  contract(x, w * scale) + (bias * scale + shift)
-MUST_USE bool pass_fold_scales(Graph *graph, MathMode math, Diag *diag);
-
 // In the logarithm of a sum of exponentials, keeps the terms that are exactly 1 from rounding the
 // others away. The largest term of a log-softmax is such a one. Does nothing in strict mode.
 //
