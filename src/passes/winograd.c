@@ -5,7 +5,6 @@
 //
 // Along both axes of an image, the products become n * n matrix products over the channels.
 #include "passes/passes.h"
-#include "passes/weights.h"
 #include "passes/winograd_guard.h"
 
 enum { MAX_POINTS = 6 };

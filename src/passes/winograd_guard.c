@@ -6,9 +6,13 @@
 #include <math.h>
 
 #include "graph/builder_cast.h"
-#include "passes/weights.h"
 
-enum { KERNEL_TAPS = TAPS * TAPS, BLOCK = 2 };
+enum {
+    KERNEL_TAPS = TAPS * TAPS,
+    BLOCK = 2,
+    // Of a small multiple. Trained weights span more, even in bf16, since their exponents vary.
+    FEW_BITS = 12,
+};
 
 // A tile's largest block may be this many times the block in an output's window.
 #define MOST_CONTRAST 32.0
@@ -38,15 +42,31 @@ static KernelFacts kernel_facts(const Filters *filters, int64_t output, int64_t 
     return facts;
 }
 
+// Whether weights are integers, or small multiples of one power of two. Their products with small
+// integers then add up with no rounding.
+static bool sum_exactly(const void *taps, int64_t first, int64_t count, float largest) {
+    int exponent;
+    frexpf(largest, &exponent);
+    double scale = ldexp(1, exponent < FEW_BITS ? FEW_BITS - exponent : 0);
+    for (int64_t i = first; i < first + count; i++)
+        if (weight_at(taps, i) * scale != floor(weight_at(taps, i) * scale))
+            return false;
+    return true;
+}
+
 static bool filter_mixes(const Filters *filters, int64_t output) {
-    int64_t count = filters->channels * KERNEL_TAPS, read = 0, zeros = 0;
-    WeightRange range = weights_range(DTYPE_F32, filters->taps, output * count, count);
-    if (!range.finite)
-        return false;
-    if (range.least == 0 && range.most == 0)
+    int64_t count = filters->channels * KERNEL_TAPS, first = output * count, read = 0, zeros = 0;
+    float least = 0, most = 0;
+    for (int64_t i = first; i < first + count; i++) {
+        float weight = weight_at(filters->taps, i);
+        if (!isfinite(weight))
+            return false;
+        least = weight < least ? weight : least;
+        most = weight > most ? weight : most;
+    }
+    if (least == 0 && most == 0)
         return true;
-    if (range.least >= 0 || range.most <= 0 ||
-        weights_sum_exactly(DTYPE_F32, filters->taps, output * count, count, &range))
+    if (least == 0 || most == 0 || sum_exactly(filters->taps, first, count, fmaxf(-least, most)))
         return false;
     for (int64_t channel = 0; channel < filters->channels; channel++) {
         KernelFacts facts = kernel_facts(filters, output, channel);

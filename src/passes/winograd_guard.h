@@ -5,6 +5,8 @@
 #ifndef EAVES_PASSES_WINOGRAD_GUARD_H
 #define EAVES_PASSES_WINOGRAD_GUARD_H
 
+#include <string.h>
+
 #include "graph/builder.h"
 
 enum { TAPS = 3 };
@@ -16,6 +18,13 @@ typedef struct Filters {
     const void *taps;
     int64_t outputs, channels;
 } Filters;
+
+// An element of f32 data, which may be unaligned.
+static inline float weight_at(const void *data, int64_t i) {
+    float weight;
+    memcpy(&weight, (const char *)data + i * (int64_t)sizeof weight, sizeof weight);
+    return weight;
+}
 
 // Whether no filter counts or selects. The results of such a one are meant to be exact.
 bool guard_admits(const Filters *filters);
