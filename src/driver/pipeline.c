@@ -22,6 +22,14 @@ static bool for_gpu(const State *s) {
     return s->options->target && s->options->target->gpu;
 }
 
+static bool uses_tensor_cores(const State *s) {
+    return s->options->math == MATH_FAST && for_gpu(s);
+}
+
+static bool keep_wide(State *s) {
+    return pass_keep_wide(s->graph, s->options->math, uses_tensor_cores(s), s->diag);
+}
+
 static bool sum_integers(State *s) {
     return pass_sum_integers(s->graph, s->options->math, s->diag);
 }
@@ -37,8 +45,7 @@ static bool order_sums(State *s) {
 
 // Tensor cores gain more, and Winograd's transforms would multiply their error.
 static bool winograd(State *s) {
-    return (s->options->math == MATH_FAST && for_gpu(s)) ||
-           pass_winograd(s->graph, s->options->math, s->diag);
+    return uses_tensor_cores(s) || pass_winograd(s->graph, s->options->math, s->diag);
 }
 
 static bool keep_halves(State *s) {
@@ -108,10 +115,8 @@ typedef struct Pass {
 } Pass;
 
 static const Pass arithmetic_passes[] = {
-    {"sum-integers", sum_integers},
-    {"mend-log-sums", mend_log_sums},
-    {"order-sums", order_sums},
-    {"winograd", winograd},
+    {"keep-wide", keep_wide},   {"sum-integers", sum_integers}, {"mend-log-sums", mend_log_sums},
+    {"order-sums", order_sums}, {"winograd", winograd},
 };
 
 // No later pass may change a bit.

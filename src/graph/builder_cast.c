@@ -84,6 +84,14 @@ Node *build_cast(Builder *b, Node *x, DType dtype) {
     return convert(b, OP_CAST, x, dtype);
 }
 
+Node *build_optional_rounding(Builder *b, Node *x, DType narrow) {
+    Node *rounded = build_cast(b, x, narrow);
+    if (!builder_failed(b) && x->dtype == DTYPE_F32 &&
+        (narrow == DTYPE_F16 || narrow == DTYPE_BF16))
+        rounded->optional_rounding = true;
+    return rounded;
+}
+
 Node *build_bitcast(Builder *b, Node *x, DType dtype) {
     if (!op_takes(OP_BITCAST, x->dtype) || !op_takes(OP_BITCAST, dtype) ||
         dtype_info(x->dtype)->bits != dtype_info(dtype)->bits)

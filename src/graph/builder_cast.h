@@ -13,6 +13,8 @@ Node *build_widen(Builder *b, Node *x);
 Node *builder_widen_source(Builder *b, Node *x);
 // `x` in the wide type of `narrow`, such that a cast from there rounds as one from `x` would.
 Node *build_cast_towards(Builder *b, Node *x, DType narrow);
+// A cast of an f32 that pass_keep_wide may drop, if it is to f16 or bf16.
+Node *build_optional_rounding(Builder *b, Node *x, DType narrow);
 // The same bits as another numeric type of the same size.
 Node *build_bitcast(Builder *b, Node *x, DType dtype);
 

@@ -96,7 +96,7 @@ static void print_attributes(Text *text, const Graph *graph, const Node *node) {
         break;
     case NODE_CONSTANT: print_elements(text, node); break;
     case NODE_IOTA: text_printf(text, " %s", expr_string(node->iota)); break;
-    case NODE_MAP:
+    case NODE_MAP: text_append(text, node->optional_rounding ? " optional" : ""); break;
     case NODE_SORT: break;
     case NODE_VIEW: text_printf(text, " at %s", shape_string(graph->arena, &node->index)); break;
     case NODE_CONCAT: text_printf(text, " axis %d", node->axis); break;

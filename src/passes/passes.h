@@ -8,6 +8,12 @@ typedef enum MathMode { MATH_STRICT, MATH_REPRO, MATH_FAST } MathMode;
 
 // These fix the arithmetic. They read the model alone: never the target, nor a bound dimension.
 
+// Lets f16 and bf16 values go from one node to the next in f32. With `round_products`, those that a
+// contraction reads are still rounded, for a GPU's tensor cores. Does nothing in strict mode.
+//
+//     f32(reshape(f16(x)))  =>  reshape(x), where the rounding is optional
+MUST_USE bool pass_keep_wide(Graph *graph, MathMode math, bool round_products, Diag *diag);
+
 // Sums the products of dequantised integers exactly, where one operand is weights, and the scales
 // do not vary within a sum. Does nothing in strict mode.
 //

@@ -25,14 +25,13 @@ import onnx
 from onnx import TensorProto, numpy_helper
 from onnx.backend.test.loader import DATA_DIR, load_model_tests
 from onnx.backend.test.runner import Runner
-from onnx.reference import ReferenceEvaluator
 
 import eaves
 import operator_page
 
 # "random" ran and gave the right types and shapes, but the stored values come from NumPy's
 # generator, which ONNX does not require. It does not count as passed.
-# "disputed" is one of those below that agrees with its other oracle, and does not count either.
+# "disputed" is one of those below that is within its wider tolerance, and does not count either.
 HONEST = ("passed", "refused", "random", "disputed")
 OUTCOMES = (*HONEST, "wrong", "error", "crashed")
 
@@ -44,15 +43,10 @@ ORDINARY_TYPES = {
 OTHER_TYPES = {TensorProto.STRING, TensorProto.COMPLEX64, TensorProto.COMPLEX128}
 CASE_SECONDS = 120
 
-# Cases whose stored answers are not what their own graphs compute.
-#
-# LogSoftmax's expansion rounds its sum to 1 in f16, and so gives 0, as onnx.reference does.
-HELD_TO_REFERENCE = re.compile(r"test_logsoftmax_small_log_probability_float16_.*_expanded.*")
-# These store more rounding error than they allow, and are held to this (rtol, atol).
+# Cases that store more rounding error than they allow, and are held to this (rtol, atol).
 WIDER_TOLERANCES = {
     "test_dft_inverse": (1e-3, 1e-6),
     "test_dft_inverse_opset19": (1e-3, 1e-6),
-    "test_attention_4d_causal_fp16_expanded": (2e-3, 1e-7),
 }
 
 
@@ -123,7 +117,7 @@ def _difference(actual, expected, rtol, atol):
     return ""
 
 
-def _judge(case, inputs, actual, expected):
+def _judge(case, actual, expected):
     """The outcome and its message."""
     difference = _difference(actual, expected, case.rtol, case.atol)
     if not difference:
@@ -131,11 +125,7 @@ def _judge(case, inputs, actual, expected):
     alike = [(x.dtype, x.shape) for x in actual] == [(x.dtype, x.shape) for x in expected]
     if alike and _draws_numbers(case.model):
         return "random", ""
-    if HELD_TO_REFERENCE.fullmatch(case.name):
-        feed = {port.name: x for port, x in zip(case.model.graph.input, inputs, strict=True)}
-        computed = ReferenceEvaluator(case.model).run(None, feed)
-        difference = _difference(actual, computed, case.rtol, case.atol)
-    elif case.name in WIDER_TOLERANCES:
+    if case.name in WIDER_TOLERANCES:
         difference = _difference(actual, expected, *WIDER_TOLERANCES[case.name])
     return "wrong" if difference else "disputed", difference
 
@@ -145,7 +135,7 @@ def run_case(case, options):
         prepared = eaves.backend.prepare(case.model, **options)
         for data_set in case.data_sets:
             inputs, expected = ([_as_array(x) for x in values] for values in data_set)
-            outcome, message = _judge(case, inputs, prepared.run(inputs), expected)
+            outcome, message = _judge(case, prepared.run(inputs), expected)
             if outcome != "passed":
                 return outcome, message
     except eaves.Error as error:

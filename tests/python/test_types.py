@@ -177,11 +177,12 @@ def layers(dtype, as_f32):
 
 
 @pytest.mark.parametrize("dtype", [f16, bf16])
-def test_each_node_computes_in_f32_and_rounds_once(dtype):
+def test_in_strict_each_node_computes_in_f32_and_rounds_once(dtype):
     model, feed = layers(dtype, as_f32=True)
-    expected = eaves.InferenceSession(model, engine="interpreter").run(None, feed)
+    expected = eaves.InferenceSession(model, engine="interpreter", math="strict").run(None, feed)
     model, feed = layers(dtype, as_f32=False)
-    for y, wanted in zip(eaves.InferenceSession(model).run(None, feed), expected, strict=True):
+    results = eaves.InferenceSession(model, math="strict").run(None, feed)
+    for y, wanted in zip(results, expected, strict=True):
         assert_same(y, wanted)
 
 

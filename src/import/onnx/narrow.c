@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "import/onnx/importer.h"
+
 // Operators that take their operands as they are. The first group would be right without this, but
 // slower, and would not keep the bits of a NaN. The second names its types itself.
 static const char *const unwidened[] = {
@@ -97,7 +99,11 @@ void narrow_build(Call *c) {
     for (int i = 0; i < c->output_count; i++)
         if (c->out[i] && c->out[i]->dtype == DTYPE_F32 && models[i] &&
             dtype_format(models[i]->dtype))
-            c->out[i] = build_cast(c->b, c->out[i], models[i]->dtype);
+            c->out[i] = build_optional_rounding(c->b, c->out[i], models[i]->dtype);
+}
+
+const Node *narrow_original(const Call *c, int i) {
+    return scope_find(c->scope, c->node->input[i])->node;
 }
 
 Node *narrow_saturating_cast(Builder *b, Node *x, DType dtype) {

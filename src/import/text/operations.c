@@ -186,6 +186,8 @@ static Node *elementwise(Site *site) {
     Builder *b = site->b;
     Node **in = site->in;
     Op op = scalar_op_named(site->op->name + strlen("dlc."));
+    if (op == OP_CAST && site_attribute(site, "optional", ATTRIBUTE_UNIT))
+        return build_optional_rounding(b, in[0], site->type->dtype);
     if (op_info(op)->gives == GIVES_CHOSEN)
         return (op == OP_CAST ? build_cast : build_bitcast)(b, in[0], site->type->dtype);
     if (op_info(op)->arity == 1)

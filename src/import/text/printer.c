@@ -246,8 +246,11 @@ static void print_attributes(Printer *p, const Node *node) {
     if ((node->kind == NODE_IOTA || node->kind == NODE_VIEW) && !shape_is_static(&node->shape))
         print_formulas_attribute(p, "shape", &node->shape, NULL);
     switch (node->kind) {
-    case NODE_INPUT:
-    case NODE_MAP: break;
+    case NODE_INPUT: break;
+    case NODE_MAP:
+        if (node->optional_rounding)
+            printer_key(p, "optional");
+        break;
     case NODE_CONSTANT:
         printer_key(p, "value = ");
         print_dense(p, node);
