@@ -26,8 +26,6 @@ STRIDE = 1031
 def test_the_worst_error_in_ulp(operator, exact, bound):
     model = make_model([node(operator, "x", "y")], {"x": (np.float32, ["n"])}, ["y"], opset=29)
     x = np.arange(0, 2**32, STRIDE).astype(np.uint32).view(np.float32)
-    if operator == "Sigmoid":
-        x = x[~(x < -88.7)]  # there exp(-x) overflows, and a subnormal result becomes 0
     (y,) = eaves.InferenceSession(model).run(None, {"x": x})
     with np.errstate(all="ignore"):
         wanted = exact(x.astype(np.float64))

@@ -70,11 +70,31 @@ Node *formula_swap_axes(Builder *b, Node *x, int first, int second) {
     return build_transpose(b, x, permutation);
 }
 
+// Exact, and truncated towards zero. A sum of 64-bit terms may not fit, but the sum of their
+// quotients by the count does, and so does that of their remainders.
+static Node *integer_mean(Builder *b, Node *x, Expr terms, AxisSet axes, bool keep_axes) {
+    if (dtype_size(x->dtype) < 8) {
+        Node *sum = build_reduce(b, OP_ADD, build_cast(b, x, DTYPE_I64), axes, keep_axes);
+        return build_cast(b, divide(b, sum, formula_extent(b, terms, DTYPE_I64)), x->dtype);
+    }
+    Node *count = formula_extent(b, terms, x->dtype), *zero = like(b, x, 0);
+    Node *whole = build_reduce(b, OP_ADD, divide(b, x, count), axes, keep_axes);
+    Node *rest = build_reduce(b, OP_ADD, build_binary(b, OP_REM, x, count), axes, keep_axes);
+    whole = add(b, whole, divide(b, rest, count));
+    rest = build_binary(b, OP_REM, rest, count);
+    Node *too_high = both(b, less(b, zero, whole), less(b, rest, zero));
+    Node *too_low = both(b, less(b, whole, zero), less(b, zero, rest));
+    return add(b, sub(b, whole, build_cast(b, too_high, x->dtype)),
+               build_cast(b, too_low, x->dtype));
+}
+
 Node *formula_mean(Builder *b, Node *x, AxisSet axes, bool keep_axes) {
     Expr count = build_extent(b, 1);
     for (int d = 0; d < x->shape.rank; d++)
         if (axes >> d & 1)
             count = expr_mul(count, x->shape.at[d]);
+    if (!dtype_is_float(x->dtype))
+        return integer_mean(b, x, count, axes, keep_axes);
     Node *sum = build_reduce(b, OP_ADD, x, axes, keep_axes);
     return divide(b, sum, formula_extent(b, count, x->dtype));
 }
@@ -179,10 +199,8 @@ Node *formula_power(Builder *b, Node *x, double exponent) {
         Node *power = build_binary_scalar(b, OP_POW, build_cast(b, x, DTYPE_F64), exponent);
         return build_cast(b, power, x->dtype);
     }
-    if (exponent == 0.5)
-        return build_unary(b, OP_SQRT, x);
-    if (exponent == -0.5)
-        return reciprocal(b, build_unary(b, OP_SQRT, x));
+    if (fabs(exponent) == 0.5)
+        return exponent > 0 ? square_root(b, x) : reciprocal(b, square_root(b, x));
     if (exponent == -1 || exponent == -2)
         return multiply_out(b, reciprocal(b, x), (int)-exponent);
     return build_binary_scalar(b, OP_POW, x, exponent);
@@ -212,7 +230,10 @@ Node *formula_sign(Builder *b, Node *x) {
 }
 
 Node *formula_logistic(Builder *b, Node *x) {
-    return reciprocal(b, plus(b, exponential(b, negated(b, x)), 1));
+    // Where exp(-x) is about to overflow, the result is exp(x), which is not yet 0.
+    Node *far = less(b, x, like(b, x, x->dtype == DTYPE_F64 ? -709 : -88));
+    Node *power = exponential(b, where(b, far, x, negated(b, x)));
+    return where(b, far, power, reciprocal(b, plus(b, power, 1)));
 }
 
 Node *formula_softmax(Builder *b, Node *x, AxisSet axes) {

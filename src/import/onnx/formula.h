@@ -143,7 +143,8 @@ Node *formula_sort_keys(Builder *b, Node *x);
 Node *formula_true_positions(Call *c, Node *flags);
 // Row-major numbers as positions in `shape`, which has axes. They lie along a new last axis.
 Node *formula_unflatten(Builder *b, Node *numbers, const Shape *shape);
-// x ** exponent, by multiplication and square roots where the exponent allows.
+// x ** exponent, by multiplication and square roots where the exponent allows. With a half for an
+// exponent, `x` is not -0 or -infinity, whose roots are not their powers.
 Node *formula_power(Builder *b, Node *x, double exponent);
 // log(1 + x), accurate near 0.
 Node *formula_log1p(Builder *b, Node *x);

@@ -1,20 +1,35 @@
 // Activation functions.
+#include <float.h>
 #include <math.h>
 
 #include "import/onnx/formula.h"
+#include "import/onnx/narrow.h"
 
 static Node *relu(Builder *b, Call *c) {
     return build_binary_scalar(b, OP_MAX, c->in[0], 0);
 }
 
-static Node *clip_bound(Call *c, const char *name, int i) {
+// The largest finite value of the input's type, before that was widened. Older opsets have that of
+// f32 for other types too.
+static double clip_limit(const Call *c) {
+    const Node *given = narrow_original(c, 0);
+    if (dtype_format(given->dtype) && c->opset >= 12)
+        return minifloat_largest(dtype_format(given->dtype));
+    return c->in[0]->dtype == DTYPE_F64 && c->opset >= 11 ? DBL_MAX : FLT_MAX;
+}
+
+// NULL where an integer has none.
+static Node *clip_bound(Call *c, const char *name, int i, int sign) {
+    Node *x = c->in[0];
     if (c->opset < 11 && attr_given(c, name))
-        return like(c->b, c->in[0], attr_float(c, name, 0));
-    return input_scalar(c, i);
+        return like(c->b, x, attr_float(c, name, 0));
+    if (c->in[i] || !dtype_is_float(x->dtype))
+        return input_scalar(c, i);
+    return like(c->b, x, sign * clip_limit(c));
 }
 
 static Node *clip(Builder *b, Call *c) {
-    Node *x = c->in[0], *low = clip_bound(c, "min", 1), *high = clip_bound(c, "max", 2);
+    Node *x = c->in[0], *low = clip_bound(c, "min", 1, -1), *high = clip_bound(c, "max", 2, 1);
     x = low ? build_binary(b, OP_MAX, x, low) : x;
     return high ? build_binary(b, OP_MIN, x, high) : x;
 }

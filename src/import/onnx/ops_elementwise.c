@@ -1,6 +1,7 @@
 // Arithmetic, comparison, logic and casts.
 #include <math.h>
 
+#include "graph/builder_cast.h"
 #include "import/onnx/formula.h"
 
 static Node *unary(Builder *b, Call *c) {
@@ -63,14 +64,50 @@ static bool literal_scalar(Builder *b, Node *x, double *value) {
     return true;
 }
 
+// The signs of -0 and -infinity are lost in a power of a half, though not in a square root.
+static Node *half_power(Builder *b, Node *x, double exponent) {
+    Node *lowest = equal(b, x, like(b, x, -INFINITY));
+    return formula_power(b, where(b, lowest, like(b, x, INFINITY), plus(b, x, 0)), exponent);
+}
+
+static Node *has_bit(Builder *b, Node *integer, int bit) {
+    return build_cast(b, build_binary_scalar(b, OP_AND, integer, 1 << bit), DTYPE_BOOL);
+}
+
+// A float to the power of an i64 or a u64. As a float, a large exponent would always be even.
+static Node *float_to_whole(Builder *b, Node *x, Node *y) {
+    Node *size = build_binary(b, OP_POW, magnitude(b, x), build_cast(b, y, x->dtype));
+    Node *bits = build_bitcast(b, x, x->dtype == DTYPE_F64 ? DTYPE_I64 : DTYPE_I32);
+    Node *negative = both(b, less(b, bits, like(b, bits, 0)), has_bit(b, y, 0));
+    return where(b, negative, negated(b, size), size);
+}
+
+// An integer to such a power, exactly. With an exponent that is negative or has more bits than are
+// tried here, the power is a fraction, or 0, 1 or -1, or too large for any type.
+static Node *integer_to_whole(Builder *b, Node *x, Node *y) {
+    enum { BITS = 6 };
+    Node *product = like(b, x, 1), *square = x;
+    for (int bit = 0; bit < BITS; bit++, square = mul(b, square, square))
+        product = where(b, has_bit(b, y, bit), mul(b, product, square), product);
+    Node *other = build_cast(b, float_to_whole(b, build_cast(b, x, DTYPE_F32), y), x->dtype);
+    return where(b, within(b, y, like(b, y, 0), like(b, y, (1 << BITS) - 1)), product, other);
+}
+
 static Node *power(Builder *b, Call *c) {
     Node *x = c->in[0], *y = c->in[1];
+    bool floating = dtype_is_float(x->dtype);
     double exponent;
-    if (literal_scalar(b, y, &exponent)) {
+    // The shortcuts take only an exponent that an f32 holds exactly.
+    if (literal_scalar(b, y, &exponent) && fabs(exponent) < 0x1p24 && (float)exponent == exponent) {
         Shape shape = build_broadcast_shape(b, &x->shape, &y->shape);
-        return build_broadcast(b, formula_power(b, x, exponent), &shape);
+        bool half = floating && fabs(exponent) == 0.5;
+        return build_broadcast(b, (half ? half_power : formula_power)(b, x, exponent), &shape);
     }
-    DType type = dtype_is_float(x->dtype) ? x->dtype : DTYPE_F64;
+    if (!dtype_is_float(y->dtype)) {
+        y = y->dtype == DTYPE_U64 ? y : build_cast(b, y, DTYPE_I64);
+        return (floating ? float_to_whole : integer_to_whole)(b, x, y);
+    }
+    DType type = floating && y->dtype != DTYPE_F64 ? x->dtype : DTYPE_F64;
     Node *base = build_cast(b, x, type);
     return build_cast(b, build_binary(b, OP_POW, base, build_cast(b, y, type)), x->dtype);
 }

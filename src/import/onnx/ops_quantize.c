@@ -96,7 +96,9 @@ static Node *quantize(Builder *b, Call *c) {
     if (c->in[2] && c->in[2]->dtype != to)
         call_fail(c, "output_dtype is %s, but the zero point is %s", dtype_info(to)->name,
                   dtype_info(c->in[2]->dtype)->name);
-    DType precision = attr_type(c, "precision", scale_type(c->in[1]));
+    // Opset 23 brought the rule that the division is in the scale's type.
+    DType usual = scale_type(c->in[1]);
+    DType precision = attr_type(c, "precision", c->opset < 23 ? dtype_wide(usual) : usual);
     Node *scale = build_cast(b, parameter(b, c, 1), precision), *zero_point = parameter(b, c, 2);
     Node *quotient = divide(b, build_cast(b, c->in[0], precision), scale);
     return quantized(b, build_cast(b, quotient, DTYPE_F32), zero_point, to,

@@ -44,13 +44,15 @@ static Node *reduce_sum_square(Builder *b, Call *c) {
     return reduce_over(b, OP_ADD, mul(b, c->in[0], c->in[0]), reduced_axes(c, 18));
 }
 
-static Node *reduce_l2(Builder *b, Call *c) {
-    return formula_power(b, reduce_sum_square(b, c), 0.5);
-}
-
-// Before opset 28, the operators that take a logarithm allow integers.
+// For the operators that allow integers, and whose sum is larger than their result.
 static Node *as_float(Builder *b, Node *x) {
     return dtype_is_float(x->dtype) ? x : build_cast(b, x, DTYPE_F64);
+}
+
+static Node *reduce_l2(Builder *b, Call *c) {
+    Node *x = as_float(b, c->in[0]);
+    Node *sum = reduce_over(b, OP_ADD, mul(b, x, x), reduced_axes(c, 18));
+    return build_cast(b, square_root(b, sum), c->in[0]->dtype);
 }
 
 static Node *reduce_log_sum(Builder *b, Call *c) {
