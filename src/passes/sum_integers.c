@@ -1,4 +1,7 @@
 // An operand is followed down to a dequantisation, and built again in two parts on the way back up.
+#include <float.h>
+#include <math.h>
+
 #include "graph/builder.h"
 #include "passes/passes.h"
 
@@ -99,6 +102,37 @@ static bool has_few_terms(const Node *contract) {
     return terms >= 1 && terms <= MAX_TERMS;
 }
 
+typedef enum ScaleKind { SCALE_TAME, SCALE_ANY, SCALE_NOT_FINITE } ScaleKind;
+
+// Two tame scales have a product that is positive and normal. Only literals are looked at, so that
+// binding a dimension decides nothing.
+static ScaleKind scale_kind(Builder *b, const Node *scale) {
+    Node *source = node_under_views(scale);
+    const void *data =
+        source->dependence == DEPENDS_ON_LITERALS ? build_known_data(b, source) : NULL;
+    ScaleKind kind = data ? SCALE_TAME : SCALE_ANY;
+    for (int64_t i = 0; data && i < node_static_count(source); i++) {
+        float value = scalar_load(DTYPE_F32, data, i).f32;
+        if (!isfinite(value))
+            return SCALE_NOT_FINITE;
+        if (value < 0x1p-60F || value > 0x1p60F)
+            kind = SCALE_ANY;
+    }
+    return kind;
+}
+
+// sums * (s * t), but by one scale after the other where their product overflows or underflows. A
+// sum of zeros is +0, whatever their signs.
+static Node *scaled_with_care(Builder *b, Node *sums, Node *s, Node *t) {
+    Node *product = build_binary(b, OP_MUL, s, t), *size = build_unary(b, OP_ABS, product);
+    Node *normal = build_binary(b, OP_AND, build_binary_scalar(b, OP_LE, size, FLT_MAX),
+                                build_binary(b, OP_LE, build_scalar(b, DTYPE_F32, FLT_MIN), size));
+    Node *first = build_ternary(b, OP_SELECT, normal, product, s);
+    Node *second = build_ternary(b, OP_SELECT, normal, build_scalar(b, DTYPE_F32, 1), t);
+    return build_ternary(b, OP_FMA, build_binary(b, OP_MUL, sums, first), second,
+                         build_scalar(b, DTYPE_F32, 0));
+}
+
 static void rewrite(Builder *b, Node *contract) {
     b->origin = contract->origin;
     Factors x = split(b, contract->operands[0], 0);
@@ -110,10 +144,16 @@ static void rewrite(Builder *b, Node *contract) {
          *y_scale = result_scale(b, y.scale, contract);
     if (!x_scale || !y_scale)
         return;
+    ScaleKind kinds[] = {scale_kind(b, x_scale), scale_kind(b, y_scale)};
+    if (kinds[0] == SCALE_NOT_FINITE || kinds[1] == SCALE_NOT_FINITE)
+        return;
     Node *sums = build_contract(b, x.steps, y.steps, contract->reduction.axes);
     sums->schedule = contract->schedule;
-    Node *scale = build_binary(b, OP_MUL, x_scale, y_scale);
-    contract->replacement = build_binary(b, OP_MUL, build_cast(b, sums, DTYPE_F32), scale);
+    sums = build_cast(b, sums, DTYPE_F32);
+    contract->replacement =
+        kinds[0] == SCALE_TAME && kinds[1] == SCALE_TAME
+            ? build_binary(b, OP_MUL, sums, build_binary(b, OP_MUL, x_scale, y_scale))
+            : scaled_with_care(b, sums, x_scale, y_scale);
 }
 
 bool pass_sum_integers(Graph *graph, MathMode math, Diag *diag) {
