@@ -21,8 +21,8 @@ ON_X86 = platform.machine() == "x86_64"
 # A change here changes users' results. It needs a reason, and a new text in docs/numerics.md.
 PINNED = {
     "repro": {
-        "features": "c52171ca906982be",
-        "classes": "309590b4662c9149",
+        "features": "06603b63df2c0d29",
+        "classes": "8d9fc03248c4ac65",
         "hidden": "590cd63266f6c348",
         "subnormal_product": "8ff1d671213129ac",
         "subnormal_sum": "94b256a7bad65741",

@@ -105,7 +105,7 @@ def scaled_convolution():
 
 
 @pytest.mark.parametrize("dims", [{}, {"it's big": 2, "i0": 4}], ids=["free", "bound"])
-def test_names_and_folded_scales_survive_a_round_trip(printed, dims):
+def test_names_and_bits_survive_a_round_trip(printed, dims):
     model, feed = scaled_convolution()
     text = printed(model)
     assert {"matmul", "relu", "add"} <= set(operations(text))
