@@ -94,6 +94,10 @@ static void sweep_forward(Flow *f) {
             unsigned *own = &f->nodes[node->id];
             if (node->optional_rounding && !(f->round_products && (*own & PRODUCT)))
                 learn(f, own, UNROUNDED);
+            // Then a part of a wide tensor is rounded as it is copied, and not the whole
+            // beforehand.
+            if (node->kind == NODE_VIEW && stays_wide(f->nodes[node->operands[0]->id]))
+                learn(f, own, WIDENED);
             if (node->kind == NODE_VARIABLE)
                 learn(f, own, f->variables[node->variable->number] & (UNROUNDED | WIDENED));
             for (int i = 0; i < node->operand_count; i++)
