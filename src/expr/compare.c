@@ -130,3 +130,11 @@ Expr expr_min_int(Expr a, int64_t b) {
 Expr expr_max_int(Expr a, int64_t b) {
     return expr_max(a, expr_const(a->pool, b));
 }
+
+Expr expr_is_zero(Expr a) {
+    return expr_sub(expr_const(a->pool, 1), expr_min_int(a, 1));
+}
+
+Expr expr_is_one(Expr a) {
+    return expr_sub(expr_min_int(a, 1), expr_min_int(expr_max_int(expr_add_int(a, -1), 0), 1));
+}

@@ -86,6 +86,10 @@ Expr expr_max_int(Expr a, int64_t b);
 // Rounds up; b > 0.
 Expr expr_ceil_div_int(Expr a, int64_t b);
 
+// Each is 1 or 0, for an `a` that is not negative.
+Expr expr_is_zero(Expr a);
+Expr expr_is_one(Expr a);
+
 static inline bool expr_is_const(Expr e) {
     return e->kind == EXPR_CONST;
 }

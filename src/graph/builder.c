@@ -85,8 +85,7 @@ bool builder_allows_axes(Builder *b, AxisSet axes, int rank) {
     return !builder_failed(b);
 }
 
-// The new check, which the caller gives a message. NULL if there is no need for one.
-static Check *new_check(Builder *b, Expr left, Expr right, bool equal) {
+Check *builder_new_check(Builder *b, Expr left, Expr right, bool equal) {
     Graph *graph = b->graph;
     uintptr_t fact[] = {(uintptr_t)left, (uintptr_t)right, equal};
     if (!still_sound(b) || table_get(&graph->checked, fact, sizeof(fact)))
@@ -97,20 +96,23 @@ static Check *new_check(Builder *b, Expr left, Expr right, bool equal) {
 }
 
 static void add_check(Builder *b, Expr left, Expr right, bool equal, const char *what) {
-    Check *check = new_check(b, left, right, equal);
+    Check *check = builder_new_check(b, left, right, equal);
+    bool may_follow = b->assumptions && b->assumptions->awaits_run;
     if (check)
-        check->message = arena_format(b->graph->arena, "%s: %s must %s %s", what, expr_string(left),
-                                      equal ? "equal" : "be at most", expr_string(right));
+        check->message =
+            arena_format(b->graph->arena, "%s%s: %s must %s %s", what,
+                         may_follow ? " (a 1 that broadcasts " NEEDS_ANY_EXTENTS ")" : "",
+                         expr_string(left), equal ? "equal" : "be at most", expr_string(right));
 }
 
 bool builder_extents_differ(Expr x, Expr y) {
     return x != y && (expr_proves_lt(x, y) || expr_proves_lt(y, x));
 }
 
-static bool is_simpler(Expr x, Expr y) {
+Expr builder_simpler_extent(Expr x, Expr y) {
     if (expr_is_const(x) != expr_is_const(y))
-        return expr_is_const(x);
-    return x->size != y->size ? x->size < y->size : x->serial < y->serial;
+        return expr_is_const(x) ? x : y;
+    return (x->size != y->size ? x->size < y->size : x->serial < y->serial) ? x : y;
 }
 
 Expr build_same_extent(Builder *b, Expr x, Expr y, const char *what) {
@@ -118,7 +120,7 @@ Expr build_same_extent(Builder *b, Expr x, Expr y, const char *what) {
         return x;
     if (builder_extents_differ(x, y))
         build_fail(b, "%s: %s must equal %s", what, expr_string(x), expr_string(y));
-    Expr simpler = is_simpler(x, y) ? x : y;
+    Expr simpler = builder_simpler_extent(x, y);
     add_check(b, simpler == x ? y : x, simpler, true, what);
     return simpler;
 }
@@ -129,6 +131,12 @@ void build_require_le(Builder *b, Expr x, Expr y, const char *what) {
     if (expr_proves_lt(y, x))
         build_fail(b, "%s: %s must be at most %s", what, expr_string(x), expr_string(y));
     add_check(b, x, y, false, what);
+}
+
+bool build_may_be_negative(Builder *b, Expr extent) {
+    Expr zero = build_extent(b, 0);
+    uintptr_t fact[] = {(uintptr_t)zero, (uintptr_t)extent, false};
+    return !expr_proves_le(zero, extent) && !table_get(&b->graph->checked, fact, sizeof(fact));
 }
 
 // As that of x[-1:] is, for a symbolic length.
@@ -142,11 +150,19 @@ bool builder_may_stretch(const Builder *b, Expr extent) {
     int64_t step = 0;
     for (int i = 0; i < expr_term_count(extent); i++)
         step = gcd(step, expr_term(extent, i).coefficient);
-    return graph_is_late(b->graph, extent) && extent->low <= 1 && extent->high >= 1 &&
-           floor_mod(expr_constant_part(extent), step) == floor_mod(1, step);
+    return (graph_is_late(b->graph, extent) || builder_takes_any_extents(b)) && extent->low <= 1 &&
+           extent->high >= 1 && floor_mod(expr_constant_part(extent), step) == floor_mod(1, step);
 }
 
-Expr builder_broadcast_position(Builder *b, Expr from, int axis, Expr to) {
+bool builder_cannot_broadcast(Builder *b, Expr x, Expr y) {
+    if (!builder_extents_differ(x, y))
+        return false;
+    if (b->assumptions && (!expr_is_const(x) || !expr_is_const(y)))
+        b->assumptions->needs_any_extents = true;
+    return true;
+}
+
+Expr build_broadcast_position(Builder *b, Expr from, int axis, Expr to) {
     Expr position = expr_index(axis, to), last = expr_add_int(from, -1);
     if (expr_equals_int(from, 1))
         return last;
@@ -154,29 +170,49 @@ Expr builder_broadcast_position(Builder *b, Expr from, int axis, Expr to) {
         build_same_extent(b, from, to, "broadcasting");
         return position;
     }
-    Expr is_one = expr_sub(expr_min_int(from, 1), expr_min_int(expr_max_int(last, 0), 1));
-    Check *check = new_check(b, expr_add(from, expr_mul(is_one, expr_sub(to, from))), to, true);
+    Check *check = builder_new_check(
+        b, expr_add(from, expr_mul(expr_is_one(from), expr_sub(to, from))), to, true);
     if (check)
         check->message = arena_format(b->graph->arena, "broadcasting: %s must be 1 or equal %s",
                                       expr_string(from), expr_string(to));
     return is_at_most_one(from) ? build_extent(b, 0) : expr_min(position, last);
 }
 
-// NULL if they cannot broadcast. What stretches is checked by builder_broadcast_position.
+// Either may be 1, and the other is then the result even if it is 0.
+static Expr stretched_extent(Builder *b, Expr x, Expr y) {
+    Expr larger = expr_max(x, y), smaller = expr_min(x, y);
+    if (builder_takes_any_extents(b))
+        return expr_mul(larger, expr_min_int(smaller, 1));
+    if (b->assumptions)
+        build_assume_le(b, expr_is_one(larger), smaller, "an extent of 1 broadcasts to one of 0");
+    return larger;
+}
+
+// The result where `kept` does not stretch, and `other` may.
+static Expr kept_extent(Builder *b, Expr kept, Expr other) {
+    if (b->assumptions && !b->assumptions->any_extents && !expr_is_const(kept) &&
+        graph_is_late(b->graph, other))
+        b->assumptions->awaits_run = true;
+    return kept;
+}
+
+// NULL if they cannot broadcast. What stretches is checked by build_broadcast_position.
 static Expr broadcast_extent(Builder *b, Expr x, Expr y) {
     if (x == y || expr_equals_int(y, 1))
         return x;
     if (expr_equals_int(x, 1))
         return y;
+    if (builder_takes_any_extents(b) && builder_may_stretch(b, x) && builder_may_stretch(b, y))
+        return stretched_extent(b, x, y);
     if (is_at_most_one(x))
         return is_at_most_one(y) ? expr_min(x, y) : y;
     if (is_at_most_one(y))
         return x;
     if (builder_may_stretch(b, x))
-        return builder_may_stretch(b, y) ? expr_max(x, y) : y;
+        return builder_may_stretch(b, y) ? stretched_extent(b, x, y) : kept_extent(b, y, x);
     if (builder_may_stretch(b, y))
-        return x;
-    return builder_extents_differ(x, y) ? NULL : build_same_extent(b, x, y, "broadcasting");
+        return kept_extent(b, x, y);
+    return builder_cannot_broadcast(b, x, y) ? NULL : build_same_extent(b, x, y, "broadcasting");
 }
 
 Shape build_broadcast_shape(Builder *b, const Shape *x, const Shape *y) {
@@ -238,6 +274,23 @@ static Dependence find_dependence(const Node *node) {
     return dependence;
 }
 
+// Exporters compute shapes in i32, and formulas for its wrapping would be far too long. So it is
+// assumed not to wrap, or else left to the run.
+static const Expr *find_contents(Builder *b, const Node *node) {
+    bool unwrapped = b->assumptions && node->dtype == DTYPE_I32;
+    const Expr *contents = contents_find(b->graph->pool, node, unwrapped);
+    for (int64_t i = 0; unwrapped && contents && i < node_static_count(node); i++) {
+        if (contents[i]->low >= INT32_MIN && contents[i]->high <= INT32_MAX)
+            continue;
+        if (builder_takes_any_extents(b))
+            return NULL;
+        const char *exception = "arithmetic on extents overflows i32";
+        build_assume_le(b, build_extent(b, INT32_MIN), contents[i], exception);
+        build_assume_le(b, contents[i], build_extent(b, INT32_MAX), exception);
+    }
+    return contents;
+}
+
 Node *builder_add(Builder *b, const Node *draft) {
     if (still_sound(b))
         check_shape(b, draft);
@@ -249,7 +302,7 @@ Node *builder_add(Builder *b, const Node *draft) {
                                          (size_t)draft->operand_count * sizeof(Node *));
     node->id = graph->nodes.count;
     node->origin = b->origin;
-    node->contents = contents_find(graph->pool, node);
+    node->contents = find_contents(b, node);
     node->dependence = find_dependence(node);
     LIST_PUSH(graph->arena, graph->nodes, node);
     return node;

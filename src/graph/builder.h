@@ -7,6 +7,7 @@
 #ifndef EAVES_GRAPH_BUILDER_H
 #define EAVES_GRAPH_BUILDER_H
 
+#include "graph/assumptions.h"
 #include "graph/graph.h"
 
 typedef struct Builder {
@@ -14,7 +15,8 @@ typedef struct Builder {
     Diag *diag;
     const char *origin; // given to new nodes and checks
     Node *poison;
-    double folding_left; // the work that build_known_data may still do
+    double folding_left;      // the work that build_known_data may still do
+    Assumptions *assumptions; // NULL unless the front end lets the builder make any
 } Builder;
 
 Builder builder_new(Graph *graph, Diag *diag);
@@ -34,8 +36,23 @@ int build_axis(Builder *b, int axis, int rank);
 // Requires x == y, and returns the simpler of the two. `what` names the rule that needs it.
 Expr build_same_extent(Builder *b, Expr x, Expr y, const char *what);
 void build_require_le(Builder *b, Expr x, Expr y, const char *what);
+// False if 0 <= `extent` is proved, or is required already.
+bool build_may_be_negative(Builder *b, Expr extent);
 // The caller goes on to broadcast both operands to it, which completes the checks.
 Shape build_broadcast_shape(Builder *b, const Shape *x, const Shape *y);
+// Requires that `from` broadcasts to `to`, the extent of `axis`, and gives the position in `from`.
+Expr build_broadcast_position(Builder *b, Expr from, int axis, Expr to);
+
+// Assumptions.
+
+static inline bool builder_takes_any_extents(const Builder *b) {
+    return b->assumptions && b->assumptions->any_extents;
+}
+
+// Assumes x <= y. If the builder takes any extents, the caller handles the `exception` instead.
+void build_assume_le(Builder *b, Expr x, Expr y, const char *exception);
+// Picks one of the `count` values of `subject` to compile for: `usual`, unless another is preset.
+int build_choose_for_rank(Builder *b, Expr subject, int usual, int count);
 
 // Values known while building. Each gives NULL, and no error, if `x` is not known.
 
@@ -85,6 +102,8 @@ Node *build_slice(Builder *b, Node *x, int axis, Expr start, Expr count, int64_t
 Node *build_unsqueeze(Builder *b, Node *x, AxisSet axes);
 Node *build_squeeze(Builder *b, Node *x, AxisSet axes);
 Node *build_concat(Builder *b, int count, Node *const *parts, int axis);
+// Likewise, but a part whose extent along the axis is 0 may have any other extents.
+Node *build_concat_nonempty(Builder *b, int count, Node *const *parts, int axis);
 // Adds `before` and `after` copies of the scalar `fill` to an axis. A negative constant removes
 // elements.
 Node *build_pad_axis(Builder *b, Node *x, int axis, Expr before, Expr after, Node *fill);
@@ -125,6 +144,8 @@ Expr build_read_extent(Builder *b, Node *x);
 // The elements of an integer or bool tensor of a static shape and at most MAX_CONTENTS elements.
 // Those that are read in the run are clamped to EXPR_SYMBOL_MAX either side of 0. NULL on failure.
 const Expr *build_read_ints(Builder *b, Node *x);
+// A late symbol that has the value of a formula.
+Expr build_name_extent(Builder *b, Expr extent);
 // `x`, with a late symbol in place of each extent whose formula has grown long, alone or in its
 // product with the others. A front end calls it on every result, since formulas of formulas would
 // grow without limit.
@@ -137,7 +158,7 @@ Node *build_shorten_extents(Builder *b, Node *x);
 // instead return why it cannot. Its work is then dropped, and a run that would take it fails.
 typedef const char *BuildBranch(Builder *b, void *state, bool taken, bool certain, Node **results);
 // `condition` is a bool of one element. If it is known, only one branch is built. The branches'
-// results must agree in type and rank.
+// results must agree in type. If they differ in rank, the branch is a choice of assumptions.h.
 void build_if(Builder *b, Node *condition, BuildBranch *branch, void *state, int count,
               Node **results);
 
@@ -156,6 +177,8 @@ typedef struct Loop {
     Node **stacked; // filled in: every iteration's value, along a new first axis
 } Loop;
 
+// An iteration that changes the rank of a carried value is built by itself, before the loop.
+// Whether it runs is then a choice of assumptions.h.
 void build_loop(Builder *b, const Loop *loop);
 // How many operations a front end should build before it gives up, for a model that has `size`. The
 // bodies of nested loops could otherwise be built exponentially often.

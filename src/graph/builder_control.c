@@ -173,7 +173,7 @@ static bool is_long(const Graph *graph, Expr extent) {
     return extent->size > 128;
 }
 
-static Expr as_symbol(Builder *b, Expr extent) {
+Expr build_name_extent(Builder *b, Expr extent) {
     Graph *graph = b->graph;
     Expr symbol = table_get(&graph->read, (const void *)&extent, sizeof(Expr));
     if (!symbol) {
@@ -205,7 +205,7 @@ Node *builder_shorten_sums(Builder *b, Node *x) {
     Shape shape = x->shape;
     for (int d = 0; d < shape.rank; d++)
         if (summands(shape.at[d]) > 1)
-            shape.at[d] = as_symbol(b, shape.at[d]);
+            shape.at[d] = build_name_extent(b, shape.at[d]);
     return builder_conform(b, x, &shape);
 }
 
@@ -226,7 +226,7 @@ Node *build_shorten_extents(Builder *b, Node *x) {
     Shape shape = x->shape;
     for (int d = 0; d < shape.rank; d++)
         if (is_long(b->graph, shape.at[d]))
-            shape.at[d] = as_symbol(b, shape.at[d]);
+            shape.at[d] = build_name_extent(b, shape.at[d]);
     x = builder_conform(b, x, &shape);
     x = builder_is_crowded(b, &shape) ? builder_shorten_sums(b, x) : x;
     if (x->kind == NODE_VIEW)
@@ -251,11 +251,13 @@ static Node **poisons(Builder *b, int count, Node **nodes) {
 
 // How far the graph had come before work that may have to be dropped.
 typedef struct Start {
-    int node, check, symbol;
+    int node, check, symbol, choice;
 } Start;
 
-static Start start_here(const Graph *graph) {
-    return (Start){graph->nodes.count, graph->checks.count, graph->symbols.count};
+static Start start_here(const Builder *b) {
+    const Graph *graph = b->graph;
+    return (Start){graph->nodes.count, graph->checks.count, graph->symbols.count,
+                   b->assumptions ? b->assumptions->choices.count : 0};
 }
 
 // The nodes stay, since the front end may have kept constants among them. With no control node to
@@ -270,15 +272,25 @@ static void abandon(Builder *b, Start start) {
         }
     }
     graph->checks.count = start.check;
+    if (b->assumptions)
+        b->assumptions->choices.count = start.choice;
     forget_facts(graph);
 }
 
-// Builds both branches, or requires that the one which cannot run is not taken. Returns the side
-// that is then left to build, or -1.
+// Whether the two lists differ in a rank, and the builder may choose which to compile for.
+static bool leave_a_choice(const Builder *b, int count, Node *const *x, Node *const *y) {
+    bool differ = false;
+    for (int i = 0; i < count; i++)
+        differ |= x[i]->shape.rank != y[i]->shape.rank;
+    return differ && b->assumptions && !builder_failed(b);
+}
+
+// Builds both branches. If one cannot run, or their ranks differ, it requires instead that a
+// certain side is taken. Returns the side that is then left to build, or -1.
 static int try_both(Builder *b, Expr test, BuildBranch *branch, void *state, int count,
                     Node **results) {
     const char *origin = b->origin;
-    Start start = start_here(b->graph);
+    Start start = start_here(b);
     Variable **variables = new_variables(b, count);
     Node **sides[2] = {poisons(b, count, NULL), poisons(b, count, NULL)};
     builder_control(b, &(Control){.kind = CONTROL_IF, .condition = test}, 0, NULL);
@@ -292,6 +304,11 @@ static int try_both(Builder *b, Expr test, BuildBranch *branch, void *state, int
         }
         assign(b, count, variables, sides[taken]);
         mark(b, taken ? CONTROL_ELSE : CONTROL_END);
+    }
+    if (leave_a_choice(b, count, sides[0], sides[1])) {
+        abandon(b, start);
+        // PyTorch squeezes an axis in the first branch, if its extent happens to be 1.
+        return build_choose_for_rank(b, expr_min_int(test, 1), false, 2);
     }
     for (int i = 0; i < count; i++) {
         AxisSet loose = differing_axes(b, sides[1][i], sides[0][i], "the branches' results");
@@ -322,6 +339,8 @@ typedef struct Attempt {
     AxisSet *loose; // by carried value
     bool can_break; // the condition is not always true
     Start start;
+    int skipped;        // iterations that were built by themselves, before the loop
+    Node **rank_change; // NULL, or the stacked values of a body that changed a carried rank
 } Attempt;
 
 static bool always_holds(Builder *b, Node *condition) {
@@ -392,11 +411,13 @@ static bool try_loop(Builder *b, const Loop *loop, Attempt *attempt) {
     Node **before = poisons(b, carried, NULL), **after = poisons(b, count, NULL);
     for (int i = 0; i < carried; i++)
         before[i] = after[i] = builder_read_variable(b, variables[i]);
-    Node *go_on = builder_failed(b)
-                      ? NULL
-                      : loop->body(b, loop->state, opener->symbol, after, after + carried);
+    Expr counter = expr_add_int(opener->symbol, attempt->skipped);
+    Node *go_on =
+        builder_failed(b) ? NULL : loop->body(b, loop->state, counter, after, after + carried);
     b->origin = origin;
-    if (revise(b, attempt, carried, before, after, go_on))
+    if (attempt->skipped < MAX_RANK && leave_a_choice(b, carried, before, after))
+        attempt->rank_change = after + carried;
+    if (attempt->rank_change || revise(b, attempt, carried, before, after, go_on))
         return false;
 
     if (going)
@@ -418,11 +439,57 @@ int64_t builder_rebuilding_limit(int64_t size) {
     return lesser(32 * size + (1 << 14), 1 << 22);
 }
 
-void build_loop(Builder *b, const Loop *loop) {
-    Graph *graph = b->graph;
-    Attempt attempt = {.loose = ARENA_NEW(graph->arena, AxisSet, loop->carried_count),
+// A stack of no values like `value`, which was abandoned with the late symbols in its shape.
+static Node *empty_stack(Builder *b, const Node *value) {
+    Expr zero = build_extent(b, 0);
+    if (!builder_allows_rank(b, value->shape.rank + 1))
+        return b->poison;
+    Shape shape = {value->shape.rank + 1, {zero}};
+    for (int d = 0; d < value->shape.rank; d++)
+        shape.at[d + 1] = graph_is_late(b->graph, value->shape.at[d]) ? zero : value->shape.at[d];
+    return build_broadcast(b, build_scalar(b, value->dtype, 0), &shape);
+}
+
+static void build_iterations(Builder *b, const Loop *loop, int skipped);
+
+// Builds the next iteration by itself, and then a loop for the rest.
+static void peel(Builder *b, const Loop *loop, const Attempt *attempt) {
+    const char *origin = b->origin;
+    Expr runs = build_extent(b, 1);
+    if (loop->trips)
+        runs = expr_min(runs, expr_max_int(loop->trips, 0));
+    if (loop->condition)
+        runs = expr_min(runs, build_read_extent(b, as_condition(b, loop->condition)));
+    // A rank that has not settled after two iterations may never do so.
+    if (!build_choose_for_rank(b, runs, attempt->skipped < 2, 2) || builder_failed(b)) {
+        for (int i = 0; i < loop->stacked_count; i++)
+            loop->stacked[i] = empty_stack(b, attempt->rank_change[i]);
+        return;
+    }
+    Loop rest = *loop;
+    Node **first = poisons(b, loop->stacked_count, NULL);
+    rest.condition =
+        loop->body(b, loop->state, build_extent(b, attempt->skipped), loop->carried, first);
+    b->origin = origin;
+    rest.trips = loop->trips ? expr_max_int(expr_add_int(loop->trips, -1), 0) : NULL;
+    build_iterations(b, &rest, attempt->skipped + 1);
+    for (int i = 0; i < loop->stacked_count; i++) {
+        Node *parts[] = {build_unsqueeze(b, first[i], 1), loop->stacked[i]};
+        loop->stacked[i] = build_concat_nonempty(b, 2, parts, 0);
+    }
+}
+
+static void build_iterations(Builder *b, const Loop *loop, int skipped) {
+    Attempt attempt = {.loose = ARENA_NEW(b->graph->arena, AxisSet, loop->carried_count),
                        .can_break = !always_holds(b, loop->condition),
-                       .start = start_here(graph)};
-    while (!try_loop(b, loop, &attempt))
+                       .start = start_here(b),
+                       .skipped = skipped};
+    while (!attempt.rank_change && !try_loop(b, loop, &attempt))
         abandon(b, attempt.start);
+    if (attempt.rank_change)
+        peel(b, loop, &attempt);
+}
+
+void build_loop(Builder *b, const Loop *loop) {
+    build_iterations(b, loop, 0);
 }

@@ -20,11 +20,16 @@ bool builder_allows_axes(Builder *b, AxisSet axes, int rank);
 // Whether x != y is proved. A caller asks before build_same_extent, to give a fuller message.
 bool builder_extents_differ(Expr x, Expr y);
 
-// Whether an extent broadcasts if it is 1: it is never more, or it is late. To allow for any other
-// would slow every model, and a caller can bind the dimensions that it comes from.
+// Of two extents that are equal, the one to go on with.
+Expr builder_simpler_extent(Expr x, Expr y);
+// The new check, which the caller gives a message. NULL if there is no need for one.
+Check *builder_new_check(Builder *b, Expr left, Expr right, bool equal);
+
+// Whether an extent broadcasts if it is 1: it is never more, or it is late. To allow for the others
+// would slow every model, so that is left to a builder that takes any extents.
 bool builder_may_stretch(const Builder *b, Expr extent);
-// Requires that `from` broadcasts to `to`, the extent of `axis`, and gives the position in `from`.
-Expr builder_broadcast_position(Builder *b, Expr from, int axis, Expr to);
+// Like builder_extents_differ, for two that are to broadcast and do not stretch.
+bool builder_cannot_broadcast(Builder *b, Expr x, Expr y);
 
 // `x` seen with a shape whose extents are already required to equal its own.
 Node *builder_conform(Builder *b, Node *x, const Shape *shape);

@@ -56,9 +56,9 @@ Node *build_broadcast(Builder *b, Node *x, const Shape *shape) {
     for (int d = 0; fits && d < index.rank; d++) {
         Expr from = x->shape.at[d];
         Expr to = shape->at[added + d];
-        fits = builder_may_stretch(b, from) || !builder_extents_differ(from, to);
+        fits = builder_may_stretch(b, from) || !builder_cannot_broadcast(b, from, to);
         if (fits)
-            index.at[d] = builder_broadcast_position(b, from, added + d, to);
+            index.at[d] = build_broadcast_position(b, from, added + d, to);
     }
     if (!fits)
         return build_fail(b, "cannot broadcast %s to %s", builder_type(b, x),
@@ -239,6 +239,76 @@ Node *build_concat(Builder *b, int count, Node *const *parts, int axis) {
                                   .operand_count = count,
                                   .operands = operands,
                                   .axis = axis});
+}
+
+// Along an axis that counts from the end if negative. NULL if `x` has no such axis.
+static Expr extent_along(const Node *x, int axis) {
+    int rank = x->shape.rank;
+    return axis < -rank || axis >= rank ? NULL : x->shape.at[axis < 0 ? axis + rank : axis];
+}
+
+static bool is_empty_along(const Node *x, int axis) {
+    return extent_along(x, axis) && expr_equals_int(extent_along(x, axis), 0);
+}
+
+// The extent across a concatenation of two parts that have `x` and `y`. Their `has` is 0 if they
+// are empty along its axis, and otherwise 1.
+static Expr agreed_extent(Builder *b, Expr x, Expr x_has, Expr y, Expr y_has) {
+    Expr both = expr_mul(x_has, y_has), simpler = builder_simpler_extent(x, y);
+    if (x == y || expr_equals_int(both, 1))
+        return build_same_extent(b, x, y, "concatenation");
+    Expr other = simpler == x ? y : x;
+    Check *check = builder_new_check(b, expr_mul(both, other), expr_mul(both, simpler), true);
+    if (check)
+        check->message = arena_format(b->graph->arena, "concatenation: %s must equal %s",
+                                      expr_string(other), expr_string(simpler));
+    Expr takes_y = expr_equals_int(y_has, 1) ? y_has : expr_sub(y_has, both);
+    Expr exact = expr_add(x, expr_mul(takes_y, expr_sub(y, x)));
+    if (exact == simpler || builder_extents_differ(x, y) || builder_takes_any_extents(b))
+        return exact;
+    Expr gap = expr_sub(exact, simpler);
+    build_assume_le(b, expr_max(gap, expr_mul_int(gap, -1)), build_extent(b, 0),
+                    "an empty part of a concatenation has another shape");
+    return simpler;
+}
+
+// Gives the parts that may be empty the extents of the others. What cannot agree is left as it is.
+static void conform_empty_parts(Builder *b, int count, Node **parts, int axis) {
+    Shape shape = parts[0]->shape;
+    for (int i = 1; i < count; i++) {
+        const Shape *next = &parts[i]->shape;
+        if (next->rank != shape.rank)
+            return;
+        Expr has = expr_min_int(shape.at[axis], 1), next_has = expr_min_int(next->at[axis], 1);
+        bool neither_empty = expr_equals_int(expr_mul(has, next_has), 1);
+        for (int d = 0; d < shape.rank; d++) {
+            if (d != axis && neither_empty && builder_extents_differ(shape.at[d], next->at[d]))
+                return;
+            if (d != axis)
+                shape.at[d] = agreed_extent(b, shape.at[d], has, next->at[d], next_has);
+        }
+        shape.at[axis] = expr_add(shape.at[axis], next->at[axis]);
+    }
+    for (int i = 0; i < count; i++) {
+        shape.at[axis] = parts[i]->shape.at[axis];
+        parts[i] = builder_conform(b, parts[i], &shape);
+    }
+}
+
+Node *build_concat_nonempty(Builder *b, int count, Node *const *parts, int axis) {
+    Node **kept = ARENA_NEW(b->graph->arena, Node *, count);
+    int kept_count = 0;
+    for (int i = 0; i < count; i++)
+        if (!is_empty_along(parts[i], axis) || parts[i]->dtype != parts[0]->dtype)
+            kept[kept_count++] = parts[i];
+    if (!kept_count)
+        return parts[0];
+    if (kept[0]->dtype != parts[0]->dtype)
+        return build_concat(b, count, parts, axis); // for its message
+    axis = build_axis(b, axis, kept[0]->shape.rank);
+    if (!builder_failed(b))
+        conform_empty_parts(b, kept_count, kept, axis);
+    return build_concat(b, kept_count, kept, axis);
 }
 
 static bool is_negative_constant(Expr e) {

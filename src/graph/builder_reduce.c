@@ -95,7 +95,7 @@ static Node *matmul_operand(Builder *b, Node *x, const Shape *space, int batch_r
         return build_view(b, x, space, &(Index){1, {axes.at[space->rank - 1]}});
     Index index = {.rank = rank};
     for (int d = 0, axis = batch_rank - (rank - 2); d < rank - 2; d++, axis++)
-        index.at[d] = builder_broadcast_position(b, x->shape.at[d], axis, space->at[axis]);
+        index.at[d] = build_broadcast_position(b, x->shape.at[d], axis, space->at[axis]);
     index.at[rank - 2] = axes.at[rows];
     index.at[rank - 1] = axes.at[columns];
     return build_view(b, x, space, &index);

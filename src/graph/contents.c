@@ -101,7 +101,7 @@ static Expr apply_symbolic(Op op, DType to, const Expr *operands) {
 }
 
 // `a` wrapped into the range of its type. Expressions are evaluated in i64 already.
-static Expr wrap(Expr a, DType dtype) {
+static Expr wrap(Expr a, DType dtype, bool unwrapped) {
     if (dtype == DTYPE_I64 || dtype == DTYPE_BOOL)
         return a;
     if (dtype == DTYPE_U64)
@@ -110,10 +110,13 @@ static Expr wrap(Expr a, DType dtype) {
     int64_t lowest = dtype_info(dtype)->class == CLASS_SIGNED ? -values / 2 : 0;
     if (a->low >= lowest && a->high < lowest + values)
         return a;
+    if (unwrapped && expr_estimate(a) >= lowest && expr_estimate(a) < lowest + values)
+        return a;
     return expr_add_int(expr_mod_int(expr_add_int(a, -lowest), values), lowest);
 }
 
-static Expr apply(ExprPool *pool, Op op, DType from, DType to, const Expr *operands) {
+static Expr apply(ExprPool *pool, Op op, DType from, DType to, const Expr *operands,
+                  bool unwrapped) {
     Scalar values[MAX_OP_OPERANDS] = {0};
     bool constant = true;
     for (int i = 0; i < op_info(op)->arity; i++) {
@@ -125,7 +128,7 @@ static Expr apply(ExprPool *pool, Op op, DType from, DType to, const Expr *opera
     if (constant)
         return from_scalar(pool, to, op_evaluate(op, from, to, values));
     Expr result = apply_symbolic(op, to, operands);
-    return result ? wrap(result, to) : NULL;
+    return result ? wrap(result, to, unwrapped) : NULL;
 }
 
 // Nodes.
@@ -161,12 +164,12 @@ static Expr element_at(ExprPool *pool, const Node *node, Index position) {
     return from_scalar(pool, node->dtype, scalar_load(node->dtype, node->data, element));
 }
 
-static Expr map_element(ExprPool *pool, const Node *node, int64_t element) {
+static Expr map_element(ExprPool *pool, const Node *node, int64_t element, bool unwrapped) {
     Expr operands[MAX_OP_OPERANDS] = {0};
     for (int i = 0; i < node->operand_count; i++)
         operands[i] = node->operands[i]->contents ? node->operands[i]->contents[element] : NULL;
     DType from = node->operands[node->operand_count - 1]->dtype;
-    return apply(pool, node->op, from, node->dtype, operands);
+    return apply(pool, node->op, from, node->dtype, operands, unwrapped);
 }
 
 static Expr concat_element(ExprPool *pool, const Node *node, Index position) {
@@ -202,25 +205,26 @@ static Expr gather_element(ExprPool *pool, const Node *node, const Index *positi
 
 // Combines `count` elements of `x`, `step` apart. On integers, every order gives the same result.
 static Expr combine(ExprPool *pool, Op op, const Node *x, int64_t first, int64_t count,
-                    int64_t step) {
+                    int64_t step, bool unwrapped) {
     if (count == 0)
         return from_scalar(pool, x->dtype, op_identity(op, x->dtype));
     Expr total = x->contents[first];
     for (int64_t i = 1; i < count; i++)
         total = apply(pool, op, x->dtype, x->dtype,
-                      (Expr[]){total, x->contents[first + i * step], NULL});
+                      (Expr[]){total, x->contents[first + i * step], NULL}, unwrapped);
     return total;
 }
 
-static Expr reduce_element(ExprPool *pool, const Node *node, int64_t element) {
+static Expr reduce_element(ExprPool *pool, const Node *node, int64_t element, bool unwrapped) {
     const Node *x = node->operands[0];
     if (!x->contents)
         return NULL;
     int64_t terms = node_static_count(x) / node_static_count(node);
-    return combine(pool, node->reduction.op, x, element * terms, terms, 1);
+    return combine(pool, node->reduction.op, x, element * terms, terms, 1, unwrapped);
 }
 
-static Expr scan_element(ExprPool *pool, const Node *node, const Index *position, int64_t element) {
+static Expr scan_element(ExprPool *pool, const Node *node, const Index *position, int64_t element,
+                         bool unwrapped) {
     const Node *x = node->operands[0];
     if (!x->contents)
         return NULL;
@@ -228,10 +232,10 @@ static Expr scan_element(ExprPool *pool, const Node *node, const Index *position
     for (int d = node->scan.axis + 1; d < x->shape.rank; d++)
         step *= x->shape.at[d]->value;
     int64_t earlier = position->at[node->scan.axis]->value;
-    return combine(pool, node->scan.op, x, element - earlier * step, earlier + 1, step);
+    return combine(pool, node->scan.op, x, element - earlier * step, earlier + 1, step, unwrapped);
 }
 
-static Expr find_element(ExprPool *pool, const Node *node, int64_t element) {
+static Expr find_element(ExprPool *pool, const Node *node, int64_t element, bool unwrapped) {
     Index position = position_of(pool, node, element);
     switch (node->kind) {
     case NODE_INPUT:
@@ -244,23 +248,22 @@ static Expr find_element(ExprPool *pool, const Node *node, int64_t element) {
     case NODE_CONSTANT:
     case NODE_IOTA:
     case NODE_VIEW: return element_at(pool, node, position);
-    case NODE_MAP: return map_element(pool, node, element);
+    case NODE_MAP: return map_element(pool, node, element, unwrapped);
     case NODE_CONCAT: return concat_element(pool, node, position);
-    case NODE_REDUCE: return reduce_element(pool, node, element);
+    case NODE_REDUCE: return reduce_element(pool, node, element, unwrapped);
     case NODE_GATHER: return gather_element(pool, node, &position);
-    case NODE_SCAN: return scan_element(pool, node, &position, element);
+    case NODE_SCAN: return scan_element(pool, node, &position, element, unwrapped);
     }
     return NULL;
 }
 
-const Expr *contents_find(ExprPool *pool, const Node *node) {
-
+const Expr *contents_find(ExprPool *pool, const Node *node, bool unwrapped) {
     if (pool->overflowed || !contents_fit(node))
         return NULL;
     Expr elements[MAX_CONTENTS];
     int64_t count = node_static_count(node);
     for (int64_t i = 0; i < count; i++) {
-        elements[i] = find_element(pool, node, i);
+        elements[i] = find_element(pool, node, i, unwrapped);
         // Arithmetic that overflows is no error here: the node just computes it at run time.
         if (!elements[i] || pool->overflowed) {
             pool->overflowed = false;
@@ -274,5 +277,5 @@ const Expr *contents_find(ExprPool *pool, const Node *node) {
 const Expr *contents_from_data(ExprPool *pool, const Node *node, const void *data) {
     Node constant = {
         .kind = NODE_CONSTANT, .dtype = node->dtype, .shape = node->shape, .data = data};
-    return contents_find(pool, &constant);
+    return contents_find(pool, &constant, false);
 }

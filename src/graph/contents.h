@@ -11,8 +11,9 @@
 bool contents_fit(const Node *node);
 
 // The contents of a node, from those of its operands; NULL if they cannot be told. Where a symbolic
-// divisor turns out to be 0, the quotient is unspecified, as in expr.h.
-const Expr *contents_find(ExprPool *pool, const Node *node);
+// divisor turns out to be 0, the quotient is unspecified, as in expr.h. If `unwrapped`, an
+// element that fits the node's type at typical extents is given as if it always did.
+const Expr *contents_find(ExprPool *pool, const Node *node, bool unwrapped);
 
 // The contents of a node that fits, from its row-major data. NULL if a value is beyond i64.
 const Expr *contents_from_data(ExprPool *pool, const Node *node, const void *data);

@@ -185,6 +185,23 @@ bool node_has_symbol(const Node *node) {
            (node->kind == NODE_SCATTER && index_has_symbol(&node->scatter.at.index));
 }
 
+const char **graph_declared_names(const Graph *graph, int *count) {
+    LIST(const char *) names = {0};
+    for (int i = 0; i < graph->inputs.count + graph->outputs.count; i++) {
+        const Port *port = i < graph->inputs.count ? &graph->inputs.items[i]
+                                                   : &graph->outputs.items[i - graph->inputs.count];
+        for (int d = 0; d < port->node->shape.rank; d++) {
+            Expr extent = port->node->shape.at[d];
+            LIST_PUSH(graph->arena, names,
+                      expr_is_const(extent)  ? NULL
+                      : port->declared_names ? port->declared_names[d]
+                                             : expr_string(extent));
+        }
+    }
+    *count = names.count;
+    return names.items;
+}
+
 void graph_write_schedule(Graph *graph, Node *result, const char *text, const char *origin) {
     result = node_under_views(result);
     if (result->kind == NODE_MAP && result->op == OP_CAST && dtype_is_narrow(result->dtype) &&

@@ -190,6 +190,9 @@ typedef struct Port {
     const char *name;
     Node *node;
     const void *value; // NULL, or the elements that a run must give this input, which is static
+    // For each axis, what the model's file calls its extent, or NULL. NULL if there is no such
+    // file.
+    const char *const *declared_names;
 } Port;
 
 // A fact about the symbols that could not be proved, and is tested in each run.
@@ -255,6 +258,10 @@ double graph_constant_bytes(const Graph *graph);
 
 // Whether any of the node's own extents and index expressions has a symbol.
 bool node_has_symbol(const Node *node);
+
+// The `declared_names` of every axis of the inputs and then the outputs, in one list, with its
+// length. Where a port has none, the formulas of its extents stand in.
+const char **graph_declared_names(const Graph *graph, int *count);
 
 // The number of symbols that the inputs' shapes give.
 int graph_early_symbols(const Graph *graph);

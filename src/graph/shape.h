@@ -4,8 +4,10 @@
 
 #include "expr/expr.h"
 
-// Counts the summed axes of a contraction too, so users' tensors get EAVES_MAX_RANK of these.
-enum { MAX_RANK = 12 };
+enum {
+    MAX_RANK = 16,       // of any node, with the summed axes of a contraction
+    MAX_VALUE_RANK = 12, // of a value within a model. An input or an output has EAVES_MAX_RANK
+};
 
 // One expression per axis: the extents of a tensor, a position in it, or its strides.
 typedef struct Shape {

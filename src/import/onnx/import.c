@@ -38,31 +38,89 @@ static void build_graph(Scope *scope) {
     ports_build_outputs(scope);
 }
 
-bool onnx_import(Arena *arena, const OnnxRequest *request, OnnxModel *model, Diag *diag) {
-    const Onnx__Model *file = wire_read_model(arena, request->bytes, request->size, diag);
-    if (!file)
-        return false;
+// One way to read the model.
+typedef struct Attempt {
+    Importer importer;
+    Assumptions assumptions;
+    bool separate_names;
+} Attempt;
+
+static bool try_import(Attempt *attempt, const Importer *blank, OnnxModel *model, Diag *diag) {
+    Arena *arena = blank->arena;
     Graph *graph = graph_new(arena);
-    Importer importer = {.arena = arena,
-                         .request = request,
-                         .file = file,
-                         .model = model,
-                         .builder = builder_new(graph, diag),
-                         .operators = operator_table(arena),
-                         .functions = {.arena = arena},
-                         .subgraphs = {.arena = arena},
-                         .needs = {.arena = arena}};
-    Scope scope = {.importer = &importer, .prefix = "", .place = "", .values = {.arena = arena}};
-    describe_model(&importer);
-    scope_define_initializers(&scope, file->graph);
+    Importer *importer = &attempt->importer;
+    *importer = *blank;
+    importer->model = model;
+    importer->separate_names = attempt->separate_names;
+    importer->builder = builder_new(graph, diag);
+    importer->builder.assumptions = &attempt->assumptions;
+    attempt->assumptions.choices.count = 0;
+    attempt->assumptions.awaits_run = false;
+    Scope scope = {.importer = importer, .prefix = "", .place = "", .values = {.arena = arena}};
+    describe_model(importer);
+    scope_define_initializers(&scope, importer->file->graph);
     ports_describe(&scope);
-    if (!ports_check_request(&importer))
+    if (!ports_check_request(importer))
         return false;
-    if (check_opset(&importer))
+    if (check_opset(importer))
         build_graph(&scope);
-    if (!problems_report(&importer))
+    if (!problems_report(importer))
         return false;
     graph_sort(graph);
     model->graph = graph;
     return true;
+}
+
+// An operator may have rejected only what was taken for granted: the usual value of a rank, that
+// axes of one name are equal, or that an extent is not 1. Changes the attempt to the next that is
+// worth making, if any.
+static bool reconsider(Attempt *attempt) {
+    const Importer *importer = &attempt->importer;
+    if (!importer->rejections)
+        return false;
+    if (assumptions_next_ranks(&attempt->assumptions, importer->request->ranks.count,
+                               importer->choices_to_blame))
+        return true;
+    Assumptions *assumptions = &attempt->assumptions;
+    if (importer->shares_names && !attempt->separate_names)
+        attempt->separate_names = true;
+    else if (assumptions->needs_any_extents && !assumptions->any_extents)
+        assumptions->any_extents = true;
+    else
+        return false;
+    assumptions->preset = importer->request->ranks;
+    return true;
+}
+
+bool onnx_import(Arena *arena, const OnnxRequest *request, OnnxModel *model, Diag *diag) {
+    enum { MOST_ATTEMPTS = 32 };
+    const Onnx__Model *file = wire_read_model(arena, request->bytes, request->size, diag);
+    if (!file)
+        return false;
+    const Importer blank = {.arena = arena,
+                            .request = request,
+                            .file = file,
+                            .operators = operator_table(arena),
+                            .functions = {.arena = arena},
+                            .subgraphs = {.arena = arena},
+                            .needs = {.arena = arena}};
+    Attempt attempt = {
+        .assumptions = {.any_extents = request->any_extents, .preset = request->ranks},
+        .separate_names = request->any_extents};
+    if (try_import(&attempt, &blank, model, diag))
+        return true;
+
+    // Unless another attempt gets further, the first one's problems are those to report.
+    eaves_status status = diag->status;
+    const char *problems = arena_format(arena, "%s", diag_message(diag));
+    for (int i = 1; i < MOST_ATTEMPTS && reconsider(&attempt); i++) {
+        OnnxModel other = {0};
+        diag_clear(diag);
+        if (try_import(&attempt, &blank, &other, diag) || diag->status == EAVES_ERROR_ARGUMENT) {
+            *model = other;
+            return model->graph;
+        }
+    }
+    diag_clear(diag);
+    return diag_fail(diag, status, "%s", problems);
 }

@@ -17,7 +17,10 @@ typedef struct Importer {
     const OnnxRequest *request;
     const Onnx__Model *file;
     OnnxModel *model;
-    Builder builder; // its diagnostic holds the failure at hand, until problem_take
+    Builder builder;      // its diagnostic holds the failure at hand, until problem_take
+    bool separate_names;  // axes that share a name are not taken to be equal
+    bool shares_names;    // some do
+    int choices_to_blame; // how many choices of a rank came before the first problem
     LIST(const Onnx__ValueInfo *) inputs; // the file's entry for each of the model's
     Table operators, functions;
     Table subgraphs;     // by attribute

@@ -2,6 +2,7 @@
 #ifndef EAVES_IMPORT_ONNX_ONNX_H
 #define EAVES_IMPORT_ONNX_ONNX_H
 
+#include "graph/assumptions.h"
 #include "graph/graph.h"
 #include "import/onnx/external.h"
 
@@ -26,6 +27,8 @@ typedef struct OnnxRequest {
     const DimBinding *dims;
     int dim_count;
     InputTexts values, shapes, feeds;
+    bool any_extents; // as in Assumptions
+    RankValues ranks; // likewise
 } OnnxRequest;
 
 // An input or output as the file declares it, for describing a model that may not compile.
@@ -35,6 +38,8 @@ typedef struct OnnxPort {
     int rank;               // -1 if the file does not say
     const char **dim_names; // NULL for a fixed extent
     const int64_t *dims;    // -1 for a symbolic one
+    // As `dim_names`, but only those that the file itself gives, and NULL for the others.
+    const char **declared_names;
 } OnnxPort;
 
 // One reason why a model cannot compile.

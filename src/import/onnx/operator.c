@@ -1,11 +1,25 @@
 // Running one operator, and its view of the node's operands.
 #include <inttypes.h>
+#include <string.h>
 
 #include "import/onnx/importer.h"
 #include "import/onnx/narrow.h"
 
 // The most elements in an operand that sets a shape, such as the sizes of a Split.
 enum { MAX_LIST = 1 << 20 };
+
+// Tools leave notes for themselves in attributes whose names begin with two underscores.
+static const Onnx__Node *without_notes(Arena *arena, const Onnx__Node *node) {
+    if (!node->n_attribute)
+        return node;
+    Onnx__Node *plain = arena_copy(arena, node, sizeof *node);
+    plain->attribute = ARENA_NEW(arena, Onnx__Attribute *, node->n_attribute);
+    plain->n_attribute = 0;
+    for (size_t i = 0; i < node->n_attribute; i++)
+        if (strncmp(wire_string(node->attribute[i]->name), "__", 2) != 0)
+            plain->attribute[plain->n_attribute++] = node->attribute[i];
+    return plain;
+}
 
 Call call_new(const Scope *scope, const Operator *row, const Onnx__Node *node, int opset) {
     Arena *arena = scope->importer->arena;
@@ -16,7 +30,7 @@ Call call_new(const Scope *scope, const Operator *row, const Onnx__Node *node, i
         .scope = scope,
         .turn = scope->turn,
         .row = row,
-        .node = node,
+        .node = row ? without_notes(arena, node) : node,
         .opset = opset,
         .input_count = (int)node->n_input,
         .output_count = (int)node->n_output,
@@ -67,7 +81,7 @@ static void build_checked(Call *c) {
         call_fail(c, "it has %d inputs, and takes at most %d", c->input_count, row->max_inputs);
     bool all_required = row->max_inputs == MANY && row->min_inputs > 0;
     for (int i = 0; i < row->min_inputs || (all_required && i < c->input_count); i++)
-        input_ranked(c, i, 0, EAVES_MAX_RANK);
+        input_ranked(c, i, 0, MAX_VALUE_RANK);
     narrow_build(c);
     call_settle(c);
     for (size_t i = 0; i < c->node->n_attribute; i++)
@@ -106,10 +120,25 @@ Node *input_scalar(Call *c, int i) {
     Node *x = c->in[i];
     if (!x)
         return NULL;
-    if (!expr_equals_int(shape_count(c->b->graph->pool, &x->shape), 1))
+    Expr count = shape_count(c->b->graph->pool, &x->shape);
+    if (count->low > 1 || count->high < 1)
         call_fail(c, "its input '%s' has shape %s, and must be a scalar", c->node->input[i],
                   shape_string(c->b->graph->arena, &x->shape));
     return build_reshape(c->b, x, &(Shape){0});
+}
+
+bool call_chooses_rank(const Call *c, Expr extent) {
+    return graph_is_late(c->b->graph, extent) ||
+           (!expr_is_const(extent) && c->scope->importer->request->ranks.given);
+}
+
+void input_fix_length(Call *c, int i) {
+    Node *list = c->in[i];
+    if (list->shape.rank != 1 || !call_chooses_rank(c, list->shape.at[0]))
+        return;
+    int length = build_choose_for_rank(c->b, list->shape.at[0], 1, MAX_VALUE_RANK + 1);
+    c->in[i] = build_slice(c->b, list, 0, build_extent(c->b, 0), build_extent(c->b, length), 1);
+    call_settle(c);
 }
 
 static _Noreturn void need_input(Call *c, int i, const char *what) {
@@ -219,8 +248,8 @@ AxisSet call_axes(Call *c, Ints axes, int rank) {
 }
 
 int call_rank(Call *c, int64_t rank) {
-    if (rank > EAVES_MAX_RANK)
-        call_refuse(c, "rank %" PRId64 " is above the limit of %d", rank, EAVES_MAX_RANK);
+    if (rank > MAX_VALUE_RANK)
+        call_refuse(c, "rank %" PRId64 " is above the limit of %d", rank, MAX_VALUE_RANK);
     return (int)rank;
 }
 

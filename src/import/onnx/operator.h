@@ -142,6 +142,9 @@ Node *input_ranked(Call *c, int i, int low, int high);
 Node *input_before_reshape(const Call *c, int i);
 // An operand of one element, at rank 0. NULL if it is omitted.
 Node *input_scalar(Call *c, int i);
+// For an operand whose length is a rank. If that depends on data, it becomes a choice of
+// assumptions.h, and the operand is replaced by one of that fixed length.
+void input_fix_length(Call *c, int i);
 // The values of an operand that sets extents, which are read during the run if need be. `what`
 // names it in messages.
 Exprs input_exprs(Call *c, int i, const char *what);
@@ -159,6 +162,9 @@ int call_axis(Call *c, int64_t axis, int rank);
 AxisSet call_axes(Call *c, Ints axes, int rank);
 int call_rank(Call *c, int64_t rank);
 DType call_dtype(Call *c, int64_t code);
+// Whether a rank that follows from `extent` is a choice of assumptions.h. If not, the caller is to
+// bind the dimensions that the extent comes from.
+bool call_chooses_rank(const Call *c, Expr extent);
 // The value of an extent that may not be symbolic. Otherwise it asks, as call_need does.
 int64_t call_fixed(Call *c, Expr extent, const char *what);
 // No extent may be negative.

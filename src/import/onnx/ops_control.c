@@ -44,6 +44,12 @@ typedef struct Choice {
     Node **first;                // the results of the one that was built first
 } Choice;
 
+// Whether the caller can settle a condition: it is an input, or follows from the inputs' shapes.
+static bool is_setting(const Call *c, const Node *condition) {
+    return condition->contents ? !call_chooses_rank(c, condition->contents[0])
+                               : node_under_views(condition)->kind == NODE_INPUT;
+}
+
 static const char *build_branch(Builder *b, void *state, bool taken, bool certain, Node **results) {
     Choice *choice = state;
     Call *c = choice->c;
@@ -56,7 +62,8 @@ static const char *build_branch(Builder *b, void *state, bool taken, bool certai
     for (int k = 0; k < selection.picked.count; k++) {
         int i = selection.picked.items[k];
         // PyTorch writes this for squeezing an axis whose extent it does not know.
-        if (choice->first && choice->first[i]->shape.rank != outputs[i]->shape.rank)
+        if (choice->first && choice->first[i]->shape.rank != outputs[i]->shape.rank &&
+            is_setting(c, c->in[0]))
             call_need(c, c->in[0],
                       arena_format(b->graph->arena, "condition ('%s'), which sets a rank,",
                                    c->node->input[0]));
@@ -157,7 +164,7 @@ static Node **body_repeat(const Body *body, Loop loop) {
 
 static Node **required_inputs(Call *c, int first) {
     for (int i = first; i < c->input_count; i++)
-        input_ranked(c, i, 0, EAVES_MAX_RANK);
+        input_ranked(c, i, 0, MAX_VALUE_RANK);
     return c->in + first;
 }
 
@@ -382,7 +389,7 @@ static Node *scan_batches(Builder *b, Call *c) {
     Loop loop = {.body = batch_iteration, .state = &batch};
     for (int i = 1; i < c->input_count; i++) {
         bool scanned = i > batch.scan.body.count;
-        const Shape *shape = &input_ranked(c, i, scanned ? 2 : 1, EAVES_MAX_RANK)->shape;
+        const Shape *shape = &input_ranked(c, i, scanned ? 2 : 1, MAX_VALUE_RANK)->shape;
         loop.trips = common_extent(b, loop.trips, shape->at[0], "the inputs have one batch size");
         if (scanned)
             batch.longest =

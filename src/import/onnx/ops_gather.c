@@ -6,7 +6,7 @@
 static Node *gather(Builder *b, Call *c) {
     (void)b;
     int axis = call_axis(c, attr_int(c, "axis", 0), c->in[0]->shape.rank);
-    return formula_take(c, c->in[0], formula_indices(c, 1, 0, EAVES_MAX_RANK), axis);
+    return formula_take(c, c->in[0], formula_indices(c, 1, 0, MAX_VALUE_RANK), axis);
 }
 
 static Node *gather_elements(Builder *b, Call *c) {
@@ -21,7 +21,7 @@ static Node *gather_elements(Builder *b, Call *c) {
 }
 
 static Node *gather_nd(Builder *b, Call *c) {
-    Node *data = c->in[0], *indices = formula_indices(c, 1, 1, EAVES_MAX_RANK),
+    Node *data = c->in[0], *indices = formula_indices(c, 1, 1, MAX_VALUE_RANK),
          *picks[MAX_RANK] = {0};
     int rank = data->shape.rank, outer = indices->shape.rank - 1;
     int64_t batch = attr_int(c, "batch_dims", 0);
@@ -55,7 +55,7 @@ static Node *gather_nd(Builder *b, Call *c) {
 }
 
 static Node *reverse_sequence(Builder *b, Call *c) {
-    Node *x = input_ranked(c, 0, 2, EAVES_MAX_RANK);
+    Node *x = input_ranked(c, 0, 2, MAX_VALUE_RANK);
     int64_t time = attr_int(c, "time_axis", 0), batch = attr_int(c, "batch_axis", 1);
     if ((time != 0 && time != 1) || batch != 1 - time)
         call_fail(c, "one of time_axis and batch_axis must be 0, and the other 1");

@@ -10,7 +10,7 @@ static Node *loss(Builder *b, Call *c, Node *log_probabilities) {
     Shape samples = {x->shape.rank - 1, {x->shape.at[0]}};
     for (int d = 1; d < samples.rank; d++)
         samples.at[d] = x->shape.at[d + 1];
-    Node *target = formula_shaped(c, formula_indices(c, 1, 1, EAVES_MAX_RANK), &samples,
+    Node *target = formula_shaped(c, formula_indices(c, 1, 1, MAX_VALUE_RANK), &samples,
                                   "it needs one target for each sample");
     Node *ignored = formula_full(b, &samples, DTYPE_BOOL, 0), *zero = like(b, x, 0);
     if (attr_given(c, "ignore_index")) {
@@ -34,11 +34,11 @@ static Node *loss(Builder *b, Call *c, Node *log_probabilities) {
 }
 
 static Node *negative_log_likelihood(Builder *b, Call *c) {
-    return loss(b, c, formula_floats(c, 0, 2, EAVES_MAX_RANK));
+    return loss(b, c, formula_floats(c, 0, 2, MAX_VALUE_RANK));
 }
 
 static Node *softmax_cross_entropy(Builder *b, Call *c) {
-    Node *logs = formula_log_softmax(b, formula_floats(c, 0, 2, EAVES_MAX_RANK), 1U << 1);
+    Node *logs = formula_log_softmax(b, formula_floats(c, 0, 2, MAX_VALUE_RANK), 1U << 1);
     if (c->output_count > 1)
         c->out[1] = logs;
     return loss(b, c, logs);

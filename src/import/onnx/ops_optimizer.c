@@ -23,7 +23,7 @@ static Node *optimize(Builder *b, Call *c, int states, void (*rule)(Builder *, C
         c->output_count != count * (1 + states))
         call_fail(c, "each tensor needs %d inputs and %d outputs", 2 + states, 1 + states);
     for (int i = 0; i < count; i++) {
-        Node *x = formula_floats(c, FIRST_LIST + i, 0, EAVES_MAX_RANK);
+        Node *x = formula_floats(c, FIRST_LIST + i, 0, MAX_VALUE_RANK);
         Node *penalty = times(b, x, attr_float(c, "norm_coefficient", 0));
         Update u = {.x = x, .gradient = add(b, penalty, c->in[FIRST_LIST + count + i])};
         u.rate = build_cast(b, input_scalar(c, 0), x->dtype);

@@ -84,7 +84,7 @@ static Node *recut(Builder *b, Call *c, Node *x, int64_t from, int64_t to, Expr 
 }
 
 static Node *pack(Builder *b, Call *c) {
-    Node *x = input_ranked(c, 0, 1, EAVES_MAX_RANK);
+    Node *x = input_ranked(c, 0, 1, MAX_VALUE_RANK);
     if (x->dtype != DTYPE_U8)
         call_fail(c, "its input is %s, and must be u8", dtype_info(x->dtype)->name);
     int last = x->shape.rank - 1, axis = call_axis(c, attr_int(c, "axis", -1), last + 1);
@@ -101,7 +101,7 @@ static Node *pack(Builder *b, Call *c) {
 }
 
 static Node *unpack(Builder *b, Call *c) {
-    Node *x = input_ranked(c, 0, 1, EAVES_MAX_RANK);
+    Node *x = input_ranked(c, 0, 1, MAX_VALUE_RANK);
     int last = x->shape.rank - 1, axis = call_axis(c, attr_int(c, "axis", -1), last + 1);
     Coding coding = read_coding(b, c);
     int64_t bits = word_bits(c, x->dtype);

@@ -101,24 +101,28 @@ static Node *average_pool(Builder *b, Call *c) {
     Shape positions = {.rank = window.rank};
     Expr count = build_extent(b, 1);
     for (int d = 0; d < window.rank; d++) {
-        if (with_padding)
+        if (with_padding && attr_flag(c, "ceil_mode", false))
             refuse_disputed(c, &window.axes[d], x->shape.at[2 + d]);
         positions.at[d] = window.axes[d].count;
         count = expr_mul(count, counted_taps(b, &window.axes[d], expr_index(d, positions.at[d]),
                                              x->shape.at[2 + d], with_padding));
     }
+    // A window whose taps all miss the input has an average of 0.
+    for (int d = 0; d < window.rank; d++)
+        if (window.axes[d].dilation > 1)
+            count = expr_max_int(count, 1);
     Node *sums = pool(b, OP_ADD, x, &window, 0);
     Node *counts = build_iota(b, count->has_index ? &positions : &(Shape){0}, count);
     return divide(b, sums, build_cast(b, counts, x->dtype));
 }
 
 static Node *global_max_pool(Builder *b, Call *c) {
-    Node *x = input_ranked(c, 0, 2, EAVES_MAX_RANK);
+    Node *x = input_ranked(c, 0, 2, MAX_VALUE_RANK);
     return build_reduce(b, OP_MAX, x, axes_from(x, 2), true);
 }
 
 static Node *global_average_pool(Builder *b, Call *c) {
-    Node *x = input_ranked(c, 0, 2, EAVES_MAX_RANK);
+    Node *x = input_ranked(c, 0, 2, MAX_VALUE_RANK);
     return formula_mean(b, x, axes_from(x, 2), true);
 }
 
@@ -130,7 +134,7 @@ static Node *lp_pool(Builder *b, Call *c) {
 }
 
 static Node *global_lp_pool(Builder *b, Call *c) {
-    Node *x = input_ranked(c, 0, 2, EAVES_MAX_RANK);
+    Node *x = input_ranked(c, 0, 2, MAX_VALUE_RANK);
     int p = formula_positive(c, "p", 2);
     Node *powers = formula_power(b, magnitude(b, x), p);
     return formula_power(b, build_reduce(b, OP_ADD, powers, axes_from(x, 2), true), 1.0 / p);

@@ -19,7 +19,7 @@ static Node *scaled(Builder *b, Call *c, Node *x, double factor) {
 }
 
 static Node *gemm(Builder *b, Call *c) {
-    Node *x = c->opset < 29 ? input_ranked(c, 0, 2, 2) : input_ranked(c, 0, 1, EAVES_MAX_RANK);
+    Node *x = c->opset < 29 ? input_ranked(c, 0, 2, 2) : input_ranked(c, 0, 1, MAX_VALUE_RANK);
     Node *w = input_ranked(c, 1, 2, 2);
     x = attr_flag(c, "transA", false) ? swap_last_axes(b, x) : x;
     w = attr_flag(c, "transB", false) ? swap_last_axes(b, w) : w;
@@ -99,7 +99,7 @@ static Node *eliminate(Builder *b, void *state, Expr step, Node **carried, Node 
 }
 
 static Node *determinant(Builder *b, Call *c) {
-    Node *x = formula_floats(c, 0, 2, EAVES_MAX_RANK);
+    Node *x = formula_floats(c, 0, 2, MAX_VALUE_RANK);
     int rows = x->shape.rank - 2;
     Shape square = x->shape, products = x->shape;
     square.at[rows + 1] = square.at[rows];
@@ -117,7 +117,7 @@ static Node *determinant(Builder *b, Call *c) {
 
 // A label is an axis under the ellipsis, counted so that the last is ELLIPSIS_LABELS - 1, or a
 // letter, in ASCII order. So ascending labels are the order of an implicit output.
-enum { ELLIPSIS_LABELS = EAVES_MAX_RANK, LABEL_COUNT = ELLIPSIS_LABELS + 52 };
+enum { ELLIPSIS_LABELS = MAX_VALUE_RANK, LABEL_COUNT = ELLIPSIS_LABELS + 52 };
 
 typedef uint64_t LabelSet;
 
@@ -208,15 +208,16 @@ static Term parse_equation(Call *c, Term *terms) {
 // `term` over the axes of `domain`. A repeated label takes a diagonal, and an extent of 1 repeats.
 static Node *spread(Builder *b, const Term *term, const Term *domain, const Expr *extents) {
     Shape shape = {.rank = domain->rank};
-    Expr position[LABEL_COUNT];
+    int axis_of[LABEL_COUNT];
     for (int d = 0; d < domain->rank; d++) {
         shape.at[d] = extents[domain->labels[d]];
-        position[domain->labels[d]] = expr_index(d, shape.at[d]);
+        axis_of[domain->labels[d]] = d;
     }
     Index index = {.rank = term->rank};
-    for (int d = 0; d < term->rank; d++)
-        index.at[d] = expr_equals_int(term->node->shape.at[d], 1) ? build_extent(b, 0)
-                                                                  : position[term->labels[d]];
+    for (int d = 0; d < term->rank; d++) {
+        int axis = axis_of[term->labels[d]];
+        index.at[d] = build_broadcast_position(b, term->node->shape.at[d], axis, shape.at[axis]);
+    }
     return build_view(b, term->node, &shape, &index);
 }
 
@@ -231,11 +232,12 @@ static Node *einsum(Builder *b, Call *c) {
         for (int d = 0; d < terms[i].rank; d++) {
             int label = terms[i].labels[d];
             Expr known = extents[label], extent = c->in[i]->shape.at[d];
-            if (!known || expr_equals_int(known, 1))
-                extents[label] = extent;
-            else if (!expr_equals_int(extent, 1))
-                extents[label] =
-                    build_same_extent(b, known, extent, "axes of one label must match");
+            if (known && known->low > 1 && extent->low > 1)
+                extent = build_same_extent(b, known, extent, "axes of one label must match");
+            else if (known)
+                extent =
+                    build_broadcast_shape(b, &(Shape){1, {known}}, &(Shape){1, {extent}}).at[0];
+            extents[label] = extent;
             last_term[label] = i;
         }
     }

@@ -1,6 +1,8 @@
 // Operators that rearrange or repeat a whole tensor.
 #include "import/onnx/formula.h"
 
+enum { LONGEST_FORMULA = 1024 };
+
 static Expr product_of(Builder *b, const Shape *shape, int from, int to) {
     Expr product = build_extent(b, 1);
     for (int d = from; d < to; d++)
@@ -10,10 +12,8 @@ static Expr product_of(Builder *b, const Shape *shape, int from, int to) {
 
 // The extent that completes `known` to as many elements as `whole` has. Extents that both have are
 // cancelled first, so that the result is right even when one of them is 0 at run time.
-static Expr missing_extent(Builder *b, Call *c, Shape whole, Shape known) {
+static Expr missing_extent(Builder *b, Shape whole, Shape known) {
     for (int k = 0; k < known.rank; k++) {
-        if (expr_equals_int(known.at[k], 0))
-            call_fail(c, "an extent of -1 cannot be inferred beside one of 0");
         for (int d = 0; d < whole.rank; d++)
             if (whole.at[d] == known.at[k])
                 whole.at[d] = known.at[k] = build_extent(b, 1);
@@ -24,7 +24,7 @@ static Expr missing_extent(Builder *b, Call *c, Shape whole, Shape known) {
 // The extents that a shape of `rank` values stands for, when 0 and -1 only show in the run.
 static Node *resolved_in_run(Builder *b, Call *c, int rank, bool allow_zero) {
     const Shape *old = &c->in[0]->shape;
-    Expr copied[EAVES_MAX_RANK];
+    Expr copied[MAX_VALUE_RANK];
     for (int d = 0; d < rank; d++)
         copied[d] = d < old->rank && !allow_zero ? old->at[d] : build_extent(b, 0);
     Node *given = formula_flatten(b, formula_indices(c, 1, 0, 1));
@@ -35,13 +35,88 @@ static Node *resolved_in_run(Builder *b, Call *c, int rank, bool allow_zero) {
     return where(b, inferred, divide(b, count, others), given);
 }
 
+// Whether a computed extent may be 0 where the input's extent on that axis is not.
+static bool may_copy(Expr extent, Expr old) {
+    if (expr_is_const(extent) || extent->low > 0 || expr_equals_int(expr_mod(old, extent), 0))
+        return false;
+    return expr_is_const(old) || !expr_is_const(expr_div(extent, old)) ||
+           !expr_equals_int(expr_mod(extent, old), 0);
+}
+
+// 1 if `shape` has room for exactly the elements of `old`, and otherwise 0. If it `infers` an
+// extent, that is 1 so far. Where the formula would be too long, the answer is 1.
+static Expr has_room(Builder *b, const Shape *old, const Shape *shape, bool infers) {
+    ExprPool *pool = b->graph->pool;
+    bool overflowed = pool->overflowed;
+    Expr count = shape_count(pool, old), room = shape_count(pool, shape);
+    Expr gap = expr_sub(count, room);
+    Expr fits = infers ? expr_min(room, expr_is_zero(expr_mod(count, expr_max_int(room, 1))))
+                       : expr_is_zero(expr_max(gap, expr_mul_int(gap, -1)));
+    fits = pool->overflowed || fits->size > LONGEST_FORMULA ? build_extent(b, 1) : fits;
+    pool->overflowed = overflowed;
+    return fits;
+}
+
+// A 0 that was computed copies the input's extent, as a literal one does. Where the copy would make
+// the reshape invalid the 0 stays, so that an empty input passes through a model.
+//
+// `shape` is complete, with every 0 taken as it stands. `inferred` is the axis of the -1, if any.
+static void copy_computed_zeros(Builder *b, const Shape *old, Shape *shape, AxisSet computed,
+                                int inferred) {
+    Shape copied = *shape;
+    Expr gains[MAX_RANK] = {0}, total = build_extent(b, 0);
+    for (int d = 0; d < shape->rank && d < old->rank; d++) {
+        if (!(computed >> d & 1) || !may_copy(shape->at[d], old->at[d]))
+            continue;
+        Expr gain = expr_mul(expr_is_zero(shape->at[d]), old->at[d]);
+        gains[d] = expr_max_int(gain, 0);
+        copied.at[d] = expr_max(shape->at[d], gain);
+        total = expr_max(total, gain);
+    }
+    if (expr_equals_int(total, 0))
+        return;
+    if (inferred >= 0)
+        copied.at[inferred] = build_extent(b, 1);
+    Expr copies = expr_min(total, has_room(b, old, &copied, inferred >= 0));
+    if (!builder_takes_any_extents(b)) {
+        build_assume_le(b, copies, build_extent(b, 0),
+                        "a computed 0 in the shape copies an extent");
+        return;
+    }
+    copies = build_name_extent(b, copies);
+    for (int d = 0; d < shape->rank; d++)
+        if (gains[d])
+            shape->at[d] = build_name_extent(b, expr_add(shape->at[d], expr_mul(copies, gains[d])));
+    if (inferred < 0)
+        return;
+    Expr literal = shape->at[inferred];
+    shape->at[inferred] = build_extent(b, 1);
+    Expr change = expr_sub(missing_extent(b, *old, *shape), literal);
+    shape->at[inferred] = build_name_extent(b, expr_add(literal, expr_mul(copies, change)));
+}
+
+// A computed extent that may be -1 is left to the run, as one from data is. NULL stands for that.
+static Expr unless_inferred(Builder *b, Expr extent) {
+    if (!extent || expr_is_const(extent) || !build_may_be_negative(b, extent))
+        return extent;
+    if (builder_takes_any_extents(b))
+        return NULL;
+    Expr next = expr_add_int(extent, 1);
+    build_assume_le(b, build_extent(b, 1), expr_max(next, expr_mul_int(next, -1)),
+                    "a computed extent in the shape is -1");
+    return extent;
+}
+
 static Node *reshape(Builder *b, Call *c) {
     Node *x = c->in[0], *resolved = NULL;
+    input_fix_length(c, 1);
+    AxisSet computed = 0;
     bool allow_zero = attr_flag(c, "allowzero", false);
     Shape given = formula_known_list(c, 1, "shape");
     Expr *extents = given.at;
     int rank = given.rank, inferred = -1;
     for (int d = 0; d < rank; d++) {
+        extents[d] = unless_inferred(b, extents[d]);
         if (!extents[d]) {
             resolved = resolved ? resolved : resolved_in_run(b, c, rank, allow_zero);
             extents[d] = build_read_extent(b, formula_element(b, resolved, d));
@@ -52,11 +127,17 @@ static Node *reshape(Builder *b, Call *c) {
                 call_fail(c, "its shape has more than one -1");
             inferred = d;
             extents[d] = build_extent(b, 1);
+        } else if (!allow_zero) {
+            computed |= 1U << d;
         }
     }
     Shape shape = call_shape(c, (Exprs){rank, extents});
+    for (int d = 0; inferred >= 0 && d < rank; d++)
+        if (expr_equals_int(shape.at[d], 0))
+            call_fail(c, "an extent of -1 cannot be inferred beside one of 0");
     if (inferred >= 0)
-        shape.at[inferred] = missing_extent(b, c, x->shape, shape);
+        shape.at[inferred] = missing_extent(b, x->shape, shape);
+    copy_computed_zeros(b, &x->shape, &shape, computed, inferred);
     return build_reshape(b, x, &shape);
 }
 
@@ -68,12 +149,20 @@ static Node *flatten(Builder *b, Call *c) {
     return build_reshape(b, c->in[0], &matrix);
 }
 
+static bool is_squeezed(Call *c, Expr extent) {
+    if (extent->low > 1 || extent->high < 1)
+        return false;
+    if (call_chooses_rank(c, extent))
+        return build_choose_for_rank(c->b, expr_is_one(extent), false, 2);
+    return call_fixed(c, extent, "output's rank") == 1;
+}
+
 static Node *squeeze(Builder *b, Call *c) {
     Node *x = c->in[0];
     Ints axes = moved_ints(c, "axes", 13, 1);
     AxisSet set = call_axes(c, axes, x->shape.rank);
     for (int d = 0; !axes.count && d < x->shape.rank; d++)
-        if (x->shape.at[d]->low <= 1 && call_fixed(c, x->shape.at[d], "output's rank") == 1)
+        if (is_squeezed(c, x->shape.at[d]))
             set |= 1U << d;
     return build_squeeze(b, x, set);
 }
@@ -114,6 +203,7 @@ static Node *expand_in_run(Builder *b, Node *x, int axis, Node *given, Expr want
 
 static Node *expand(Builder *b, Call *c) {
     Node *x = c->in[0];
+    input_fix_length(c, 1);
     Shape known = formula_known_list(c, 1, "shape"), given = formula_extents(c, 1, "shape");
     for (int d = 0; d < given.rank; d++) {
         int axis = d + x->shape.rank - given.rank;

@@ -1,4 +1,6 @@
 // Operators that cut, join, pad or mask along axes.
+#include <math.h>
+
 #include "import/onnx/formula.h"
 
 // No axis is this long, so a bound or a step beyond it means "to the end".
@@ -39,10 +41,27 @@ static Node *slice_axis(Builder *b, Node *x, int axis, Expr start, Expr end, int
     return build_slice(b, x, axis, expr_equals_int(count, 0) ? count : start, count, step);
 }
 
+// ONNX Runtime takes the largest i32 or i64 for "to the end" in either direction. For ends that
+// are read in the run, this puts the least value in its place wherever the step is negative.
+static Node *open_backward_ends(Builder *b, Node *ends, Ints steps) {
+    bool *backward = ARENA_NEW(b->graph->arena, bool, steps.count), any = false;
+    for (int i = 0; i < steps.count; i++)
+        any |= backward[i] = steps.at[i] < 0;
+    Shape list = {1, {build_extent(b, steps.count)}};
+    if (!any || dtype_is_float(ends->dtype) || !shape_equal(&ends->shape, &list))
+        return ends;
+    Node *open = either(b, equal(b, ends, like(b, ends, INT32_MAX)),
+                        equal(b, ends, like(b, ends, INFINITY)));
+    return where(b, both(b, open, build_constant(b, DTYPE_BOOL, &list, backward)),
+                 like(b, ends, -INFINITY), ends);
+}
+
 static Node *slice(Builder *b, Call *c) {
     Node *x = c->in[0];
-    Exprs starts = moved_exprs(c, "starts", 10, 1), ends = moved_exprs(c, "ends", 10, 2);
     Ints steps = input_ints(c, 4, "steps");
+    if (c->in[2] && !c->in[2]->contents)
+        c->in[2] = open_backward_ends(b, c->in[2], steps);
+    Exprs starts = moved_exprs(c, "starts", 10, 1), ends = moved_exprs(c, "ends", 10, 2);
     if (!starts.at || !ends.at)
         call_fail(c, "its starts or its ends are missing");
     if (ends.count != starts.count || (steps.at && steps.count != starts.count))
@@ -54,7 +73,10 @@ static Node *slice(Builder *b, Call *c) {
         if (step == 0)
             call_fail(c, "a step is 0");
         step = step > FAR ? FAR : step < -FAR ? -FAR : step;
-        x = slice_axis(b, x, axes[i], starts.at[i], ends.at[i], step);
+        Expr end = ends.at[i];
+        if (step < 0 && (expr_equals_int(end, INT32_MAX) || expr_equals_int(end, INT64_MAX)))
+            end = build_extent(b, -FAR);
+        x = slice_axis(b, x, axes[i], starts.at[i], end, step);
         call_settle(c);
     }
     return x;
@@ -93,8 +115,9 @@ static Node *split(Builder *b, Call *c) {
 }
 
 static Node *concat(Builder *b, Call *c) {
-    int axis = call_axis(c, attr_required_int(c, "axis"), c->in[0]->shape.rank);
-    return build_concat(b, c->input_count, c->in, axis);
+    int64_t axis = attr_required_int(c, "axis");
+    call_axis(c, axis, c->in[0]->shape.rank);
+    return build_concat_nonempty(b, c->input_count, c->in, (int)axis);
 }
 
 typedef enum PadMode { PAD_CONSTANT, PAD_REFLECT, PAD_EDGE, PAD_WRAP } PadMode;
@@ -201,7 +224,7 @@ static Node *center_crop_pad(Builder *b, Call *c) {
 }
 
 static Node *trilu(Builder *b, Call *c) {
-    Node *x = input_ranked(c, 0, 2, EAVES_MAX_RANK);
+    Node *x = input_ranked(c, 0, 2, MAX_VALUE_RANK);
     Node *k = c->in[1] ? input_scalar(c, 1) : build_scalar(b, DTYPE_I64, 0);
     Shape matrix = {2, {x->shape.at[x->shape.rank - 2], x->shape.at[x->shape.rank - 1]}};
     Index at = shape_axes(&matrix);

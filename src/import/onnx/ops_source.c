@@ -31,6 +31,7 @@ static Node *constant(Builder *b, Call *c) {
 }
 
 static Node *constant_of_shape(Builder *b, Call *c) {
+    input_fix_length(c, 0);
     Shape shape = formula_extents(c, 0, "shape");
     Node *value = attr_tensor(c, "value");
     value = value ? build_reshape(b, value, &(Shape){0}) : build_scalar(b, DTYPE_F32, 0);

@@ -1,4 +1,5 @@
 // A model's inputs and outputs, and the symbolic dimensions that the inputs bring in.
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -55,15 +56,17 @@ static const char *text_for(const InputTexts *texts, const char *name) {
     return NULL;
 }
 
-// From the option "shape", which has been checked for its form. A "?" leaves the file's dimension.
+// From the option "shape", which has been checked for its form. A "?" leaves the file's dimension,
+// and a name takes the place of its name.
 static const Onnx__Shape *given_shape(Arena *arena, const char *text, const Onnx__Shape *declared) {
     Onnx__Shape *shape = ARENA_NEW(arena, Onnx__Shape, 1);
     shape->n_dim = (size_t)need_item_count(text);
     shape->dim = ARENA_NEW(arena, Onnx__Dimension *, shape->n_dim);
     for (size_t d = 0; d < shape->n_dim; d++, text += strcspn(text, ",") + 1) {
         shape->dim[d] = ARENA_NEW(arena, Onnx__Dimension, 1);
-        shape->dim[d]->has_dim_value = *text != '?';
+        shape->dim[d]->has_dim_value = isdigit((unsigned char)*text) != 0;
         shape->dim[d]->dim_value = strtoll(text, NULL, 10);
+        shape->dim[d]->dim_param = arena_format(arena, "%.*s", (int)strcspn(text, ","), text);
         if (*text == '?' && declared && d < declared->n_dim)
             shape->dim[d] = declared->dim[d];
     }
@@ -72,17 +75,20 @@ static const Onnx__Shape *given_shape(Arena *arena, const char *text, const Onnx
 
 static OnnxPort describe(Arena *arena, const Onnx__ValueInfo *info, const char *shape_text,
                          Table *taken) {
-    OnnxPort port = {wire_string(info->name), type_name(arena, info->type), -1, NULL, NULL};
-    const Onnx__Shape *shape = declared_shape(info);
-    shape = shape_text ? given_shape(arena, shape_text, shape) : shape;
+    OnnxPort port = {wire_string(info->name), type_name(arena, info->type), -1, NULL, NULL, NULL};
+    const Onnx__Shape *declared = declared_shape(info);
+    const Onnx__Shape *shape = shape_text ? given_shape(arena, shape_text, declared) : declared;
     if (!shape)
         return port;
     port.rank = (int)shape->n_dim;
     int64_t *dims = ARENA_NEW(arena, int64_t, port.rank);
     port.dims = dims;
     port.dim_names = ARENA_NEW(arena, const char *, port.rank);
+    port.declared_names = ARENA_NEW(arena, const char *, port.rank);
     for (int d = 0; d < port.rank; d++) {
         const Onnx__Dimension *dim = shape->dim[d];
+        if (declared && (size_t)d < declared->n_dim && *wire_string(declared->dim[d]->dim_param))
+            port.declared_names[d] = declared->dim[d]->dim_param;
         dims[d] = dim->has_dim_value && dim->dim_value >= 0 ? dim->dim_value : -1;
         if (dims[d] < 0)
             port.dim_names[d] =
@@ -125,6 +131,30 @@ static void describe_overridable(const Scope *scope, Table *taken) {
     }
 }
 
+static bool is_bound(const OnnxRequest *request, const char *name) {
+    for (int i = 0; i < request->dim_count; i++)
+        if (strcmp(request->dims[i].name, name) == 0)
+            return true;
+    return false;
+}
+
+// Notes whether axes share a name. If they are to be separate, only the first of them keeps it.
+static void find_shared_names(Importer *importer, Table *taken) {
+    Table seen = {.arena = importer->arena};
+    LIST_EACH (port, importer->model->inputs) {
+        for (int d = 0; d < port->rank; d++) {
+            const char *name = port->dim_names[d];
+            if (!name || is_bound(importer->request, name))
+                continue;
+            bool shared = table_get_string(&seen, name);
+            table_put_string(&seen, name, &seen);
+            importer->shares_names |= shared;
+            if (shared && importer->separate_names)
+                port->dim_names[d] = fresh_name(taken, port->name, d);
+        }
+    }
+}
+
 void ports_describe(const Scope *scope) {
     Importer *importer = scope->importer;
     Arena *arena = importer->arena;
@@ -139,6 +169,7 @@ void ports_describe(const Scope *scope) {
             add_input(importer, info, describe(arena, info, shape, &taken));
     }
     describe_overridable(scope, &taken);
+    find_shared_names(importer, &taken);
     for (size_t i = 0; i < graph->n_output; i++)
         LIST_PUSH(arena, importer->model->outputs, describe(arena, graph->output[i], NULL, &taken));
 }
@@ -192,6 +223,8 @@ static bool check_names(Importer *importer, const InputTexts *texts, const OnnxP
 }
 
 static bool keeps_declared(const OnnxPort *port, const Onnx__Shape *declared) {
+    // ONNX Runtime takes the shape of a scalar for no shape at all.
+    declared = declared && declared->n_dim ? declared : NULL;
     bool keeps = !declared || (size_t)port->rank == declared->n_dim;
     for (int d = 0; keeps && declared && d < port->rank; d++) {
         const Onnx__Dimension *dim = declared->dim[d];
@@ -270,8 +303,11 @@ static Node *input_node(Importer *importer, const Onnx__ValueInfo *info, const O
         shape.at[d] = name ? table_get_string(extents, name) : build_extent(b, port->dims[d]);
     }
     Node *input = build_input(b, port->name, dtype, &shape);
+    if (diag_failed(b->diag))
+        return input;
+    b->graph->inputs.items[input->input].declared_names = port->declared_names;
     const char *value = text_for(&importer->request->values, port->name);
-    return value && !diag_failed(b->diag) ? specialize(importer, input, value) : input;
+    return value ? specialize(importer, input, value) : input;
 }
 
 static bool take_port_problem(Importer *importer, const char *kind, const char *name) {
@@ -319,6 +355,33 @@ void ports_build_inputs(Scope *scope) {
     }
 }
 
+// What the file calls the first axis of an input that has this extent. NULL if nothing.
+static const char *name_among_inputs(const Graph *graph, Expr extent) {
+    for (int i = 0; extent->kind == EXPR_SYMBOL && i < graph->inputs.count; i++) {
+        const Port *input = &graph->inputs.items[i];
+        for (int d = 0; d < input->node->shape.rank; d++)
+            if (input->node->shape.at[d] == extent)
+                return input->declared_names[d];
+    }
+    return NULL;
+}
+
+static void add_output(Builder *b, const OnnxPort *port, Node *node) {
+    const Shape *shape = &node->shape;
+    if (shape->rank > EAVES_MAX_RANK)
+        diag_fail(b->diag, EAVES_ERROR_UNSUPPORTED, "rank %d is above the limit of %d", shape->rank,
+                  EAVES_MAX_RANK);
+    build_output(b, port->name, node);
+    if (diag_failed(b->diag))
+        return;
+    const char **names = ARENA_NEW(b->graph->arena, const char *, shape->rank);
+    for (int d = 0; d < shape->rank; d++)
+        names[d] = port->rank == shape->rank && port->declared_names[d]
+                       ? port->declared_names[d]
+                       : name_among_inputs(b->graph, shape->at[d]);
+    b->graph->outputs.items[b->graph->outputs.count - 1].declared_names = names;
+}
+
 void ports_build_outputs(const Scope *scope) {
     Importer *importer = scope->importer;
     Builder *b = &importer->builder;
@@ -338,7 +401,7 @@ void ports_build_outputs(const Scope *scope) {
         else if (strcmp(port->type, "undefined") != 0 && strcmp(port->type, type) != 0)
             build_fail(b, "it is declared as %s, and computed as %s", port->type, type);
         else
-            build_output(b, port->name, value->node);
+            add_output(b, port, value->node);
         take_port_problem(importer, "output", port->name);
     }
 }

@@ -22,6 +22,8 @@ bool problem_take(Importer *importer, const char *node, const char *op) {
     eaves_status status = folding ? EAVES_ERROR_MODEL : diag->status;
     importer->status = gravity(status) > gravity(importer->status) ? status : importer->status;
     importer->asking = false;
+    if (!importer->model->problems.count)
+        importer->choices_to_blame = importer->builder.assumptions->choices.count;
     const char *reason = arena_format(importer->arena, "%s", diag_message(diag));
     LIST_PUSH(importer->arena, importer->model->problems, (OnnxProblem){node, op, reason});
     diag_clear(diag);

@@ -95,9 +95,9 @@ Node *stored_dense(Importer *importer, const Onnx__Tensor *tensor) {
 
 static bool sparse_shape(Builder *b, const Onnx__SparseTensor *tensor, Shape *shape,
                          int64_t *count) {
-    if (tensor->n_dims > EAVES_MAX_RANK)
+    if (tensor->n_dims > MAX_VALUE_RANK)
         return diag_fail(b->diag, EAVES_ERROR_UNSUPPORTED, "rank %zu is above the limit of %d",
-                         tensor->n_dims, EAVES_MAX_RANK);
+                         tensor->n_dims, MAX_VALUE_RANK);
     shape->rank = (int)tensor->n_dims;
     *count = 1;
     for (int d = 0; d < shape->rank; d++) {

@@ -19,7 +19,7 @@ static void check_rank(Call *c, int rank) {
         call_refuse(c, "it has %d spatial axes, above the limit of %d", rank, MAX_SPATIAL);
 }
 
-Window window_with_kernel(Call *c, Ints kernel) {
+static Window read_geometry(Call *c, Ints kernel, bool pools) {
     static const char *const modes[] = {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", NULL};
     int rank = kernel.count;
     check_rank(c, rank);
@@ -28,11 +28,14 @@ Window window_with_kernel(Call *c, Ints kernel) {
     window_attribute(c, "dilations", rank, 1, dilations);
     window_attribute(c, "pads", 2 * rank, 0, pads);
 
-    Window window = {.rank = rank, .auto_pad = (AutoPad)attr_choice(c, "auto_pad", modes)};
+    Window window = {
+        .rank = rank, .auto_pad = (AutoPad)attr_choice(c, "auto_pad", modes), .pools = pools};
     for (int d = 0; d < rank; d++) {
         int64_t taps = kernel.at[d];
         if (taps < 1 || taps > MAX_WINDOW)
             call_fail(c, "its kernel has extent %" PRId64 ", outside 1 to %d", taps, MAX_WINDOW);
+        if (window.auto_pad != AUTO_NOT_SET && pools)
+            pads[d] = pads[rank + d] = 0;
         if (window.auto_pad != AUTO_NOT_SET && (pads[d] || pads[rank + d]))
             call_fail(c, "it has both pads and auto_pad");
         window.axes[d] = (WindowAxis){.kernel = taps,
@@ -42,6 +45,10 @@ Window window_with_kernel(Call *c, Ints kernel) {
                                       .after = build_extent(c->b, pads[rank + d])};
     }
     return window;
+}
+
+Window window_with_kernel(Call *c, Ints kernel) {
+    return read_geometry(c, kernel, false);
 }
 
 Window window_read(Call *c, const Node *filter) {
@@ -58,7 +65,7 @@ Window window_read(Call *c, const Node *filter) {
             call_fail(c, "kernel_shape differs from the shape of the weights");
         kernel[d] = taps;
     }
-    return window_with_kernel(c, (Ints){rank, kernel});
+    return read_geometry(c, (Ints){rank, kernel}, !filter);
 }
 
 // From the first tap of the first window to the last tap of the last.
@@ -74,17 +81,33 @@ static void place_same(WindowAxis *axis, Expr extent, bool upper) {
     axis->after = expr_sub(total, axis->before);
 }
 
-static void place_padded(Builder *b, WindowAxis *axis, Expr extent, bool ceil_mode) {
+// ONNX Runtime rounds the count towards zero. So an input that is up to a stride too short for a
+// pool has one window, which sticks out, and one that is up to two strides too short has none.
+static void place_on_short_input(Builder *b, WindowAxis *axis, Expr padded) {
+    Expr spare = expr_add_int(padded, axis->stride - window_span(axis));
+    build_require_le(b, build_extent(b, 1 - axis->stride), spare,
+                     "the window must fit in the padded input");
+    axis->count = expr_max(axis->count, expr_min_int(expr_max_int(spare, 0), 1));
+    axis->overhang = build_extent(b, axis->stride - 1);
+}
+
+static void place_padded(Builder *b, WindowAxis *axis, Expr extent, bool pools, bool ceil_mode) {
     int64_t span = window_span(axis), overhang = 0;
     if (ceil_mode) {
         // The count is rounded up, but no window starts in the padding at the end.
         int64_t most = span - 1 - axis->after->value;
         overhang = most < axis->stride - 1 ? most : axis->stride - 1;
     }
-    Expr room = expr_add_int(expr_add(extent, expr_add(axis->before, axis->after)), overhang);
-    build_require_le(b, build_extent(b, span), room, "the window must fit in the padded input");
+    Expr padded = expr_add(extent, expr_add(axis->before, axis->after));
+    Expr room = expr_add_int(padded, overhang), least = build_extent(b, span);
     axis->count = expr_div_int(expr_add_int(room, axis->stride - span), axis->stride);
     axis->overhang = build_extent(b, overhang > 0 ? overhang : 0);
+    if (!pools)
+        build_require_le(b, least, room, "the window must fit in the padded input");
+    else if (room->high < span || (room->low < span && builder_takes_any_extents(b)))
+        place_on_short_input(b, axis, padded);
+    else
+        build_assume_le(b, least, room, "the window does not fit in the padded input");
 }
 
 void window_place(Call *c, Window *window, const Node *x, bool ceil_mode) {
@@ -94,8 +117,7 @@ void window_place(Call *c, Window *window, const Node *x, bool ceil_mode) {
         if (window->auto_pad == AUTO_SAME_UPPER || window->auto_pad == AUTO_SAME_LOWER)
             place_same(axis, x->shape.at[2 + d], window->auto_pad == AUTO_SAME_UPPER);
         else
-            place_padded(c->b, axis, x->shape.at[2 + d],
-                         ceil_mode && window->auto_pad == AUTO_NOT_SET);
+            place_padded(c->b, axis, x->shape.at[2 + d], window->pools, ceil_mode);
     }
     call_settle(c);
 }

@@ -22,6 +22,7 @@ typedef struct WindowAxis {
 typedef struct Window {
     int rank;
     AutoPad auto_pad;
+    bool pools; // it is a pool's, with which ONNX Runtime is more lenient
     WindowAxis axes[MAX_SPATIAL];
 } Window;
 

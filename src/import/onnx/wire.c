@@ -118,21 +118,18 @@ bool wire_dtype(Arena *arena, int64_t code, DType *dtype, Diag *diag) {
     return false;
 }
 
-static bool read_dims(const Onnx__Tensor *message, eaves_tensor *tensor, size_t *count,
-                      Diag *diag) {
-    if (message->n_dims > EAVES_MAX_RANK)
+static bool check_dims(const Onnx__Tensor *message, int most_axes, size_t *count, Diag *diag) {
+    if (message->n_dims > (size_t)most_axes)
         return diag_fail(diag, EAVES_ERROR_UNSUPPORTED, "rank %zu is above the limit of %d",
-                         message->n_dims, EAVES_MAX_RANK);
-    tensor->rank = (int)message->n_dims;
+                         message->n_dims, most_axes);
     int64_t room = MAX_TENSOR_BYTES;
     *count = 1;
-    for (int d = 0; d < tensor->rank; d++) {
+    for (size_t d = 0; d < message->n_dims; d++) {
         int64_t extent = message->dims[d];
         if (extent < 0 || extent > room)
             return diag_fail(diag, EAVES_ERROR_MODEL, "the extent %" PRId64 " is %s", extent,
                              extent < 0 ? "negative" : "too large");
         room /= extent ? extent : 1;
-        tensor->shape[d] = extent;
         *count *= (size_t)extent;
     }
     return true;
@@ -205,8 +202,8 @@ static bool read_field(Arena *arena, TypedField field, DType dtype, size_t count
     return true;
 }
 
-static bool read_tensor(Arena *arena, const Onnx__Tensor *message, eaves_tensor *tensor,
-                        DType *dtype, Diag *diag) {
+static bool read_tensor(Arena *arena, const Onnx__Tensor *message, int most_axes, DType *dtype,
+                        void **data, Diag *diag) {
     size_t count = 0;
     if (message->data_location == LOCATION_EXTERNAL)
         return diag_fail(diag, EAVES_ERROR_UNSUPPORTED,
@@ -214,23 +211,22 @@ static bool read_tensor(Arena *arena, const Onnx__Tensor *message, eaves_tensor 
     if (message->has_segment)
         return diag_fail(diag, EAVES_ERROR_UNSUPPORTED, "segments are not supported");
     if (!wire_dtype(arena, message->data_type, dtype, diag) ||
-        !read_dims(message, tensor, &count, diag))
+        !check_dims(message, most_axes, &count, diag))
         return false;
-    tensor->dtype = (eaves_dtype)message->data_type;
     if (message->raw_data.len)
-        return read_raw(arena, message->raw_data, *dtype, count, &tensor->data, diag);
-    return read_field(arena, typed_field(message, *dtype), *dtype, count, &tensor->data, diag);
+        return read_raw(arena, message->raw_data, *dtype, count, data, diag);
+    return read_field(arena, typed_field(message, *dtype), *dtype, count, data, diag);
 }
 
 Node *wire_constant(Builder *b, const Onnx__Tensor *message) {
-    eaves_tensor tensor = {0};
+    void *data = NULL;
     DType dtype = DTYPE_F32;
-    if (!read_tensor(b->graph->arena, message, &tensor, &dtype, b->diag))
+    if (!read_tensor(b->graph->arena, message, MAX_VALUE_RANK, &dtype, &data, b->diag))
         return b->poison;
-    Shape shape = {.rank = tensor.rank};
-    for (int d = 0; d < tensor.rank; d++)
-        shape.at[d] = build_extent(b, tensor.shape[d]);
-    return build_constant(b, dtype, &shape, tensor.data);
+    Shape shape = {.rank = (int)message->n_dims};
+    for (int d = 0; d < shape.rank; d++)
+        shape.at[d] = build_extent(b, message->dims[d]);
+    return build_constant(b, dtype, &shape, data);
 }
 
 bool onnx_read_tensor(Arena *arena, const void *bytes, size_t size, eaves_tensor *tensor,
@@ -242,5 +238,11 @@ bool onnx_read_tensor(Arena *arena, const void *bytes, size_t size, eaves_tensor
         return diag_fail(diag, EAVES_ERROR_MODEL, "not an ONNX tensor, or a truncated one");
     DType dtype;
     *tensor = (eaves_tensor){0};
-    return read_tensor(arena, message, tensor, &dtype, diag);
+    if (!read_tensor(arena, message, EAVES_MAX_RANK, &dtype, &tensor->data, diag))
+        return false;
+    tensor->dtype = (eaves_dtype)message->data_type;
+    tensor->rank = (int)message->n_dims;
+    for (int d = 0; d < tensor->rank; d++)
+        tensor->shape[d] = message->dims[d];
+    return true;
 }

@@ -48,7 +48,7 @@ static void limits_are_refused(void **state) {
     build_broadcast(f->b, x, SHAPE(f, -2));
     expect_failure(f, EAVES_ERROR_MODEL, "negative extent");
     build_unsqueeze(f->b, x, (1U << MAX_RANK) - 1);
-    expect_failure(f, EAVES_ERROR_UNSUPPORTED, "13 axes");
+    expect_failure(f, EAVES_ERROR_UNSUPPORTED, "17 axes");
 
     Node *huge = build_broadcast(f->b, x, SHAPE(f, 1 << 20, 1 << 20));
     assert_false(diag_failed(&f->diag));
