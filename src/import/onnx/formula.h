@@ -170,7 +170,7 @@ Node *formula_shaped(Call *c, Node *x, const Shape *shape, const char *what);
 // An integer attribute from 1 to INT_MAX. It is required if `absent` is 0.
 int formula_positive(Call *c, const char *name, int absent);
 
-// Operand `i`, a list of at most EAVES_MAX_RANK integers. Those that are only known in the run are
+// Operand `i`, a list of at most MAX_VALUE_RANK integers. Those that are only known in the run are
 // NULL.
 Shape formula_known_list(Call *c, int i, const char *what);
 // Operand `i`, a list of extents.

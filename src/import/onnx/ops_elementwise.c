@@ -125,7 +125,7 @@ static Node *isnan_op(Builder *b, Call *c) {
 }
 
 static Node *isinf_op(Builder *b, Call *c) {
-    Node *x = formula_floats(c, 0, 0, EAVES_MAX_RANK);
+    Node *x = formula_floats(c, 0, 0, MAX_VALUE_RANK);
     // Nothing equals NaN.
     Node *low = equal(b, x, like(b, x, attr_flag(c, "detect_negative", true) ? -INFINITY : NAN));
     Node *high = equal(b, x, like(b, x, attr_flag(c, "detect_positive", true) ? INFINITY : NAN));

@@ -127,7 +127,7 @@ static Node *double_reach(Builder *b, void *state, Expr round, Node **sums, Node
 
 // No one shift suits every prefix, so the terms are joined in pairs.
 static Node *log_cum_sum_exp(Builder *b, Call *c) {
-    Node *x = formula_floats(c, 0, 1, EAVES_MAX_RANK);
+    Node *x = formula_floats(c, 0, 1, MAX_VALUE_RANK);
     int axis = call_axis(c, attr_int(c, "axis", 0), x->shape.rank);
     Node *sums = formula_swap_axes(b, x, axis, -1);
     call_settle(c);

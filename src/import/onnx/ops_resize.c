@@ -299,7 +299,7 @@ static Node *upsample(Builder *b, Call *c) {
         .interpolation = read_interpolation(c), .transform = ASYMMETRIC, .rounding = FLOOR};
     if (method.interpolation == CUBIC || c->input_count > 2)
         call_fail(c, "cubic interpolation and more than two inputs need Resize of opset 11");
-    ResizedAxis axes[EAVES_MAX_RANK];
+    ResizedAxis axes[MAX_VALUE_RANK];
     int count = listed_axes(c, axes);
     apply_scales(b, c, input_scales(c, 1, count, c->opset == 10 && method.interpolation == NEAREST),
                  count, axes);
@@ -327,7 +327,7 @@ static Node *resize(Builder *b, Call *c) {
     if (c->opset < 11)
         return upsample(b, c);
     Method method = read_method(c);
-    ResizedAxis axes[EAVES_MAX_RANK];
+    ResizedAxis axes[MAX_VALUE_RANK];
     int count = listed_axes(c, axes);
     int scales = list_length(c, 2, "number of scales"),
         sizes = list_length(c, 3, "number of sizes");

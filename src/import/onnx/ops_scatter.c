@@ -69,7 +69,7 @@ static Node *scatter_elements(Builder *b, Call *c) {
 }
 
 static Node *scatter_nd(Builder *b, Call *c) {
-    Node *data = c->in[0], *indices = formula_indices(c, 1, 1, EAVES_MAX_RANK);
+    Node *data = c->in[0], *indices = formula_indices(c, 1, 1, MAX_VALUE_RANK);
     int rank = data->shape.rank, outer = indices->shape.rank - 1;
     int64_t depth = call_fixed(c, indices->shape.at[outer], "indices' length");
     if (depth > rank)
@@ -89,7 +89,7 @@ static Node *scatter_nd(Builder *b, Call *c) {
 }
 
 static Node *tensor_scatter(Builder *b, Call *c) {
-    Node *cache = input_ranked(c, 0, 2, EAVES_MAX_RANK);
+    Node *cache = input_ranked(c, 0, 2, MAX_VALUE_RANK);
     int rank = cache->shape.rank, axis = call_axis(c, attr_int(c, "axis", -2), rank);
     if (axis == 0)
         call_fail(c, "its axis must not be the batch");
@@ -113,7 +113,7 @@ static Node *tensor_scatter(Builder *b, Call *c) {
 static Node *max_unpool(Builder *b, Call *c) {
     Node *x = c->in[0];
     Window window = window_read(c, NULL);
-    Node *indices = formula_shaped(c, formula_indices(c, 1, 0, EAVES_MAX_RANK), &x->shape,
+    Node *indices = formula_shaped(c, formula_indices(c, 1, 0, MAX_VALUE_RANK), &x->shape,
                                    "it needs one index for each element");
     Shape shape = c->in[2] ? formula_extents(c, 2, "output_shape") : x->shape;
     if (shape.rank != x->shape.rank)

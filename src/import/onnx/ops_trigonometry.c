@@ -7,7 +7,7 @@
 #define LARGE 0x1p28
 
 static Node *operand(Call *c) {
-    return formula_floats(c, 0, 0, EAVES_MAX_RANK);
+    return formula_floats(c, 0, 0, MAX_VALUE_RANK);
 }
 
 // The odd function of `x` that is `value` at |x|.
