@@ -114,9 +114,13 @@ EAVES_API void eaves_options_free(eaves_options *options);
 // "dim"       "NAME=N" binds a symbolic dimension; may be repeated
 // "entry"     the function of a text program to use, if not @main or the only one
 // "value"     "NAME=A,B,..." compiles for these elements of an input, which a run must then give
-// "shape"     "NAME=A,B,..." fixes extents of an input that the file does not; "?" leaves one
+// "shape"     "NAME=A,B,..." fixes extents of an input that the file does not. "?" leaves one,
+//             and a name gives it that name in place of the file's
 // "feed"      "NAME" makes an overridable initializer an input, after the others and in the file's
 //             order. These three are for ONNX, and may be repeated
+// "extents"   "usual" (the default), or "any": slower code for ONNX, in which axes of one name may
+//             differ, every extent of 1 broadcasts, and so on
+// "ranks"     "A,B,..." or "usual" chooses the ranks that depend on data; see eaves_options_mend
 // "schedule"  "KERNEL=TEXT" schedules a kernel by hand; may be repeated
 // "tuning"    the path of a file that eaves_tune wrote, which each compile reads
 // "optimize"  "O2" (the default: everything), "none" (naive loops), or the steps to take, between
@@ -181,6 +185,9 @@ typedef struct eaves_port {
     int64_t shape[EAVES_MAX_RANK];         // -1 where the extent is symbolic
     const char *dim_names[EAVES_MAX_RANK]; // its name or formula there, and NULL elsewhere
     const void *value; // NULL, or the elements of the option "value", which a run must give
+    // What an ONNX file calls each symbolic extent, and NULL if it has no name. For any other
+    // model, the same as `dim_names`.
+    const char *declared_names[EAVES_MAX_RANK];
 } eaves_port;
 
 EAVES_API int eaves_model_input_count(const eaves_model *model);
@@ -266,6 +273,11 @@ typedef struct eaves_need {
 EAVES_API EAVES_MUST_USE eaves_error *
 eaves_options_meet(eaves_options *options, const eaves_need *need, const eaves_tensor *input);
 
+// Code may assume usual extents, and one of the ranks that depend on data. If `error` is that of a
+// bind or a run for which this did not hold, this changes the options and returns nonzero: load the
+// model with them, and run it again. It does not free the error, which may be NULL.
+EAVES_API int eaves_options_mend(eaves_options *options, const eaves_error *error);
+
 // The code and weights that a .eaves file has for one instruction set.
 typedef struct eaves_build {
     const char *target, *architecture; // such as "avx2" and "x86_64"
@@ -292,6 +304,9 @@ typedef struct eaves_inspection {
     int build_count, setting_count;
     const eaves_build *builds;
     const char *const *settings; // the options that it was compiled with, each as "key=value"
+    // The ports as an ONNX file declares them, with a NULL name for an extent that has none. For
+    // any other model, the same as the lists above.
+    const eaves_port_description *declared_inputs, *declared_outputs, *declared_overridable;
 } eaves_inspection;
 
 // A model that cannot compile is no error here; a file that is not a model is. Needs no C compiler.

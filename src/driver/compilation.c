@@ -109,6 +109,9 @@ void compilation_identify(Compilation *compilation) {
     add_texts(id, &options->values);
     add_texts(id, &options->shapes);
     add_texts(id, &options->feeds);
+    hash_add_number(id, options->any_extents);
+    hash_add_number(id, options->ranks.given);
+    hash_add(id, options->ranks.at, (size_t)options->ranks.count * sizeof *options->ranks.at);
     LIST_EACH (file, compilation->external.files)
         add_file(id, &(*file)->map);
     // A start from the cache should not hold the model and its packed weights at once.
@@ -121,6 +124,9 @@ static bool import_text(Compilation *compilation) {
     if (options->values.count || options->shapes.count || options->feeds.count)
         return diag_fail(compilation->diag, EAVES_ERROR_ARGUMENT,
                          "the options value, shape and feed are for ONNX models");
+    if (options->any_extents || options->ranks.given)
+        return diag_fail(compilation->diag, EAVES_ERROR_ARGUMENT,
+                         "the options extents and ranks are for ONNX models");
     TextRequest request = {.file_name = compilation->path ? compilation->path : "<text>",
                            .bytes = compilation->input.bytes,
                            .size = compilation->input.size,
@@ -143,7 +149,9 @@ static bool import_onnx(Compilation *compilation) {
                            .dim_count = options->dims.count,
                            .values = options->values,
                            .shapes = options->shapes,
-                           .feeds = options->feeds};
+                           .feeds = options->feeds,
+                           .any_extents = options->any_extents,
+                           .ranks = options->ranks};
     return onnx_import(compilation->arena, &request, &compilation->model, compilation->diag);
 }
 

@@ -1,5 +1,6 @@
 #include "driver/options.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -210,12 +211,20 @@ static bool set_value(Setting *setting) {
     return set_input_text(setting, &setting->options->values, equals);
 }
 
+static bool is_identifier(const char *text) {
+    bool valid = *text && !isdigit((unsigned char)*text);
+    for (; *text; text++)
+        valid &= isalnum((unsigned char)*text) || *text == '_';
+    return valid;
+}
+
 static bool is_shape(Arena *arena, const char *text) {
     for (const char *end = text; *end; text = end + 1) {
         end = text + strcspn(text, ",");
         const char *item = arena_format(arena, "%.*s", (int)(end - text), text);
         int64_t extent;
-        if (strcmp(item, "?") != 0 && !parse_count(item, EXPR_SYMBOL_MAX, &extent))
+        if (strcmp(item, "?") != 0 && !is_identifier(item) &&
+            !parse_count(item, EXPR_SYMBOL_MAX, &extent))
             return false;
     }
     return true;
@@ -224,8 +233,33 @@ static bool is_shape(Arena *arena, const char *text) {
 static bool set_shape(Setting *setting) {
     const char *equals = strrchr(setting->value, '=');
     if (!equals || equals == setting->value || !is_shape(&setting->options->arena, equals + 1))
-        return refuse(setting, "NAME=A,B,..., each a number from 0 to 2147483647, or ?");
+        return refuse(setting, "NAME=A,B,..., each a number from 0 to 2147483647, a name, or ?");
     return set_input_text(setting, &setting->options->shapes, equals);
+}
+
+static bool set_extents(Setting *setting) {
+    bool any = strcmp(setting->value, "any") == 0;
+    if (!any && strcmp(setting->value, "usual") != 0)
+        return refuse(setting, "usual or any");
+    setting->options->any_extents = any;
+    return true;
+}
+
+static bool set_ranks(Setting *setting) {
+    RankValues ranks = {.given = true};
+    const char *item = setting->value;
+    for (bool more = strcmp(item, "usual") != 0; more; more = *item++ != '\0') {
+        int length = (int)strcspn(item, ",");
+        int64_t value;
+        if (ranks.count == MAX_RANK_CHOICES ||
+            !parse_count(arena_format(&setting->options->arena, "%.*s", length, item), INT32_MAX,
+                         &value))
+            return refuse(setting, "usual, or up to 64 numbers between commas");
+        ranks.at[ranks.count++] = (int)value;
+        item += length;
+    }
+    setting->options->ranks = ranks;
+    return true;
 }
 
 static bool set_feed(Setting *setting) {
@@ -307,7 +341,8 @@ static const struct {
     {"threads", set_threads}, {"dim", set_dim},           {"schedule", set_schedule},
     {"value", set_value},     {"shape", set_shape},       {"feed", set_feed},
     {"engine", set_engine},   {"optimize", set_optimize}, {"entry", set_entry},
-    {"tuning", set_tuning},   {"seed", set_seed},
+    {"tuning", set_tuning},   {"extents", set_extents},   {"ranks", set_ranks},
+    {"seed", set_seed},
 };
 
 static bool apply(void *state) {

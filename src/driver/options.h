@@ -45,6 +45,8 @@ struct eaves_options {
     LIST(DimBinding) dims;        // no name twice
     LIST(ScheduleText) schedules; // no kernel twice
     InputTexts values, shapes, feeds;
+    bool any_extents;
+    RankValues ranks;
     const char *entry;        // a function of a text program; NULL for the default
     const char *tuning;       // the path of a tuning file, or NULL
     unsigned sanitizers;      // a set of Sanitizer, which only a benchmark sets

@@ -33,6 +33,10 @@ Settings settings_of(Arena *arena, const eaves_options *options) {
         ADD("shape=%s=%s", shape->name, shape->text);
     LIST_EACH (feed, options->feeds)
         ADD("feed=%s", feed->name);
+    if (options->any_extents)
+        ADD("extents=any");
+    if (options->ranks.given)
+        ADD("ranks=%s", settings_given(options, "ranks"));
     LIST_EACH (schedule, options->schedules)
         ADD("schedule=%s=%s", schedule->kernel, schedule->text);
 #undef ADD
