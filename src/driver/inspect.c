@@ -26,6 +26,14 @@ static eaves_port_description *declared_ports(Arena *arena, const OnnxPort *port
     return described;
 }
 
+// With no names but the file's own.
+static eaves_port_description *verbatim_ports(Arena *arena, const OnnxPort *ports, int count) {
+    eaves_port_description *described = declared_ports(arena, ports, count);
+    for (int i = 0; i < count; i++)
+        described[i].dim_names = ports[i].declared_names;
+    return described;
+}
+
 // Better than the file's: bound dimensions are numbers, and each output's extent is a formula.
 static eaves_port_description *inferred_ports(Arena *arena, const Port *ports, int count) {
     eaves_port_description *described = ARENA_NEW(arena, eaves_port_description, count);
@@ -83,6 +91,14 @@ static bool describe_model(void *state) {
     result->needs = model->needs.items;
     result->overridable_count = model->overridable.count;
     result->overridable = declared_ports(arena, model->overridable.items, model->overridable.count);
+    bool is_onnx = !graph || model->opset;
+    result->declared_inputs =
+        is_onnx ? verbatim_ports(arena, model->inputs.items, result->input_count) : result->inputs;
+    result->declared_outputs =
+        is_onnx ? verbatim_ports(arena, model->outputs.items, result->output_count)
+                : result->outputs;
+    result->declared_overridable =
+        verbatim_ports(arena, model->overridable.items, model->overridable.count);
     return true;
 }
 
@@ -131,6 +147,8 @@ static bool describe_archive(void *state) {
     if (!archive_describe(&inspector->compilation, arena, inspector->thorough, result))
         return false;
     list_dims(arena, result);
+    result->declared_inputs = result->inputs;
+    result->declared_outputs = result->outputs;
     return true;
 }
 

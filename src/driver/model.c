@@ -67,10 +67,16 @@ static bool adopt_module(eaves_model *model, const RtModule *module, int threads
         model->ports[i] = public_port(&module->inputs[i]);
     for (int i = 0; i < module->output_count; i++)
         model->ports[module->input_count + i] = public_port(&module->outputs[i]);
+    const char *const *declared = model->oracle ? oracle_declared_names(model->oracle)
+                                                : dlsym(model->library, "eaves_declared_names");
     for (int i = 0; i < module->input_count + module->output_count; i++) {
         eaves_port *port = &model->ports[i];
         model->narrowed |=
             model_bind_dims(&model->binary.settings, port->rank, port->shape, port->dim_names);
+        for (int axis = 0; axis < port->rank; axis++) {
+            const char *name = declared ? *declared++ : port->dim_names[axis];
+            port->declared_names[axis] = port->dim_names[axis] ? name : NULL;
+        }
     }
     return true;
 }

@@ -14,6 +14,7 @@
 struct Oracle {
     Graph *graph;
     RtModule module;
+    const char **declared_names;
     LIST(Expr) values;
     atomic_int callers;    // that hold the lock, or wait for it
     _Atomic pid_t process; // theirs
@@ -94,6 +95,8 @@ static void describe_graph(Oracle *oracle) {
         .outputs = describe_ports(oracle, graph->outputs.items, graph->outputs.count),
         .checks = checks.items,
     };
+    int name_count;
+    oracle->declared_names = graph_declared_names(graph, &name_count);
     oracle->module.value_count = oracle->values.count;
 }
 
@@ -140,6 +143,10 @@ bool oracle_draws(const Oracle *oracle) {
         if (node_is_generator(*node))
             return true;
     return false;
+}
+
+const char *const *oracle_declared_names(const Oracle *oracle) {
+    return oracle->declared_names;
 }
 
 int oracle_plan(void *oracle, const int64_t *dims, int64_t *values) {

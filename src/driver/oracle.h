@@ -15,6 +15,8 @@ void oracle_free(Oracle *oracle);
 const RtModule *oracle_module(const Oracle *oracle);
 // For RtModel.draws.
 bool oracle_draws(const Oracle *oracle);
+// As graph_declared_names gives them.
+const char *const *oracle_declared_names(const Oracle *oracle);
 // For RtModel.plan.
 int oracle_plan(void *oracle, const int64_t *dims, int64_t *values);
 

@@ -72,6 +72,17 @@ static const char *define_dim_names(Module *m) {
     return define_array(m, "char *const", "model_dim_names", &rows);
 }
 
+// Only the library reads these, and it does without them in code from before they were added.
+static void define_declared_names(Module *m) {
+    int count;
+    const char **names = graph_declared_names(m->graph, &count);
+    text_append(&m->text,
+                "__attribute__((unused)) RT_LINKAGE const char *const eaves_declared_names[] = {");
+    for (int i = 0; i < count; i++)
+        text_printf(&m->text, "%s, ", names[i] ? quoted(m, names[i]) : "NULL");
+    text_append(&m->text, "NULL};\n");
+}
+
 static void define_host(Module *m, const Host *host, Text *fields) {
     text_printf(fields, "    .check_count = %d, .checks = %s,\n", host->early_checks,
                 define_array(m, "RtCheck", "model_checks", &host->checks.text));
@@ -113,6 +124,7 @@ const char *c_module(const Executable *executable, const char *const *functions,
     text_printf(&fields, "    .output_count = %d, .outputs = %s,\n", graph->outputs.count,
                 define_ports(&m, "model_outputs", graph->outputs.items, graph->outputs.count,
                              host.output_extents));
+    define_declared_names(&m);
     define_host(&m, &host, &fields);
     text_printf(&fields, "    .value_count = %d, .plan = plan,\n", m.plan.late.count);
     plan_append(&m.text, &m.plan);
