@@ -26,7 +26,7 @@ typedef struct Gathering {
 } Gathering;
 
 Feed feed_new(Arena *arena, Diag *diag, const char *const *assignments, int count) {
-    return (Feed){arena, diag, assignments, count, {.arena = arena}, {.arena = arena}};
+    return (Feed){arena, diag, assignments, count, {.arena = arena}, {.arena = arena}, NULL};
 }
 
 static bool ends_with(const char *path, const char *ending) {
@@ -276,12 +276,29 @@ eaves_tensor *feed_inputs(Feed *feed, const eaves_model *model, bool draws) {
 
 // Variants.
 
-static bool names_only_inputs(Feed *feed, const eaves_model *model) {
+// The usual model's complaint is the clearest one, should the variant fail too.
+static void note_mismatch(Feed *feed, eaves_model *model, const eaves_tensor *inputs) {
+    eaves_tensor *outputs = ARENA_NEW(feed->arena, eaves_tensor, eaves_model_output_count(model));
+    eaves_context *context;
+    eaves_error *error = eaves_context_new(model, &context);
+    error = error ? error : eaves_context_bind(context, inputs, outputs);
+    eaves_context_free(context);
+    feed->mismatch = error ? arena_format(feed->arena, "%s", eaves_error_message(error)) : NULL;
+    eaves_error_free(error);
+}
+
+// Also true if a file cannot be read, which is left in the diagnostic.
+static bool takes_files(Feed *feed, eaves_model *model) {
     Gathering gathering = gathering_new(feed, model, false);
     for (int i = 0; i < feed->count; i++)
         if (!find_port(&gathering, feed->assignments[i]))
             return false;
-    return true;
+    const eaves_named_tensor *inputs = read_named(gathering);
+    if (!inputs || !variant_is_needed(feed->arena, model, inputs, feed->count))
+        return true;
+    if (feed->count == gathering.ports.count)
+        note_mismatch(feed, model, feed_inputs(feed, model, false));
+    return false;
 }
 
 // Leaves out a port that Eaves cannot take. The load then says why.
@@ -321,8 +338,8 @@ static bool read_for_survey(void *state) {
 bool feed_load(Feed *feed, const char *path, eaves_options *options, eaves_model **model) {
     eaves_error *refusal = eaves_model_load(path, options, model);
     if (refusal ? !feed->count || eaves_error_status(refusal) != EAVES_ERROR_ARGUMENT
-                : names_only_inputs(feed, *model))
-        return error_to_diag(refusal, feed->diag);
+                : takes_files(feed, *model))
+        return error_to_diag(refusal, feed->diag) && !diag_failed(feed->diag);
     eaves_error_free(refusal);
     eaves_model_free(*model);
     *model = NULL;

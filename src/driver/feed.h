@@ -11,8 +11,9 @@ typedef struct Feed {
     Diag *diag;
     const char *const *assignments;
     int count;
-    Table files;   // the tensors by their ports' names, since a pipe can be read only once
-    Table extents; // by dimension name, as far as the tensors so far settle them
+    Table files;          // the tensors by their ports' names, since a pipe can be read only once
+    Table extents;        // by dimension name, as far as the tensors so far settle them
+    const char *mismatch; // NULL, or why the files called for a variant with other shapes
 } Feed;
 
 Feed feed_new(Arena *arena, Diag *diag, const char *const *assignments, int count);

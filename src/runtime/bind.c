@@ -5,6 +5,8 @@
 
 #include "runtime/runtime.h"
 
+#define RT_ANY_EXTENTS_ADVICE ". An ONNX model allows this if it is compiled with extents=any"
+
 // For messages. Returned by value, so that it lasts for the expression that uses it.
 typedef struct RtPhrase {
     char text[256];
@@ -77,7 +79,10 @@ static bool rt_read_input(const RtModule *module, const RtPort *port, const RtTe
         return rt_fail(error, RT_ERROR_ARGUMENT,
                        "input '%.200s' has rank %d, but the model takes shape [%s]", port->name,
                        input->rank, rt_port_phrase(port).text);
-    if (input->rank != port->rank)
+    bool one_element = true; // which will do for a scalar, as in ONNX Runtime
+    for (int axis = 0; axis < input->rank; axis++)
+        one_element &= input->shape[axis] == 1;
+    if (input->rank != port->rank && (port->rank || !one_element))
         return rt_fail(error, RT_ERROR_ARGUMENT,
                        "input '%.200s' has shape [%s] of rank %d, but the model takes [%s] of "
                        "rank %d",
@@ -101,7 +106,7 @@ static bool rt_read_input(const RtModule *module, const RtPort *port, const RtTe
         if (dims[dim] >= 0 && dims[dim] != extent)
             return rt_fail(error, RT_ERROR_ARGUMENT,
                            "dimension '%.200s' is %" PRId64 " in input '%.200s', but %" PRId64
-                           " in input '%.200s', which has shape [%s]",
+                           " in input '%.200s', which has shape [%s]" RT_ANY_EXTENTS_ADVICE,
                            module->dim_names[dim], dims[dim], rt_dim_source(module, dim), extent,
                            port->name, rt_shape_phrase(input).text);
         dims[dim] = extent;
@@ -145,10 +150,12 @@ bool rt_context_check(const RtContext *context, int check, RtError *error) {
     if (fact->equal ? left == right : left <= right)
         return true;
     bool named = module->dim_count > 0;
+    bool could_broadcast = (left == 1 || right == 1) && strstr(fact->message, "broadcasting: ");
     return rt_fail(error, RT_ERROR_ARGUMENT,
-                   "%.200s%s%.400s, but they are %" PRId64 " and %" PRId64 "%s%s%s", fact->origin,
+                   "%.200s%s%.400s, but they are %" PRId64 " and %" PRId64 "%s%s%s%s", fact->origin,
                    *fact->origin ? ": " : "", fact->message, left, right, named ? " (with " : "",
-                   rt_dims_phrase(context).text, named ? ")" : "");
+                   rt_dims_phrase(context).text, named ? ")" : "",
+                   could_broadcast ? RT_ANY_EXTENTS_ADVICE : "");
 }
 
 static bool rt_plan(RtContext *context, const int64_t *dims, RtError *error) {

@@ -201,7 +201,9 @@ static void wrong_tensors_are_named(void **state) {
     assert_refused(c, "input 'x' has shape [3, 4], but the model takes [n, 2]");
     fill(c, 3)->inputs[1].shape[0] = 4;
     assert_refused(
-        c, "dimension 'n' is 3 in input 'picks', but 4 in input 'x', which has shape [4, 2]");
+        c,
+        "dimension 'n' is 3 in input 'picks', but 4 in input 'x', which has shape [4, 2]. An ONNX "
+        "model allows this if it is compiled with extents=any");
     fill(c, 3)->inputs[0].shape[0] = INT64_C(1) << 31;
     assert_refused(
         c, "input 'picks' has shape [2147483648], but dimension 'n' must be 0 to 2147483647");
