@@ -10,6 +10,7 @@
 #include "cli/report.h"
 #include "cli/terminal.h"
 #include "driver/model.h"
+#include "driver/remedy.h"
 #include "runtime/npy.h"
 
 enum { VALUES_SHOWN = 10 };
@@ -149,27 +150,35 @@ static bool save_and_report(const Run *run) {
     return (!run->invocation->output_dir || save_outputs(run)) && report_outputs(run);
 }
 
-bool run_load(Invocation *invocation, Feed *feed, eaves_model **model) {
-    *feed = feed_new(invocation->arena, invocation->diag, invocation->inputs.items,
-                     invocation->inputs.count);
+static Feed feed_of(const Invocation *invocation) {
+    return feed_new(invocation->arena, invocation->diag, invocation->inputs.items,
+                    invocation->inputs.count);
+}
+
+static bool load_for_feed(Invocation *invocation, Feed *feed, eaves_model **model) {
     watch_begin(invocation->options);
     bool ok = feed_load(feed, invocation->model, invocation->options, model);
     watch_end();
     return ok;
 }
 
+bool run_load(Invocation *invocation, Feed *feed, eaves_model **model) {
+    *feed = feed_of(invocation);
+    return load_for_feed(invocation, feed, model);
+}
+
 static bool load_and_run(void *state) {
     Run *run = state;
     Invocation *invocation = run->invocation;
     Diag *diag = invocation->diag;
-    Feed feed;
-    if (!run_load(invocation, &feed, &run->model))
+    Feed *feed = &run->feed;
+    if (!load_for_feed(invocation, feed, &run->model))
         return false;
-    const eaves_tensor *inputs = feed_inputs(&feed, run->model, invocation->random_inputs);
+    const eaves_tensor *inputs = feed_inputs(feed, run->model, invocation->random_inputs);
     if (!inputs)
         return false;
     if (!execution_open(&run->execution, invocation->arena, run->model, inputs, diag)) {
-        if (feed.count < eaves_model_input_count(run->model))
+        if (feed->count < eaves_model_input_count(run->model))
             diag_context(diag,
                          "with random inputs, whose free dimensions are 1 unless --dim is given");
         return false;
@@ -178,12 +187,21 @@ static bool load_and_run(void *state) {
     return execution_run(&run->execution, diag) && run->report(run);
 }
 
-bool run_once(Invocation *invocation, bool (*report)(const Run *run)) {
-    Run run = {.invocation = invocation, .report = report};
-    bool ok = arena_guard(invocation->arena, invocation->diag, load_and_run, &run);
-    execution_close(&run.execution);
-    eaves_model_free(run.model);
+static bool try_run(void *state) {
+    Run *run = state;
+    bool ok = arena_guard(run->invocation->arena, run->invocation->diag, load_and_run, run);
+    execution_close(&run->execution);
+    eaves_model_free(run->model);
+    run->model = NULL;
     return ok;
+}
+
+bool run_once(Invocation *invocation, bool (*report)(const Run *run)) {
+    Run run = {.invocation = invocation, .report = report, .feed = feed_of(invocation)};
+    if (remedy_repeat(invocation->options, invocation->diag, try_run, &run))
+        return true;
+    return run.feed.mismatch &&
+           diag_context(invocation->diag, "%s. Compiled so, it fails too", run.feed.mismatch);
 }
 
 static bool execute(Invocation *invocation) {

@@ -9,6 +9,7 @@
 typedef struct Run {
     Invocation *invocation;
     bool (*report)(const struct Run *run);
+    Feed feed;
     eaves_model *model;
     Execution execution;
 } Run;

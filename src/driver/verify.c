@@ -7,6 +7,7 @@
 #include "driver/error.h"
 #include "driver/guard.h"
 #include "driver/model.h"
+#include "driver/remedy.h"
 #include "driver/variant.h"
 
 // Each level takes its own step, and those of the levels before it.
@@ -189,22 +190,6 @@ static bool check_level(Job *job, unsigned skipped, eaves_level_result *level) {
     return ok;
 }
 
-static bool choose_variant(Verifier *v) {
-    const eaves_options *given = v->options;
-    v->variant = eaves_options_new();
-    if (!v->variant)
-        return fail_for_memory(v->diag);
-    LIST_EACH (setting, given->history)
-        if (!error_to_diag(eaves_options_set(v->variant, setting->key, setting->value), v->diag))
-            return false;
-    v->variant->progress = given->progress;
-    v->variant->warning = given->warning;
-    v->variant->dump = given->dump;
-    v->options = v->source.options = v->variant;
-    return variant_choose(&v->source, v->variant, v->request->inputs, v->request->input_count,
-                          v->diag);
-}
-
 static bool open_model(Job *job) {
     Verifier *v = &job->v;
     const Graph *graph = verify_import(v);
@@ -235,7 +220,9 @@ static bool check_levels(void *state) {
     Job *job = state;
     Verifier *v = &job->v;
     unsigned chosen, skipped = ALL_STEPS;
-    if (!parse_levels(v->request->levels, &chosen, v->diag) || !choose_variant(v) ||
+    if (!parse_levels(v->request->levels, &chosen, v->diag) ||
+        !variant_choose(&v->source, v->variant, v->request->inputs, v->request->input_count,
+                        v->diag) ||
         !open_model(job) || !verify_settle_tensors(v))
         return false;
     eaves_level_result *results = ARENA_NEW(v->arena, eaves_level_result, COUNT_OF(levels));
@@ -259,28 +246,61 @@ static bool check_levels(void *state) {
     return true;
 }
 
-static eaves_error *verify(Compilation source, const eaves_verify_request *request,
-                           eaves_verification **verification) {
-    static const eaves_verify_request everything = {0};
-    Diag diag = {0};
-    source.diag = &diag;
+// What lasts from one variant to the next.
+typedef struct Verifying {
+    Compilation source;
+    eaves_options *variant;
+    const eaves_verify_request *request;
+    eaves_verification **verification;
+} Verifying;
+
+static bool verify_variant(void *state) {
+    const Verifying *verifying = state;
+    Diag *diag = verifying->source.diag;
     Job job = {.v = {.arena = calloc(1, sizeof(Arena)),
-                     .diag = &diag,
-                     .source = source,
-                     .options = options_or_defaults(source.options),
-                     .request = request ? request : &everything}};
+                     .diag = diag,
+                     .source = verifying->source,
+                     .options = verifying->variant,
+                     .variant = verifying->variant,
+                     .request = verifying->request}};
     Verifier *v = &job.v;
-    bool ok = v->arena ? guard_run(v->arena, &diag, check_levels, &job) : fail_for_memory(&diag);
+    bool ok = v->arena ? guard_run(v->arena, diag, check_levels, &job) : fail_for_memory(diag);
     execution_close(&v->execution);
     eaves_context_free(v->context);
     eaves_model_free(v->trial);
     eaves_model_free(v->interpreter);
     compilation_close(&v->compilation);
-    eaves_options_free(v->variant);
-    *verification = ok ? &job.result->public : NULL;
+    *verifying->verification = ok ? &job.result->public : NULL;
     if (!ok)
         compilation_free_arena(v->arena);
-    return error_from_diag(&diag);
+    return ok;
+}
+
+static bool copy_options(eaves_options *copy, const eaves_options *given, Diag *diag) {
+    LIST_EACH (setting, given->history)
+        if (!error_to_diag(eaves_options_set(copy, setting->key, setting->value), diag))
+            return false;
+    copy->progress = given->progress;
+    copy->warning = given->warning;
+    copy->dump = given->dump;
+    return true;
+}
+
+static eaves_error *verify(Compilation source, const eaves_verify_request *request,
+                           eaves_verification **verification) {
+    static const eaves_verify_request everything = {0};
+    Diag diag = {0};
+    Verifying verifying = {source, eaves_options_new(), request ? request : &everything,
+                           verification};
+    verifying.source.diag = &diag;
+    verifying.source.options = verifying.variant;
+    *verification = NULL;
+    bool ok = verifying.variant
+                  ? copy_options(verifying.variant, options_or_defaults(source.options), &diag) &&
+                        remedy_repeat(verifying.variant, &diag, verify_variant, &verifying)
+                  : fail_for_memory(&diag);
+    eaves_options_free(verifying.variant);
+    return ok ? NULL : error_from_diag(&diag);
 }
 
 eaves_error *eaves_verify(const char *path, const eaves_options *options,

@@ -128,6 +128,13 @@ void verify_draw(const eaves_tensor *tensor, const eaves_port *port, int input) 
     }
 }
 
+static bool runs(Verifier *v) {
+    bool ok = execution_open(&v->execution, v->arena, v->interpreter, v->inputs, v->diag) &&
+              execution_run(&v->execution, v->diag);
+    execution_close(&v->execution);
+    return ok;
+}
+
 bool verify_settle_tensors(Verifier *v) {
     const eaves_verify_request *request = v->request;
     Settling s = {.v = v,
@@ -148,15 +155,21 @@ bool verify_settle_tensors(Verifier *v) {
         return s.open.count &&
                diag_context(v->diag, "no small random inputs suit the model; give the inputs, or "
                                      "bind their dimensions");
-    for (int i = 0; i < v->output_count; i++)
-        if (v->expected[i] && !verify_check_alike(&s.outputs[i], v->expected[i], v->diag))
-            return diag_context(v->diag, "output '%s'",
-                                eaves_model_output(v->interpreter, i)->name);
     for (int i = 0; i < v->input_count; i++) {
         if (s.given[i])
             continue;
         v->inputs[i].data = arena_alloc_block(v->arena, eaves_tensor_bytes(&v->inputs[i]));
         verify_draw(&v->inputs[i], eaves_model_input(v->interpreter, i), i);
+    }
+    for (int i = 0; i < v->output_count; i++) {
+        if (!v->expected[i])
+            continue;
+        // Only a run shows whether the data asks for a variant with another rank.
+        if (v->expected[i]->rank != s.outputs[i].rank && !runs(v))
+            return false;
+        if (!verify_check_alike(&s.outputs[i], v->expected[i], v->diag))
+            return diag_context(v->diag, "output '%s'",
+                                eaves_model_output(v->interpreter, i)->name);
     }
     return true;
 }
