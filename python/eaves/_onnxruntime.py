@@ -49,7 +49,7 @@ class Reference:
         probed = model.SerializeToString()
         expected = self._run(probed)
         variants = Variants(Origin(probed), [*settings, ("engine", "interpreter")])
-        actual = variants.model_for(self._inputs).run([value for _, value in results], self._inputs)
+        actual = variants.run([value for _, value in results], self._inputs)
         return [
             (node, _compare(array, expected[value]))
             for (node, value), array in zip(results, actual, strict=False)

@@ -11,17 +11,17 @@ import numpy as np
 
 @dataclass(frozen=True)
 class NodeArg:
-    """An input or an output. A symbolic extent in `shape` is its name or formula."""
+    """An input or an output. A symbolic extent in `shape` is its name, or None if it has none."""
 
     name: str
     type: str
-    shape: list[int | str]
+    shape: list[int | str | None]
 
 
 class Port(NamedTuple):
     name: str
     type: str  # as the library spells it, such as "f32"
-    shape: list[int | str]  # empty if the rank is not known
+    shape: list[int | str | None]  # empty if the rank is not known
 
     def as_node_arg(self) -> NodeArg:
         words = {"f": "float", "bf": "bfloat", "i": "int", "u": "uint"}

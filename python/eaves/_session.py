@@ -37,7 +37,7 @@ def _warn_of_unmet_requests(options: SessionOptions) -> None:
             warnings.warn(f"Eaves writes no file for SessionOptions.{name}", stacklevel=3)
 
 
-def _as_node_args(ports: Iterable[tuple[str, str, list[int | str]]]) -> list[NodeArg]:
+def _as_node_args(ports: Iterable[tuple[str, str, list[int | str | None]]]) -> list[NodeArg]:
     return [Port(*port).as_node_arg() for port in ports]
 
 
@@ -117,12 +117,14 @@ class InferenceSession(_core.Model):
         start_generator(self, stored_seed if seed is None else seed)
 
     def _model_for(self, feed: Mapping[str, ArrayLike], /) -> _core.Model:
-        return self._variants.model_for(feed) if self._variants else self
+        if not self._variants:
+            return self
+        return self._variants.model_for(feed, None if self._waits_for_inputs else self)
 
     def _model_instead(
-        self, feed: Mapping[str, ArrayLike], error: BaseException, /
+        self, feed: Mapping[str, ArrayLike], error: BaseException, tried: list[Any], /
     ) -> _core.Model | None:
-        return self._variants.model_that_broadcasts(feed, error) if self._variants else None
+        return self._variants.model_instead(feed, error, tried) if self._variants else None
 
     def get_inputs(self) -> list[NodeArg]:
         if self._variants and self._waits_for_inputs:

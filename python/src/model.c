@@ -36,8 +36,9 @@ static PyObject *port_name(const eaves_port *port) {
 PyObject *describe_port(const eaves_port_description *port) {
     PyObject *shape = PyList_New(Py_MAX(port->rank, 0));
     for (int axis = 0; shape && axis < port->rank; axis++) {
-        PyObject *extent = port->dim_names[axis] ? decode_name(port->dim_names[axis])
-                                                 : PyLong_FromLongLong(port->shape[axis]);
+        PyObject *extent = port->shape[axis] >= 0  ? PyLong_FromLongLong(port->shape[axis])
+                           : port->dim_names[axis] ? decode_name(port->dim_names[axis])
+                                                   : Py_NewRef(Py_None);
         PyList_SetItem(shape, axis, extent);
         if (!extent)
             Py_CLEAR(shape);
@@ -47,7 +48,7 @@ PyObject *describe_port(const eaves_port_description *port) {
 
 static PyObject *port_description(const eaves_port *port) {
     return describe_port(&(eaves_port_description){port->name, eaves_dtype_name(port->dtype),
-                                                   port->rank, port->shape, port->dim_names});
+                                                   port->rank, port->shape, port->declared_names});
 }
 
 static PyObject *map_ports(const eaves_model *model, PortAt *port_at, int count,
@@ -158,9 +159,10 @@ PyObject *model_type_new(void) {
          "With no names, it returns them all. Any number of threads may call it at once."},
         {"_run_into", model_run_into, METH_VARARGS, NULL},
         {"_model_for", model_for, METH_O,
-         "The model that runs a feed, where this one is not loaded or has fewer inputs."},
+         "The model that runs a feed, where this one is not loaded or has other inputs."},
         {"_model_instead", model_instead, METH_VARARGS,
-         "The model to try on a feed that has raised an error, or None."},
+         "The model to try on a feed that has raised an error, or None. The list is for notes"
+         " that last from one try to the next."},
         {"_generator", get_generator, METH_NOARGS,
          "The seed or None, and how many runs have drawn."},
         {"_set_generator", set_generator, METH_VARARGS, NULL},

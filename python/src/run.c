@@ -237,9 +237,22 @@ static PyObject *select_outputs(const Model *self, const Runner *runner, PyObjec
     return list;
 }
 
+// ONNX Runtime lets an array stand for a scalar, and the outputs' ranks may follow it.
+static bool feeds_array_to_scalar(const Model *self, PyObject *feed) {
+    for (int i = 0; i < self->input_count; i++) {
+        if (eaves_model_input(self->model, i)->rank)
+            continue;
+        PyObject *value = PyDict_GetItem(feed, PyTuple_GetItem(self->input_names, i));
+        if (value &&
+            (PyArray_Check(value) ? PyArray_NDIM((PyArrayObject *)value) > 0 : PyList_Check(value)))
+            return true;
+    }
+    return false;
+}
+
 // A new reference to the model that serves the feed: usually this one, and otherwise a variant.
 static Model *choose_model(Model *self, PyObject *feed, PyObject *options) {
-    if (self->model && PyDict_Size(feed) <= self->input_count)
+    if (self->model && PyDict_Size(feed) <= self->input_count && !feeds_array_to_scalar(self, feed))
         return (Model *)Py_NewRef((PyObject *)self);
     compiling_for = options;
     PyObject *chosen = PyObject_CallMethod((PyObject *)self, "_model_for", "(O)", feed);
@@ -251,12 +264,15 @@ static Model *choose_model(Model *self, PyObject *feed, PyObject *options) {
 
 // After a run has raised: a new reference to a variant that may take the feed, or NULL with that
 // exception or another.
-static Model *choose_again(Model *self, PyObject *feed, PyObject *options) {
+static Model *choose_again(Model *self, PyObject *feed, PyObject *options, PyObject **tried) {
     PyObject *type, *error, *trace;
     PyErr_Fetch(&type, &error, &trace);
     PyErr_NormalizeException(&type, &error, &trace);
+    *tried = *tried ? *tried : PyList_New(0);
     compiling_for = options;
-    PyObject *chosen = PyObject_CallMethod((PyObject *)self, "_model_instead", "OO", feed, error);
+    PyObject *chosen =
+        *tried ? PyObject_CallMethod((PyObject *)self, "_model_instead", "OOO", feed, error, *tried)
+               : NULL;
     compiling_for = NULL;
     if (chosen == Py_None) {
         Py_DECREF(chosen);
@@ -306,9 +322,12 @@ static PyObject *call(Model *self, PyObject *names, PyObject *mapping, PyObject 
     PyObject *feed = as_dict(mapping);
     Model *model = feed ? choose_model(self, feed, options) : NULL;
     PyObject *outputs = call_model(self, model, names, feed, buffers, options);
-    if (model && !outputs)
-        outputs =
-            call_model(self, choose_again(self, feed, options), names, feed, buffers, options);
+    PyObject *tried = NULL;
+    while (model && !outputs) {
+        model = choose_again(self, feed, options, &tried);
+        outputs = call_model(self, model, names, feed, buffers, options);
+    }
+    Py_XDECREF(tried);
     Py_XDECREF(feed);
     if (!outputs && PyErr_ExceptionMatches(PyExc_MemoryError))
         restate_memory_error();
