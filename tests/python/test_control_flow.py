@@ -294,9 +294,9 @@ def test_scan_at_opset_8(lengths, direction):
         ('y = Loop("", "", x) <body = b (i, d, v) => (d, v) {}>', "model", "is always true"),
         ("y = Loop(c, c, x) <body = b (i, d, v) => (d, v) {}>", "model", "must be i64"),
         (
-            "y = Loop(n, c, x) <body = b (i, d, v) => (d, w) { w = Flatten(v) }>",
-            "unsupported",
-            "differ in rank",
+            "y = Loop(n, c, x) <body = b (i, d, v) => (d, w) { w = Shape(v) }>",
+            "model",
+            "differ in type",
         ),
         ("y = Scan(x) <num_scan_inputs = 2, body = b (v) => (v) {}>", "model", "it has 1 inputs"),
         ("y = Scan(n) <num_scan_inputs = 1, body = b (v) => (v) {}>", "model", "out of range"),

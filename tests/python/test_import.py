@@ -143,7 +143,7 @@ def test_any_nonzero_byte_is_true():
         ({"float_data": [1] * 7}, "model", "the shape needs 6 elements, and there are 7"),
         ({"dims": [-2, -3]}, "model", "the extent -2 is negative"),
         ({"dims": [2**32, 2**32]}, "model", "the extent 4294967296 is too large"),
-        ({"dims": [1] * 9}, "unsupported", "rank 9 is above the limit of 8"),
+        ({"dims": [1] * 13}, "unsupported", "rank 13 is above the limit of 12"),
         ({"data_type": TensorProto.STRING}, "unsupported", "the element type string is not"),
     ],
 )
@@ -294,8 +294,8 @@ def test_every_unsupported_node_is_listed_and_nothing_else():
 
 def test_unnamed_dimensions_are_independent_and_can_be_bound():
     model = graph(node("Neg", "x", "y"), inputs={"x": (np.float32, [None, -1, "?", "?", "x_dim0"])})
-    names = ["x_dim0_1", "x_dim1", "x_dim2", "x_dim3", "x_dim0"]
-    assert load(model).get_inputs()[0].shape == names
+    assert load(model).get_inputs()[0].shape == [None, None, "?", "?", "x_dim0"]
+    assert load(model, dims={"x_dim0_1": 7}).get_inputs()[0].shape == [7, None, "?", "?", "x_dim0"]
     x = weights(2, 3, 4, 5, 6)
     bound = load(model, dims={"x_dim1": 3})
     np.testing.assert_array_equal(bound.run(None, {"x": x})[0], -x)

@@ -37,7 +37,7 @@ def test_each_run_gives_arrays_of_its_own(engine):
     feeds = [X, 0 * X, np.ones((5000, 3), np.float32), X[:0], X + 5]
     for outputs, x in zip([session.run(None, {"x": x}) for x in feeds], feeds, strict=True):
         assert_outputs(outputs, x)
-    assert isinstance(session.get_outputs()[1].shape[1], str)
+    assert session.get_outputs()[1].shape == [2, None]
 
 
 def test_a_bound_buffer_must_have_the_shape_that_the_run_gives():

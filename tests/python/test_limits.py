@@ -145,7 +145,7 @@ PAST = {
         "nests deeper",
     ),
     "text name": (lambda: program("%" + "y" * 65537), "65536"),
-    "text rank": (lambda: program(f"%y = tensor.empty() : tensor<{'1x' * 13}f32>"), "12"),
+    "text rank": (lambda: program(f"%y = tensor.empty() : tensor<{'1x' * 17}f32>"), "16"),
     "text splat": (
         lambda: program("%y = arith.constant dense<1> : tensor<9000000000xi8>"),
         "at most 1 GiB",

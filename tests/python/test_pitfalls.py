@@ -15,7 +15,11 @@ LOWEST, HIGHEST = -(2**63), 2**63 - 1
 
 
 def sliced(length, start, end, step):
-    """Unlike NumPy's, a backward slice that starts before the axis takes its first element."""
+    """Unlike NumPy's, a backward slice that starts before the axis takes its first element.
+
+    As in ONNX Runtime, the highest end is open in either direction.
+    """
+    end = LOWEST if end == HIGHEST and step < 0 else end
     start, end = (bound + length if bound < 0 else bound for bound in (start, end))
     if step > 0:
         return range(min(max(start, 0), length), min(max(end, 0), length), step)
