@@ -120,10 +120,11 @@ PyObject *model_code(PyObject *object, PyObject *args);
 typedef struct Stoppable {
     eaves_context *context;
     struct Stoppable *next;
-    PyObject *options;  // the call's RunOptions, or NULL
-    bool terminated;    // through `options`
-    bool quick;         // of the last run
-    uint64_t dims_hash; // likewise
+    PyObject *options;   // the call's RunOptions, or NULL
+    struct Draws *draws; // the call's
+    bool terminated;     // through `options`
+    bool quick;          // of the last run
+    uint64_t dims_hash;  // likewise
 } Stoppable;
 
 // The RunOptions of the call for which this thread is choosing a variant, or NULL.

@@ -289,12 +289,13 @@ static Model *choose_again(Model *self, PyObject *feed, PyObject *options, PyObj
 
 // Takes over the reference to `model`, which is NULL after an exception.
 static PyObject *call_model(Model *session, Model *model, PyObject *names, PyObject *feed,
-                            PyObject *buffers, PyObject *options) {
+                            PyObject *buffers, PyObject *options, Draws *draws) {
     Runner *runner = model ? runner_take(model) : NULL;
     PyObject *outputs = NULL;
     if (runner) {
         context_runtime(runner->run.context)->generator = &session->generator;
         runner->run.options = options;
+        runner->run.draws = draws;
         if (gather_inputs(model, runner, feed) && execute(model, runner, buffers))
             outputs = select_outputs(model, runner, names);
         runner_give_back(model, runner);
@@ -321,11 +322,12 @@ static PyObject *call(Model *self, PyObject *names, PyObject *mapping, PyObject 
     PyObject *options = run_options == Py_None ? NULL : run_options;
     PyObject *feed = as_dict(mapping);
     Model *model = feed ? choose_model(self, feed, options) : NULL;
-    PyObject *outputs = call_model(self, model, names, feed, buffers, options);
+    Draws draws = {0};
+    PyObject *outputs = call_model(self, model, names, feed, buffers, options, &draws);
     PyObject *tried = NULL;
     while (model && !outputs) {
         model = choose_again(self, feed, options, &tried);
-        outputs = call_model(self, model, names, feed, buffers, options);
+        outputs = call_model(self, model, names, feed, buffers, options, &draws);
     }
     Py_XDECREF(tried);
     Py_XDECREF(feed);

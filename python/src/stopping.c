@@ -164,15 +164,14 @@ static eaves_error *attempt(Stoppable *run, const eaves_tensor *inputs, const ea
 }
 
 bool stoppable_run(Stoppable *run, const eaves_tensor *inputs, const eaves_tensor *outputs) {
-    RtContext *context = context_runtime(run->context);
     bool quick = is_known_quick(run);
-    context->repeats_draws = false;
     while ((quick || PyErr_CheckSignals() == 0) && run_options_allow(run->options)) {
+        context_resume_draws(run->context, run->draws);
         eaves_error *error = attempt(run, inputs, outputs, quick);
+        context_save_draws(run->context, run->draws);
         if (!error || eaves_error_status(error) != EAVES_ERROR_CANCELLED || run->terminated)
             return library_succeeded(error);
         eaves_error_free(error);
-        context->repeats_draws = true;
     }
     return false;
 }

@@ -9,7 +9,6 @@
 #include "base/file.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
-#include "driver/model.h"
 #include "driver/remedy.h"
 #include "runtime/npy.h"
 
@@ -183,8 +182,10 @@ static bool load_and_run(void *state) {
                          "with random inputs, whose free dimensions are 1 unless --dim is given");
         return false;
     }
-    context_runtime(run->execution.context)->repeats_draws = false;
-    return execution_run(&run->execution, diag) && run->report(run);
+    context_resume_draws(run->execution.context, &run->draws);
+    bool ok = execution_run(&run->execution, diag);
+    context_save_draws(run->execution.context, &run->draws);
+    return ok && run->report(run);
 }
 
 static bool try_run(void *state) {

@@ -5,11 +5,13 @@
 #include "cli/cli.h"
 #include "driver/execution.h"
 #include "driver/feed.h"
+#include "driver/model.h"
 
 typedef struct Run {
     Invocation *invocation;
     bool (*report)(const struct Run *run);
     Feed feed;
+    Draws draws;
     eaves_model *model;
     Execution execution;
 } Run;

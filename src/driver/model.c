@@ -243,6 +243,16 @@ void eaves_context_set_terminate(eaves_context *context, int terminate) {
     rt_context_set_terminate(&context->runtime, terminate);
 }
 
+void context_resume_draws(eaves_context *context, const Draws *draws) {
+    context->runtime.repeats_draws = draws->made;
+    memcpy(context->runtime.drawn, draws->drawn, sizeof draws->drawn);
+}
+
+void context_save_draws(const eaves_context *context, Draws *draws) {
+    draws->made |= context->runtime.model->draws;
+    memcpy(draws->drawn, context->runtime.drawn, sizeof draws->drawn);
+}
+
 RtContext *context_runtime(eaves_context *context) {
     return &context->runtime;
 }

@@ -35,6 +35,18 @@ const Binary *model_binary(const eaves_model *model);
 bool model_bind_dims(const Settings *settings, int rank, int64_t *shape, const char **dim_names);
 
 RtGenerator *model_generator(eaves_model *model);
+// The random numbers of one call, which may take several runs on several variants. Those must all
+// draw alike, since the numbers may be what chooses the variant. Starts zeroed.
+typedef struct Draws {
+    bool made;
+    uint64_t drawn[2];
+} Draws;
+
+// Before a run: it draws afresh, unless an earlier run of the call has drawn.
+void context_resume_draws(eaves_context *context, const Draws *draws);
+// After a run.
+void context_save_draws(const eaves_context *context, Draws *draws);
+
 RtContext *context_runtime(eaves_context *context);
 // Like eaves_context_output, but what is on a GPU stays there.
 MUST_USE eaves_error *context_output_in_place(const eaves_context *context, int index,

@@ -368,6 +368,17 @@ def test_an_operand_that_turns_out_to_be_a_scalar():
     assert "Clip_0" in message_of("argument", lambda: session.run(None, ramps(x=(4,), least=(2,))))
 
 
+def test_a_run_that_is_repeated_draws_the_same_numbers():
+    text = """() => (y) <float half = {0.5}> { drawn = RandomUniform <shape = [2], seed = 3.0> ()
+        above = Greater(drawn, half)  found = NonZero(above)  y = %s(found) }"""
+    squeezing, plain = (
+        eaves.InferenceSession(parse(text % op), engine="interpreter")
+        for op in ("Squeeze", "Identity")
+    )
+    for _ in range(20):
+        assert_close(squeezing.run(None, {})[0], plain.run(None, {})[0].squeeze())
+
+
 def test_several_ranks_from_data():
     model = parse("""(float[3] x, float[3] z) => (y, w) <int64[1] axis = {1}, int64 one = {1}> {
         a = NonZero(x)  y = Squeeze(a)
