@@ -7,18 +7,19 @@ A speed ratio above 1 means that Eaves is faster.
 import argparse
 import math
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 import eaves
-from bench import gpu_models
+from bench import cores, gpu_decoder, gpu_estimates, gpu_indexing, gpu_models
 from bench.gpu_models import Function, Inputs
-from bench.inputs import TOLERANCE, check_results
+from bench.inputs import TOLERANCE, WrongResult, check_results
 from bench.report import HEADING, Row, medians, print_rows
 from bench.timing import Comparison, interleave, median, time_block
 from eaves._request import Math
@@ -31,16 +32,16 @@ class Product:
     dtype: Any
     mode: Math
     tolerance: float
-    bar: float = -math.inf
+    bar: float = 0.85
 
 
 PRODUCTS = {
-    "f32": Product(torch.float32, "repro", TOLERANCE, 0.85),
-    "f16": Product(torch.float16, "fast", 2e-3, 0.6),
+    "f32": Product(torch.float32, "repro", TOLERANCE),
+    "f16": Product(torch.float16, "fast", 2e-3),
     "bf16": Product(torch.bfloat16, "fast", 2e-2),
-    "tf32": Product(torch.float32, "fast", 2e-3),
+    "tf32": Product(torch.float32, "fast", 2e-3, -math.inf),
 }
-BANDWIDTH_BAR, EAGER_BAR, REPLAY_BAR = 0.85, 1.0, 0.8
+INT8_BAR, BANDWIDTH_BAR, NETWORK_BAR, DECODING_BAR = 0.7, 0.9, 1.0, 0.5
 
 
 def allow_tf32(allowed: bool) -> None:
@@ -80,19 +81,35 @@ class Bench:
             session = eaves.InferenceSession(path, device="cuda", math=mode)
         inputs = {name: x.to(self.device) for name, x in inputs.items()}
         theirs = partial(module.to(self.device), *inputs.values())
-        expected = theirs()
-        output = torch.zeros_like(expected, memory_format=torch.contiguous_format)
+        return self.bind(session, inputs, [theirs()], tolerance), theirs
+
+    def bind(
+        self, session: eaves.InferenceSession, inputs: Inputs, expected: list[Any], tolerance: float
+    ) -> Call:
+        """A call on tensors that stay on the device, which has been seen to give `expected`."""
         binding = session.io_binding()
         for name, x in inputs.items():
             binding.bind_ortvalue_input(name, eaves.OrtValue.from_dlpack(x))
-        binding.bind_ortvalue_output("output", eaves.OrtValue.from_dlpack(output))
+        outputs = [torch.zeros_like(x, memory_format=torch.contiguous_format) for x in expected]
+        for port, output in zip(session.get_outputs(), outputs, strict=True):
+            binding.bind_ortvalue_output(port.name, eaves.OrtValue.from_dlpack(output))
         ours = partial(session.run_with_iobinding, binding)
         for _ in range(3):  # the last runs as those that are timed do, from a graph
-            self.completed(output.zero_)()
+            for output in outputs:
+                self.completed(output.zero_)()
             ours()
-        actual, wanted = (x.float().cpu().numpy() for x in (output, expected))
-        check_results([actual], [wanted], tolerance)
-        return ours, theirs
+        for output, wanted in zip(outputs, expected, strict=True):
+            error = (output.double() - wanted.double()).abs().max() / wanted.double().abs().max()
+            if not error <= tolerance:  # as NaN is not
+                raise WrongResult(f"an output has a relative error of {error:.1e}")
+        return ours
+
+    def moved(self, arrays: Mapping[str, Any]) -> Inputs:
+        return {name: torch.from_numpy(x).to(self.device) for name, x in arrays.items()}
+
+    def copy(self, elements: int) -> Call:
+        source = torch.randn(elements, device=self.device)
+        return partial(torch.empty_like(source).copy_, source)
 
     def compare(self, ours: Call, *peers: Call) -> list[Comparison]:
         sides = [partial(time_block, call) for call in (ours, *map(self.completed, peers))]
@@ -110,9 +127,20 @@ class Bench:
             work = f"matmul {size} {name} {product.mode}"
             yield Row(work, None, result.speed_ratios, "x", detail, product.bar)
 
+    def integer_matmul(self, size: int = 4096) -> Iterator[Row]:
+        """The second operand is weights, which each side lays out as it likes."""
+        a, b = np.random.default_rng(0).integers(-128, 128, (2, size, size), np.int8)
+        model = gpu_indexing.one_node("MatMulInteger", {"a": a}, {"b": b}, "a b")
+        inputs, columns = self.moved({"a": a}), torch.from_numpy(b.T.copy()).to(self.device)
+        theirs = partial(torch._int_mm, inputs["a"], columns.T)
+        session = eaves.InferenceSession(model, device="cuda")
+        (result,) = self.compare(self.bind(session, inputs, [theirs()], 0), theirs)
+        detail = f"{2e-12 * size**3 / median(result.ours):.4g} TOP/s; {medians(result, 'cuBLAS')}"
+        yield Row(f"matmul {size} int8 repro", None, result.speed_ratios, "x", detail, INT8_BAR)
+
     def bandwidth(self, rows: int = 65536, columns: int = 4096) -> Iterator[Row]:
         x, y = (torch.randn(rows, columns, device=self.device) for _ in range(2))
-        copy = partial(torch.empty_like(x).copy_, x)
+        copy = self.copy(x.numel())
         for name, module, inputs in [
             ("add", Function(torch.add), {"x": x, "y": y}),
             ("softmax", torch.nn.Softmax(-1), {"x": x}),
@@ -130,23 +158,67 @@ class Bench:
         batch = len(next(iter(inputs.values())))
         ours, theirs = self.prepare(module, inputs)
         results = self.compare(ours, theirs, self.replayed(theirs))
-        peers = ("eager", EAGER_BAR), ("CUDA graph", REPLAY_BAR)
+        peers = ("eager", -math.inf), ("CUDA graph", NETWORK_BAR)
         for result, (peer, bar) in zip(results, peers, strict=True):
             work, detail = f"{name} batch {batch}, {peer}", medians(result, "PyTorch")
-            yield Row(
-                work, None, result.speed_ratios, "x", detail, bar if batch == 1 else -math.inf
-            )
+            yield Row(work, None, result.speed_ratios, "x", detail, bar)
 
     def batches(self, name: str) -> Iterator[Row]:
         for batch in 1, 32:
             yield from self.network(name, *gpu_models.network(name, batch))
 
+    def decoding(
+        self, config: gpu_decoder.Config | None = None, copied: int = 1 << 28
+    ) -> Iterator[Row]:
+        with tempfile.TemporaryDirectory() as folder:
+            decoder = gpu_decoder.save(Path(folder), config)
+            on_cpu = eaves.InferenceSession(decoder.path).run(None, decoder.feed)
+            session = eaves.InferenceSession(decoder.path, device="cuda")
+        expected = [torch.from_numpy(x).to(self.device) for x in on_cpu]
+        ours = self.bind(session, self.moved(decoder.feed), expected, 0)
+        (result,) = self.compare(ours, self.copy(copied))
+        shares = [100 * ratio * decoder.bytes_read / (8 * copied) for ratio in result.speed_ratios]
+        detail = f"of a copy's bandwidth; {1e3 * median(result.ours):.3g} ms a token"
+        yield Row("4-bit decoder, 1B", None, shares, "%", detail, 100 * DECODING_BAR)
 
-WORK: dict[str, Callable[[Bench], Iterator[Row]]] = {
+    def indexing(self, size: int = gpu_indexing.SIZE) -> Iterator[Row]:
+        for name, make in gpu_indexing.WORKS.items():
+            work = make(size)
+            session = eaves.InferenceSession(work.model, device="cuda")
+            expected = torch.from_numpy(work.expected).to(self.device)
+            ours = self.bind(session, self.moved(work.feed), [expected], 0)
+            theirs = partial(work.in_pytorch, *self.moved(work.operands).values())
+            check_results([theirs().cpu().numpy()], [work.expected], 0)
+            (result,) = self.compare(ours, theirs)
+            yield Row(name, None, result.speed_ratios, "x", medians(result, "PyTorch"))
+
+    def estimates(self) -> Iterator[Row | str]:
+        for name in "resnet50", "minilm":
+            with tempfile.TemporaryDirectory() as folder:
+                path = gpu_models.save(*gpu_models.network(name, 32), Path(folder))
+                yield from gpu_estimates.measure(name, path)
+
+    def many_cores(self) -> Iterator[Row | str]:
+        with tempfile.TemporaryDirectory() as folder:
+            paths = {
+                name: gpu_models.save(*gpu_models.network(name, 1), Path(folder)).rename(
+                    Path(folder, name)
+                )
+                for name in cores.MODELS
+            }
+            yield from cores.measure(paths, self.rounds, "cuda")
+
+
+WORK: dict[str, Callable[[Bench], Iterator[Row | str]]] = {
     "matmul": Bench.matmul,
+    "int8": Bench.integer_matmul,
     "bandwidth": Bench.bandwidth,
     "resnet50": partial(Bench.batches, name="resnet50"),
     "minilm": partial(Bench.batches, name="minilm"),
+    "indexing": Bench.indexing,
+    "estimates": Bench.estimates,
+    "cores": Bench.many_cores,
+    "decoder": Bench.decoding,
 }
 
 

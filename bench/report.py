@@ -5,8 +5,6 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-import eaves
-from bench.inputs import WrongResult
 from bench.timing import Comparison, median
 
 MEGABYTE = 1e6
@@ -60,7 +58,7 @@ def print_rows(names: Iterable[str], measure: Callable[[str], Iterable[Row | str
         try:
             for row in measure(work):
                 print(row, flush=True)
-        except (WrongResult, eaves.Error) as error:
-            print(f"{work} FAILED: {error}", file=sys.stderr, flush=True)
+        except Exception as error:  # a peer may fail in any way
+            print(f"{work} FAILED: {type(error).__name__}: {error}", file=sys.stderr, flush=True)
             status = 1
     return status

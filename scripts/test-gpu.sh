@@ -19,7 +19,8 @@ start() {
 
 rm -rf "$logs"
 mkdir "$logs"
-for file in $(grep -lE '^def test_\w+\(.*\bgpu\b' tests/python/test_*.py); do
+# The files in which a test or a fixture takes the fixture `gpu`.
+for file in $(grep -lE '^def \w+\(.*\bgpu\b' tests/python/test_*.py); do
     start "$(basename "$file" .py)" "${pytest[@]}" "$file"
 done
 start conformance "$python" tests/python/conformance.py --device cuda --jobs $((($(nproc) + 1) / 2))

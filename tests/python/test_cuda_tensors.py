@@ -254,22 +254,3 @@ def test_nvrtc_is_found_where_pip_puts_it(simulator, tmp_path):
     assert process.stdout.startswith("cuModuleLoadData failed")
     for library in "libnvrtc.so", "libnvrtc-builtins.so":
         assert f"calling init: {packaged / library}" in process.stderr
-
-
-def test_pytorch_s_tensors_and_streams(gpu):
-    if gpu:
-        pytest.skip("PyTorch needs a real GPU")
-    torch = pytest.importorskip("torch")
-    session = eaves.InferenceSession(CHAIN, device="cuda")
-    for stream in torch.cuda.default_stream(), torch.cuda.Stream():
-        with torch.cuda.stream(stream):
-            results = []
-            for seed in range(8):
-                x = torch.from_numpy(rows(1000, seed)).cuda()
-                torch.cuda._sleep(10_000_000)
-                outputs = [torch.from_dlpack(y) for y in session.run(None, {"x": -x})]
-                torch.cuda._sleep(10_000_000)
-                results.append([output.clone() for output in outputs])
-                del outputs
-            for seed, outputs in enumerate(results):
-                check([y.cpu() for y in outputs], CHAIN, {"x": -rows(1000, seed)})

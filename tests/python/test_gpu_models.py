@@ -74,12 +74,44 @@ def bench(simulator, monkeypatch):
 
 
 def test_the_benchmark_runs_every_kind_of_row(bench, simulator):
+    from bench.gpu_decoder import Config
     from bench.gpu_models import minilm
 
     rows = [*bench.matmul(32), *bench.bandwidth(4, 64)]
     rows += bench.network("minilm", *minilm(batch=1, layers=1, length=4))
     assert [row.samples for row in rows] == [[1]] * 3 + [[150], [100], [100], [1], [1]]
     assert simulator.count("cuGraphLaunch") > 0
+    tiny = Config(layers=1, width=64, hidden=64, heads=2, kv_heads=1, vocabulary=32, past=3)
+    rows = [*bench.integer_matmul(32), *bench.indexing(64), *bench.decoding(tiny, 16)]
+    assert [row.samples for row in rows[:-1]] == [[1]] * 6 and rows[-1].unit == "%"
+
+
+def test_the_benchmark_holds_estimates_to_the_counters(simulator, tmp_path, monkeypatch):
+    from bench import gpu_estimates
+
+    m = Model()
+    m.add("Relu", m.input(4000))
+    path, ncu = tmp_path / "relu.onnx", tmp_path / "ncu"
+    path.write_bytes(m.serialize())
+    # A stand-in, which counts twice the 32,000 bytes that the model moves.
+    lines = ["==PROF== Connected", '"ID","Metric Value"', '"0","1,500"', '"1","500"']
+    ncu.write_text("#!/bin/sh\n" + "".join(f"echo '{line}'\n" for line in lines))
+    ncu.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    time, moved = gpu_estimates.measure("relu", path, seconds=0.01)
+    assert np.isfinite(time.samples[0])
+    assert moved.samples == [50] and not moved.meets_bar
+
+
+def test_the_benchmark_compares_bits_at_each_thread_count(simulator, tmp_path, monkeypatch):
+    from bench import cores
+
+    m = Model()
+    m.add("Softmax", m.input(4, 40))
+    (tmp_path / "softmax.onnx").write_bytes(m.serialize())
+    monkeypatch.setattr(cores, "THREADS", (1, 1024))
+    model, mean, too_many = cores.measure({"softmax": tmp_path / "softmax.onnx"}, 1, "cuda")
+    assert mean.samples == pytest.approx(model.samples) and "skipped" in too_many
 
 
 def test_the_benchmark_times_no_wrong_result(bench):
