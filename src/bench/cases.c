@@ -7,8 +7,8 @@
 #include "bench/experiment.h"
 #include "driver/error.h"
 #include "driver/execution.h"
-#include "driver/feed.h"
-#include "driver/verify.h"
+#include "measure/compare.h"
+#include "measure/feed.h"
 #include "runtime/npy.h"
 
 static bool read_fixture(Experiment *e, const Action *action, DType wanted, eaves_tensor *tensor) {
@@ -193,7 +193,7 @@ static bool check_agreement(eaves_tensor actual, eaves_tensor expected, Diag *di
         if (*wanted < 0)
             *wanted = *found;
     }
-    return verify_check_alike(&actual, &expected, diag);
+    return compare_types(&actual, &expected, diag);
 }
 
 static Routine *find_routine(Experiment *e, WorkItem *item, const Action *call) {

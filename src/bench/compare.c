@@ -5,6 +5,7 @@
 
 #include "base/integer.h"
 #include "bench/timer.h"
+#include "measure/compare.h"
 
 // Where the repetitions are not given: as many as fit in BUDGET times the time that is asked for.
 enum { MOST_REPETITIONS = 200, LEAST_REPETITIONS = 12, BUDGET = 8 };
@@ -158,18 +159,22 @@ typedef struct Likeness {
     const char *broken; // a tensor that differs, though its case asks for exact bits
 } Likeness;
 
-// Sets the results that the two cases check side by side, in their order.
+static bool have_same_bits(const eaves_tensor *left, const eaves_tensor *right) {
+    Diag unlike = {0};
+    bool same = compare_types(left, right, &unlike) && !compare_tensors(left, right).differing;
+    diag_clear(&unlike);
+    return same;
+}
+
+// Compares the results that the two cases check, first with first, second with second and so on.
 static Likeness compare_results(const Trial *baseline, const Trial *rival) {
-    static const Action exactly = {.kind = ACTION_BITWISE};
     const Case *first = baseline->written, *second = rival->written;
     int a = next_expectation(first, 0), b = next_expectation(second, 0);
     Likeness likeness = {.same_bits = a < first->actions.count};
     while (a < first->actions.count && b < second->actions.count) {
         const Action *left = &first->actions.items[a], *right = &second->actions.items[b];
         int tensor = right->operands.items[0];
-        if (tensor_compare(&exactly, &rival->tensors[tensor],
-                           &baseline->tensors[left->operands.items[0]])
-                .expectation) {
+        if (!have_same_bits(&rival->tensors[tensor], &baseline->tensors[left->operands.items[0]])) {
             likeness.same_bits = false;
             if (!rival->item->subject->implicit &&
                 (left->kind == ACTION_BITWISE || right->kind == ACTION_BITWISE))

@@ -10,7 +10,7 @@
 #include "bench/conditions.h"
 #include "bench/launches.h"
 #include "driver/error.h"
-#include "driver/verify.h"
+#include "measure/compare.h"
 
 enum { REPORT_SHOWN = 1500 };
 
@@ -139,7 +139,7 @@ static json_t *describe_miss(const Trial *trial, Text *message) {
     text_printf(message, place ? "%%%s" : "output '%s'", name);
     json_t *first = json_null();
     Diag unlike = {0};
-    if (verify_check_alike(actual, expected, &unlike)) {
+    if (compare_types(actual, expected, &unlike)) {
         int64_t index[EAVES_MAX_RANK], rest = miss->first;
         for (int axis = actual->rank - 1; axis >= 0; rest /= actual->shape[axis--])
             index[axis] = rest % actual->shape[axis];

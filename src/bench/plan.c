@@ -4,7 +4,6 @@
 
 #include "bench/experiment.h"
 #include "driver/execution.h"
-#include "driver/verify.h"
 
 enum { MAX_ROWS = 1 << 16 };
 

@@ -3,8 +3,8 @@
 #define EAVES_BENCH_TIMER_H
 
 #include "bench/conditions.h"
-#include "bench/statistics.h"
 #include "bench/trial.h"
+#include "measure/statistics.h"
 
 enum { FEW_SAMPLES = 10 };
 

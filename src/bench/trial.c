@@ -5,7 +5,8 @@
 
 #include "driver/error.h"
 #include "driver/model.h"
-#include "driver/verify.h"
+#include "measure/compare.h"
+#include "measure/inputs.h"
 
 Trial *trial_new(Experiment *e, const WorkItem *item) {
     const Case *written = item->subject->written;
@@ -57,7 +58,7 @@ static bool fence(Trial *trial, eaves_tensor *tensor) {
 // For a model's own case, whose first tensors are its inputs.
 static void draw_input(const WorkItem *item, int input, const eaves_tensor *tensor) {
     const eaves_model *model = item->variant->routines.items[0]->interpreted;
-    verify_draw(tensor, eaves_model_input(model, input), input);
+    input_draw(tensor, eaves_model_input(model, input), input);
 }
 
 static bool make_source(Trial *trial, const Action *action, Pass pass) {
@@ -80,7 +81,7 @@ static bool make_source(Trial *trial, const Action *action, Pass pass) {
     const CaseInteger *seed = &action->seed;
     bool seeded = action->kind == ACTION_UNIFORM && seed->parameter != LITERAL;
     if (!read && pass != PASS_SECOND) {
-        tensor_generate(action, seeded ? item->values[seed->parameter] : seed->literal, tensor);
+        input_generate(action, seeded ? item->values[seed->parameter] : seed->literal, tensor);
         trial->mirrors[action->first_result].current = false;
     }
     return true;
@@ -180,13 +181,29 @@ static bool is_excused(const Trial *trial, const eaves_tensor *actual,
         if (strcmp(setting->key, "atol") == 0 || strcmp(setting->key, "rtol") == 0)
             return false;
     return trial->item->subject->implicit && options->on_gpu && options->math == MATH_FAST &&
-           verify_compare_under(options, actual, expected).agreement != EAVES_FAILED;
+           compare_under_options(options, actual, expected).agreement != EAVES_FAILED;
+}
+
+static Miss find_miss(const Action *expectation, const eaves_tensor *actual,
+                      const eaves_tensor *expected) {
+    Miss miss = {.expectation = expectation};
+    Diag unlike = {0};
+    if (!compare_types(actual, expected, &unlike)) {
+        diag_clear(&unlike);
+        return miss;
+    }
+    Tolerance tolerance = {expectation->numbers[0].real, expectation->numbers[1].real};
+    eaves_difference difference = compare_within(
+        actual, expected, expectation->kind == ACTION_CLOSE ? &tolerance : NULL, &miss.first);
+    miss.differing = difference.differing;
+    miss.count = difference.count;
+    return miss.differing ? miss : (Miss){0};
 }
 
 static void check(Trial *trial, const Action *expectation) {
     const eaves_tensor *actual = &trial->tensors[expectation->operands.items[0]];
     const eaves_tensor *expected = &trial->tensors[expectation->operands.items[1]];
-    trial->miss = tensor_compare(expectation, actual, expected);
+    trial->miss = find_miss(expectation, actual, expected);
     if (trial->miss.differing && is_excused(trial, actual, expected))
         trial->miss = (Miss){0};
 }

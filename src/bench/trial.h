@@ -81,13 +81,4 @@ MUST_USE bool gpu_queue_call(Trial *trial, Call *call);
 MUST_USE bool gpu_wait(Trial *trial, bool ok);
 MUST_USE bool gpu_fetch_results(Trial *trial);
 
-// tensors.c
-
-// Fills a tensor as an ACTION_FILL, ACTION_IOTA or ACTION_UNIFORM says.
-void tensor_generate(const Action *action, int64_t seed, const eaves_tensor *tensor);
-// As in eaves_compare, all NaNs are equal. Integers are compared exactly, whatever the tolerance.
-Miss tensor_compare(const Action *expectation, const eaves_tensor *actual,
-                    const eaves_tensor *expected);
-DType tensor_dtype(const eaves_tensor *tensor);
-
 #endif

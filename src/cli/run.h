@@ -4,8 +4,8 @@
 
 #include "cli/cli.h"
 #include "driver/execution.h"
-#include "driver/feed.h"
 #include "driver/model.h"
+#include "measure/feed.h"
 
 typedef struct Run {
     Invocation *invocation;

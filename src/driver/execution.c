@@ -3,9 +3,18 @@
 #include <string.h>
 
 #include "base/clock.h"
-
 #include "driver/error.h"
 #include "driver/model.h"
+
+DType tensor_dtype(const eaves_tensor *tensor) {
+    DType dtype = DTYPE_F32;
+    dtype_from_code((int)tensor->dtype, &dtype);
+    return dtype;
+}
+
+int64_t tensor_element_count(const eaves_tensor *tensor) {
+    return (int64_t)(eaves_tensor_bytes(tensor) / eaves_dtype_size(tensor->dtype));
+}
 
 bool tensor_has_shape(const eaves_tensor *tensor) {
     for (int axis = 0; axis < tensor->rank; axis++)

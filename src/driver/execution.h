@@ -4,6 +4,7 @@
 #define EAVES_DRIVER_EXECUTION_H
 
 #include "base/arena.h"
+#include "base/dtype.h"
 #include "eaves.h"
 
 // Starts zeroed. It is used under a guard on its arena, and closed outside that guard.
@@ -31,7 +32,10 @@ void execution_keep_outputs(Execution *execution);
 // Frees the context. Safe in any state, and more than once.
 void execution_close(Execution *execution);
 
-// Whether no extent waits for a run.
+// These two take a tensor whose type is valid.
+DType tensor_dtype(const eaves_tensor *tensor);
+int64_t tensor_element_count(const eaves_tensor *tensor);
+// False if an extent is known only after a run.
 bool tensor_has_shape(const eaves_tensor *tensor);
 // Points the tensor at zeroed memory that is aligned for the widest vectors.
 void tensor_allocate(Arena *arena, eaves_tensor *tensor);

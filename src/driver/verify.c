@@ -140,7 +140,7 @@ static bool explain(Job *job, const eaves_options *options, const eaves_tensor *
                                  .difference = level->outputs[worst].difference};
     level->mismatch = mismatch;
     for (int i = 0; i < v->output_count; i++)
-        if (verify_compare(&outputs[i], &job->interpreted[i]).differing)
+        if (compare_tensors(&outputs[i], &job->interpreted[i]).differing)
             mismatch->matches_interpreter = false;
     return mismatch->matches_interpreter || verify_search(v, options, mismatch) ||
            diag_context(v->diag, "output '%s' differs, but the search for the node failed",
@@ -181,9 +181,9 @@ static bool check_level(Job *job, unsigned skipped, eaves_level_result *level) {
         if (!given && !interpret(job))
             return false;
         eaves_difference difference =
-            verify_compare_under(&options, &outputs[i], given ? given : &job->interpreted[i]);
+            compare_under_options(&options, &outputs[i], given ? given : &job->interpreted[i]);
         results[i] = (eaves_output_result){job->names[i], given != NULL, difference};
-        level->agreement = verify_worse(level->agreement, difference.agreement);
+        level->agreement = agreement_worse(level->agreement, difference.agreement);
     }
     bool ok = level->agreement == EAVES_BIT_EXACT || explain(job, &options, outputs, level);
     verify_release(v, outputs, v->output_count);
@@ -238,7 +238,7 @@ static bool check_levels(void *state) {
         level->name = levels[i].name;
         if (!check_level(job, skipped, level))
             return diag_context(v->diag, "level %s", level->name);
-        result.agreement = verify_worse(result.agreement, level->agreement);
+        result.agreement = agreement_worse(result.agreement, level->agreement);
     }
     if (job->interpreted)
         verify_release(v, job->interpreted, v->output_count);

@@ -1,12 +1,13 @@
 // What the parts of eaves_verify share.
 //
-// verify.c runs the levels, verify_inputs.c settles what they are fed, verify_compare.c measures a
-// difference, and verify_search.c finds the node at which one starts.
+// verify.c runs the levels, verify_inputs.c settles what they are fed, and verify_search.c finds
+// the node at which a difference starts.
 #ifndef EAVES_DRIVER_VERIFY_H
 #define EAVES_DRIVER_VERIFY_H
 
 #include "driver/compilation.h"
 #include "driver/execution.h"
+#include "measure/compare.h"
 
 // All work is done under a guard on `arena`, which ends up owning the result.
 typedef struct Verifier {
@@ -45,22 +46,6 @@ void verify_release(Verifier *v, const eaves_tensor *outputs, int count);
 
 // Sets `inputs` and `expected` from the request, and checks them against `interpreter`.
 MUST_USE bool verify_settle_tensors(Verifier *v);
-// Fills a model's input, by its position, from a fixed seed. Floats are uniform in [-1, 1).
-// Integers are 0 or 1, which suits both indices and masks. A port with a value gets that.
-void verify_draw(const eaves_tensor *tensor, const eaves_port *port, int input);
-
-// verify_compare.c
-
-// Fails, saying how `expected` is wrong, unless the two have one type and shape. An extent of
-// `actual` that waits for a run matches any.
-MUST_USE bool verify_check_alike(const eaves_tensor *actual, const eaves_tensor *expected,
-                                 Diag *diag);
-// The two have one type and rank.
-eaves_difference verify_compare(const eaves_tensor *actual, const eaves_tensor *expected);
-// The same for a model that was compiled with these options, which may allow EAVES_TENSOR_CORES.
-eaves_difference verify_compare_under(const eaves_options *options, const eaves_tensor *actual,
-                                      const eaves_tensor *expected);
-eaves_agreement verify_worse(eaves_agreement left, eaves_agreement right);
 
 // verify_search.c
 

@@ -4,6 +4,7 @@
 #include "base/table.h"
 #include "driver/error.h"
 #include "driver/verify.h"
+#include "measure/inputs.h"
 
 typedef const eaves_port *PortAt(const eaves_model *model, int index);
 
@@ -111,23 +112,6 @@ static void choose_extents(Settling *s) {
     }
 }
 
-void verify_draw(const eaves_tensor *tensor, const eaves_port *port, int input) {
-    if (port->value) {
-        memcpy(tensor->data, port->value, eaves_tensor_bytes(tensor));
-        return;
-    }
-    DType dtype = DTYPE_F32;
-    dtype_from_code((int)tensor->dtype, &dtype);
-    int64_t count = (int64_t)eaves_tensor_bytes(tensor) / dtype_size(dtype);
-    uint64_t state = (uint64_t)input + 1;
-    for (int64_t i = 0; i < count; i++) {
-        state = state * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
-        double value =
-            dtype_is_float(dtype) ? (double)(state >> 40) * 0x1p-23 - 1 : (double)(state >> 63);
-        scalar_store(dtype, tensor->data, i, scalar_from_double(dtype, value));
-    }
-}
-
 static bool runs(Verifier *v) {
     bool ok = execution_open(&v->execution, v->arena, v->interpreter, v->inputs, v->diag) &&
               execution_run(&v->execution, v->diag);
@@ -159,7 +143,7 @@ bool verify_settle_tensors(Verifier *v) {
         if (s.given[i])
             continue;
         v->inputs[i].data = arena_alloc_block(v->arena, eaves_tensor_bytes(&v->inputs[i]));
-        verify_draw(&v->inputs[i], eaves_model_input(v->interpreter, i), i);
+        input_draw(&v->inputs[i], eaves_model_input(v->interpreter, i), i);
     }
     for (int i = 0; i < v->output_count; i++) {
         if (!v->expected[i])
@@ -167,7 +151,7 @@ bool verify_settle_tensors(Verifier *v) {
         // Only a run shows whether the data asks for a variant with another rank.
         if (v->expected[i]->rank != s.outputs[i].rank && !runs(v))
             return false;
-        if (!verify_check_alike(&s.outputs[i], v->expected[i], v->diag))
+        if (!compare_types(&s.outputs[i], v->expected[i], v->diag))
             return diag_context(v->diag, "output '%s'",
                                 eaves_model_output(v->interpreter, i)->name);
     }

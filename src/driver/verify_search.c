@@ -139,7 +139,7 @@ static bool run_round(Search *s, int round, Finding *first) {
         return false;
     *first = (Finding){0};
     for (int i = 0; i < count; i++) {
-        probes[i].difference = verify_compare(&actual[i], &expected[i]);
+        probes[i].difference = compare_tensors(&actual[i], &expected[i]);
         if (probes[i].difference.differing &&
             (!first->node || probes[i].position < first->position))
             *first = probes[i];

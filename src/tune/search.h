@@ -7,8 +7,8 @@
 #define EAVES_TUNE_SEARCH_H
 
 #include "analyze/analysis.h"
-#include "bench/statistics.h"
 #include "driver/tuning.h"
+#include "measure/statistics.h"
 #include "tune/moves.h"
 
 typedef enum Standing {

@@ -10,8 +10,8 @@
 #include "base/file.h"
 #include "driver/error.h"
 #include "driver/execution.h"
-#include "driver/feed.h"
 #include "fuzz.h"
+#include "measure/feed.h"
 
 #define IDENTITY(type) \
     "func.func @main(%x: tensor<" type ">) -> tensor<" type "> { return %x : tensor<" type "> }"

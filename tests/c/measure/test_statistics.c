@@ -8,7 +8,7 @@
 #include <cmocka.h>
 
 #include "base/arena.h"
-#include "bench/statistics.h"
+#include "measure/statistics.h"
 #include "support/random.h"
 
 static void quantiles_are_interpolated(void **state) {

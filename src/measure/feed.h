@@ -1,7 +1,7 @@
 // What a model is fed, or should give: .npy, .pb and .bin files, each assigned as NAME=FILE, and
 // seeded random tensors. Everything here works under a guard on the feed's arena.
-#ifndef EAVES_DRIVER_FEED_H
-#define EAVES_DRIVER_FEED_H
+#ifndef EAVES_MEASURE_FEED_H
+#define EAVES_MEASURE_FEED_H
 
 #include "base/table.h"
 #include "eaves.h"

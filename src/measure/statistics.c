@@ -1,4 +1,4 @@
-#include "bench/statistics.h"
+#include "measure/statistics.h"
 
 #include <math.h>
 

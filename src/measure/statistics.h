@@ -1,7 +1,7 @@
 // The statistics of comparisons, for everything in the project that makes them: the order in which
 // rivals take turns, and the verdict on their paired times (docs/bench.md).
-#ifndef EAVES_BENCH_STATISTICS_H
-#define EAVES_BENCH_STATISTICS_H
+#ifndef EAVES_MEASURE_STATISTICS_H
+#define EAVES_MEASURE_STATISTICS_H
 
 #include "base/distribution.h"
 

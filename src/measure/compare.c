@@ -1,11 +1,13 @@
-// How far one tensor is from another.
+#include "measure/compare.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "driver/error.h"
-#include "driver/verify.h"
+#include "driver/execution.h"
+#include "driver/options.h"
 
 const char *eaves_agreement_name(eaves_agreement agreement) {
     switch (agreement) {
@@ -41,7 +43,7 @@ static TypeName type_name(const eaves_tensor *tensor) {
     return name;
 }
 
-bool verify_check_alike(const eaves_tensor *actual, const eaves_tensor *expected, Diag *diag) {
+bool compare_types(const eaves_tensor *actual, const eaves_tensor *expected, Diag *diag) {
     eaves_tensor settled = *actual;
     for (int axis = 0; axis < EAVES_MAX_RANK && axis < actual->rank; axis++)
         if (actual->shape[axis] == -1)
@@ -54,7 +56,7 @@ bool verify_check_alike(const eaves_tensor *actual, const eaves_tensor *expected
                      wanted.text, found.text);
 }
 
-// The two are not the same.
+// Of two elements that differ: absolute for small values, and relative for large ones.
 static double element_error(double actual, double expected) {
     if (!isfinite(actual) || !isfinite(expected))
         return INFINITY;
@@ -67,7 +69,7 @@ static eaves_agreement classify(DType dtype, double error) {
     return error < 1e-5 ? EAVES_UNDER_1E_5 : EAVES_UNDER_1E_3;
 }
 
-// At least one element differs, even if one of the tensors has none.
+// For tensors whose extents differ along `axis`. That counts as a difference even if one is empty.
 static eaves_difference unlike_extents(int64_t count, int axis, int64_t actual, int64_t expected) {
     return (eaves_difference){.agreement = EAVES_FAILED,
                               .count = count,
@@ -79,13 +81,22 @@ static eaves_difference unlike_extents(int64_t count, int axis, int64_t actual, 
                               .index = {axis}};
 }
 
-eaves_difference verify_compare(const eaves_tensor *actual, const eaves_tensor *expected) {
-    DType dtype = DTYPE_F32;
-    dtype_from_code((int)actual->dtype, &dtype);
-    eaves_difference result = {.count = (int64_t)eaves_tensor_bytes(actual) / dtype_size(dtype)};
+static bool is_tolerated(const Tolerance *tolerance, double actual, double expected) {
+    if (!isfinite(actual) || !isfinite(expected))
+        return isnan(actual) && isnan(expected);
+    return tolerance &&
+           fabs(actual - expected) <= tolerance->absolute + tolerance->relative * fabs(expected);
+}
+
+eaves_difference compare_within(const eaves_tensor *actual, const eaves_tensor *expected,
+                                const Tolerance *tolerance, int64_t *first) {
+    DType dtype = tensor_dtype(actual);
+    eaves_difference result = {.count = tensor_element_count(actual)};
     for (int axis = 0; axis < actual->rank; axis++)
         if (actual->shape[axis] != expected->shape[axis])
             return unlike_extents(result.count, axis, actual->shape[axis], expected->shape[axis]);
+    if (!result.count || memcmp(actual->data, expected->data, eaves_tensor_bytes(actual)) == 0)
+        return result;
     int64_t worst = 0;
     for (int64_t i = 0; i < result.count; i++) {
         Scalar left = scalar_load(dtype, actual->data, i);
@@ -93,8 +104,10 @@ eaves_difference verify_compare(const eaves_tensor *actual, const eaves_tensor *
         if (left.u == right.u)
             continue;
         double found = scalar_to_double(dtype, left), wanted = scalar_to_double(dtype, right);
-        if (isnan(found) && isnan(wanted))
+        if (dtype_is_float(dtype) && is_tolerated(tolerance, found, wanted))
             continue;
+        if (!result.differing)
+            *first = i;
         double error = element_error(found, wanted);
         if (result.differing++ == 0 || error > result.error) {
             result.error = error;
@@ -114,12 +127,16 @@ eaves_difference verify_compare(const eaves_tensor *actual, const eaves_tensor *
     return result;
 }
 
+eaves_difference compare_tensors(const eaves_tensor *actual, const eaves_tensor *expected) {
+    int64_t first;
+    return compare_within(actual, expected, NULL, &first);
+}
+
 // Tensor cores round each f32 operand to 11 bits. What that costs a sum depends on the size of its
 // terms, and not on the size of the result, which may be nearly zero.
 static bool is_within_rounding(const eaves_tensor *actual, const eaves_tensor *expected,
                                int64_t count) {
-    DType dtype = DTYPE_F32;
-    dtype_from_code((int)actual->dtype, &dtype);
+    DType dtype = tensor_dtype(actual);
     if (!dtype_is_float(dtype))
         return false;
     double peak = 0, worst = 0;
@@ -134,16 +151,16 @@ static bool is_within_rounding(const eaves_tensor *actual, const eaves_tensor *e
     return worst <= peak * (dtype == DTYPE_BF16 ? 0.04 : 0.01);
 }
 
-eaves_difference verify_compare_under(const eaves_options *options, const eaves_tensor *actual,
-                                      const eaves_tensor *expected) {
-    eaves_difference result = verify_compare(actual, expected);
+eaves_difference compare_under_options(const eaves_options *options, const eaves_tensor *actual,
+                                       const eaves_tensor *expected) {
+    eaves_difference result = compare_tensors(actual, expected);
     if (options->on_gpu && options->math == MATH_FAST && result.agreement == EAVES_FAILED &&
         isfinite(result.error) && is_within_rounding(actual, expected, result.count))
         result.agreement = EAVES_TENSOR_CORES;
     return result;
 }
 
-eaves_agreement verify_worse(eaves_agreement left, eaves_agreement right) {
+eaves_agreement agreement_worse(eaves_agreement left, eaves_agreement right) {
     if (left == EAVES_FAILED || right == EAVES_FAILED)
         return EAVES_FAILED;
     return left > right ? left : right;
@@ -154,7 +171,7 @@ eaves_error *eaves_compare(const eaves_tensor *actual, const eaves_tensor *expec
     Diag diag = {0};
     if (!is_well_formed(actual))
         diag_fail(&diag, EAVES_ERROR_ARGUMENT, "a tensor's type or shape is not valid");
-    else if (verify_check_alike(actual, expected, &diag))
-        *difference = verify_compare(actual, expected);
+    else if (compare_types(actual, expected, &diag))
+        *difference = compare_tensors(actual, expected);
     return error_from_diag(&diag);
 }

@@ -1,4 +1,4 @@
-#include "driver/feed.h"
+#include "measure/feed.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -10,8 +10,8 @@
 #include "driver/error.h"
 #include "driver/execution.h"
 #include "driver/variant.h"
-#include "driver/verify.h"
 #include "import/onnx/onnx.h"
+#include "measure/inputs.h"
 #include "runtime/npy.h"
 
 // A feed, matched with a model's inputs or with its outputs.
@@ -193,7 +193,7 @@ static void draw_input(Gathering *gathering, int slot) {
     int axis;
     shape_from_port(gathering, slot, &axis);
     tensor_allocate(gathering->arena, tensor);
-    verify_draw(tensor, &gathering->ports.items[slot], slot);
+    input_draw(tensor, &gathering->ports.items[slot], slot);
 }
 
 // Files that state their shapes go first, and settle dimensions for the rest.
