@@ -8,8 +8,8 @@
 #include "base/distribution.h"
 #include "base/integer.h"
 #include "cuda/compiler.h"
-#include "cuda/watch.h"
 #include "driver/embedded.h"
+#include "measure/gpu_stopwatch.h"
 #include "render/cuda/internal.h"
 #include "schedule/gpu.h"
 

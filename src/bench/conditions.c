@@ -10,24 +10,13 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 
-static int64_t read_clock(clockid_t clock) {
-    struct timespec now;
-    clock_gettime(clock, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
-
-int64_t wall_ns(void) {
-    return read_clock(CLOCK_MONOTONIC);
-}
-
-double wall_seconds(void) {
-    return 1e-9 * (double)wall_ns();
-}
-
 double cpu_seconds(void) {
-    return 1e-9 * (double)read_clock(CLOCK_PROCESS_CPUTIME_ID);
+    struct timespec now;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
 // The start of one of the kernel's files; empty if it cannot be read.
@@ -82,7 +71,7 @@ Tallies tallies_read(const char *root) {
     enum { USER, NICE, SYSTEM, IDLE, IO_WAIT, INTERRUPTS, SOFT_INTERRUPTS, STOLEN, COLUMNS };
     Page stat = read_page("%s/proc/stat", root);
     Page scheduler = read_page("%s/proc/thread-self/schedstat", root);
-    Tallies tallies = {.wall = wall_seconds(),
+    Tallies tallies = {.wall = clock_seconds(),
                        .own_cpu = cpu_seconds(),
                        .waited = 1e-9 * number_after(&scheduler, "", 1),
                        .throttlings = count_throttlings(root)};
@@ -129,8 +118,8 @@ static bool other_thread_runs(void) {
 
 bool wait_for_other_threads(void) {
     // Without sleeping, which would let the core slow down.
-    for (double deadline = wall_seconds() + 1; other_thread_runs(); sched_yield())
-        if (wall_seconds() > deadline)
+    for (double deadline = clock_seconds() + 1; other_thread_runs(); sched_yield())
+        if (clock_seconds() > deadline)
             return false;
     return true;
 }

@@ -6,8 +6,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-int64_t wall_ns(void);
-double wall_seconds(void);
 // Of all this process's threads.
 double cpu_seconds(void);
 

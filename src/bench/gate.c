@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "bench/conditions.h"
+#include "base/clock.h"
 #include "bench/launches.h"
 #include "driver/error.h"
 #include "measure/compare.h"
@@ -40,14 +40,14 @@ static bool load(Experiment *e, Candidate *candidate, Routine *routine, bool is_
     } else {
         options.sanitizers = (unsigned)e->request->sanitizers;
     }
-    double start = wall_seconds();
+    double start = clock_seconds();
     if (!error_to_diag(eaves_model_load(routine->source->path, &options, model), e->diag)) {
         routine->refusal = arena_format(e->arena, "%s", diag_message(e->diag));
         return false;
     }
     json_t *event =
         json_pack("{so ss sf}", "function", report_string(e->arena, routine->function), "role",
-                  is_oracle ? "oracle" : "candidate", "seconds", wall_seconds() - start);
+                  is_oracle ? "oracle" : "candidate", "seconds", clock_seconds() - start);
     record_event(e, "compile", candidate, event);
     json_decref(event);
     return true;

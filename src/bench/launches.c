@@ -11,10 +11,12 @@ typedef LIST(double) Durations;
 typedef struct Watch {
     struct Watcher *watcher;
     const Call *call;
+    Observer observer;
     Durations *durations; // for each of the module's launches
 } Watch;
 
-// An observer runs with the thread pool held, so it must not leave through an arena's escape.
+// Its memory is allocated beforehand: an observer runs while the thread pool is held, where running
+// out of memory must not jump to a guard.
 typedef struct Watcher {
     Trial *trial;
     Watch *watches; // for each action
@@ -23,7 +25,6 @@ typedef struct Watcher {
     int capacity;
     int64_t *dims; // a row for each listed launch
     int dim_stride;
-    CudaStopwatch *stopwatch; // if a GPU's launches are to be timed
 } Watcher;
 
 typedef struct Launch {
@@ -38,63 +39,34 @@ static RtContext *runtime_of(const Call *call) {
     return is_watched ? context_runtime(call->execution.context) : NULL;
 }
 
-// NULL past the capacity.
-static Launch *note_launch(const Watch *watch, int number, int64_t scratch_bytes) {
+static double *note_launch(void *state, const ObservedLaunch *launch) {
+    const Watch *watch = state;
     Watcher *watcher = watch->watcher;
-    const RtContext *context = runtime_of(watch->call);
-    const RtModule *module = context->model->module;
     int64_t at = watcher->count++;
     if (at >= watcher->capacity)
         return NULL;
     watcher->launches[at] =
-        (Launch){watch, number, context->values[module->launches[number].tasks], scratch_bytes, 0};
-    for (int d = 0; watcher->dims && d < module->dim_count; d++)
-        watcher->dims[at * watcher->dim_stride + d] = context->dims[d];
-    return &watcher->launches[at];
+        (Launch){watch, launch->number, launch->tasks, launch->scratch_bytes, 0};
+    for (int d = 0; watcher->dims && d < launch->context->model->module->dim_count; d++)
+        watcher->dims[at * watcher->dim_stride + d] = launch->context->dims[d];
+    return &watcher->launches[at].seconds;
 }
 
-static void observe(void *watch, RtContext *context, int number, const RtJob *job) {
-    int64_t start = wall_ns();
-    rt_context_launch(context, job);
-    double seconds = 1e-9 * (double)(wall_ns() - start);
-    Launch *launch = note_launch(watch, number, (int64_t)job->scratch_stride);
-    if (launch)
-        launch->seconds = seconds;
-}
-
-static bool observe_gpu(void *state, int number, CUstream stream, bool queued, Diag *diag) {
-    const Watch *watch = state;
-    const Watcher *watcher = watch->watcher;
-    const RtContext *context = runtime_of(watch->call);
-    if (!queued)
-        note_launch(watch, number, context->values[context->model->module->scratch_size]);
-    return !watcher->stopwatch || watcher->count > watcher->capacity ||
-           cuda_stopwatch_observe(watcher->stopwatch, stream, queued,
-                                  &watcher->launches[watcher->count - 1].seconds, diag);
-}
-
-// NULL stops watching the call.
-static void set_watch(const Call *call, Watch *watch) {
-    RtContext *context = runtime_of(call);
-    if (call->gpu_outputs) {
-        cuda_context_observe(context_cuda(call->execution.context), watch ? observe_gpu : NULL,
-                             watch);
-    } else if (context) {
-        context->observer = watch ? observe : NULL;
-        context->observer_state = watch;
-    }
-}
-
-static void watcher_start(Watcher *watcher, Trial *trial, int capacity) {
+// A GPU's launches are timed only if there is a stopwatch.
+static void watcher_start(Watcher *watcher, Trial *trial, int capacity, CudaStopwatch *stopwatch) {
     Arena *arena = trial->e->scratch;
     int count = trial->written->actions.count;
     *watcher = (Watcher){trial, ARENA_NEW(arena, Watch, count),
                          .launches = ARENA_NEW(arena, Launch, capacity), .capacity = capacity};
     for (int i = 0; i < count; i++) {
-        RtContext *context = runtime_of(&trial->calls[i]);
-        watcher->watches[i] = (Watch){watcher, .call = &trial->calls[i]};
-        set_watch(&trial->calls[i], &watcher->watches[i]);
-        if (context && context->model->module->dim_count > watcher->dim_stride)
+        const RtContext *context = runtime_of(&trial->calls[i]);
+        Watch *watch = &watcher->watches[i];
+        *watch = (Watch){watcher, &trial->calls[i],
+                         .observer = {note_launch, .state = watch, .stopwatch = stopwatch}};
+        if (!context)
+            continue;
+        observer_attach(&watch->observer, watch->call->execution.context);
+        if (context->model->module->dim_count > watcher->dim_stride)
             watcher->dim_stride = context->model->module->dim_count;
     }
 }
@@ -102,7 +74,8 @@ static void watcher_start(Watcher *watcher, Trial *trial, int capacity) {
 // Gives the number of launches that it holds.
 static int watcher_stop(const Watcher *watcher) {
     for (int i = 0; i < watcher->trial->written->actions.count; i++)
-        set_watch(&watcher->trial->calls[i], NULL);
+        if (runtime_of(&watcher->trial->calls[i]))
+            observer_detach(watcher->trial->calls[i].execution.context);
     return watcher->count < watcher->capacity ? (int)watcher->count : watcher->capacity;
 }
 
@@ -153,7 +126,7 @@ static json_t *launch_json(Arena *arena, const Launch *launch, const int64_t *di
 bool launches_record(Trial *trial, json_t *record) {
     Arena *arena = trial->e->scratch;
     Watcher watcher;
-    watcher_start(&watcher, trial, MAX_LISTED);
+    watcher_start(&watcher, trial, MAX_LISTED, NULL);
     watcher.dims = ARENA_NEW(arena, int64_t, MAX_LISTED * watcher.dim_stride);
     bool ok = trial_run(trial, PASS_SECOND);
     int listed = watcher_stop(&watcher);
@@ -200,7 +173,7 @@ static json_t *list_hazards(const Watcher *watcher, const Distribution *duration
     warning_add(arena, warnings, "separate_execution",
                 "these times are from another run than the score's, with a clock around each "
                 "launch; do not subtract one from the other");
-    if (watcher->stopwatch)
+    if (watcher->trial->stopwatch)
         warning_add(arena, warnings, "isolated_launches",
                     "each launch is timed alone, in no graph, to about 0.5 us; the host interval "
                     "includes the pauses that keep them apart");
@@ -223,9 +196,9 @@ json_t *launches_profile(Timer *timer) {
         batch_size * json_integer_value(json_object_get(timer->candidate->record,
                                                         "physical_dispatches_per_operation"));
     Watcher watcher;
-    watcher_start(&watcher, trial, expected < MAX_TIMED ? (int)expected : MAX_TIMED);
+    watcher_start(&watcher, trial, expected < MAX_TIMED ? (int)expected : MAX_TIMED,
+                  trial->stopwatch);
     double host_ns, sum = 0;
-    watcher.stopwatch = trial->stopwatch;
     bool ok = timer_batch(timer, &host_ns);
     ok = trial->stopwatch ? cuda_stopwatch_collect(trial->stopwatch, ok, trial->e->diag) : ok;
     int count = watcher_stop(&watcher);

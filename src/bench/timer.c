@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/integer.h"
 #include "runtime/runtime.h"
 
@@ -131,12 +132,12 @@ bool timer_batch(Timer *timer, double *nanoseconds) {
     Trial *trial = timer->candidate->trial;
     const eaves_bench_request *request = trial->e->request;
     bool ok = true, whole = request->measure == MEASURE_CASE;
-    int64_t start = wall_ns();
+    double start = clock_seconds();
     for (int64_t i = 0; ok && i < request->batch_size; i++)
         ok = whole ? trial_run(trial, PASS_TIMED) : dispatch(trial, &timer->ring);
     ok = whole ? ok : gpu_wait(trial, ok);
     // Never zero, even on a coarse clock, since it will be divided by.
-    *nanoseconds = (double)greater(wall_ns() - start, 1);
+    *nanoseconds = fmax(round(1e9 * (clock_seconds() - start)), 1);
     return ok;
 }
 
@@ -185,10 +186,10 @@ bool timer_warm_up(Timer *timer) {
     const Trial *trial = timer->candidate->trial;
     const eaves_bench_request *request = trial->e->request;
     bool ok = true, ramps = trial->stream && request->warmup_iterations;
-    double unscored, asked = wall_seconds();
+    double unscored, asked = clock_seconds();
     double until = ramps ? asked + GPU_SHARE * request->min_time_ms / 1e3 : 0;
-    for (int64_t i = 0; ok && (i < request->warmup_iterations || wall_seconds() < until); i++)
-        ok = timer_batch(timer, &unscored) && go_on(timer, "warming up", wall_seconds(), &asked);
+    for (int64_t i = 0; ok && (i < request->warmup_iterations || clock_seconds() < until); i++)
+        ok = timer_batch(timer, &unscored) && go_on(timer, "warming up", clock_seconds(), &asked);
     return ok;
 }
 
@@ -210,7 +211,7 @@ bool timer_run(Timer *timer, int64_t batches, double seconds, double *median) {
     enum { RECENT = 1024 };
     const Trial *trial = timer->candidate->trial;
     double recent[RECENT], size = (double)trial->e->request->batch_size;
-    double cpu_before = cpu_seconds(), asked = wall_seconds(), timed = 0;
+    double cpu_before = cpu_seconds(), asked = clock_seconds(), timed = 0;
     int64_t count = 0;
     bool ok;
     do {
@@ -218,16 +219,16 @@ bool timer_run(Timer *timer, int64_t batches, double seconds, double *median) {
         ok = timer_batch(timer, &batch);
         timed += 1e-9 * batch;
         keep(timer, recent[count++ % RECENT] = batch / size);
-        ok = ok && go_on(timer, "measuring", wall_seconds(), &asked);
+        ok = ok && go_on(timer, "measuring", clock_seconds(), &asked);
     } while (ok && !trial->miss.expectation && (count < batches || timed < seconds));
     timer->cpu += cpu_seconds() - cpu_before;
     timer->wall += timed;
     *median = distribution_of(recent, lesser(count, RECENT)).p50;
-    double until = wall_seconds() + GPU_SHARE * seconds;
-    for (int64_t i = 0;
-         ok && trial->stream && !trial->miss.expectation && (i < batches || wall_seconds() < until);
+    double until = clock_seconds() + GPU_SHARE * seconds;
+    for (int64_t i = 0; ok && trial->stream && !trial->miss.expectation &&
+                        (i < batches || clock_seconds() < until);
          i++)
         ok = time_on_device(timer, 1e-9 * *median * size) &&
-             go_on(timer, "measuring", wall_seconds(), &asked);
+             go_on(timer, "measuring", clock_seconds(), &asked);
     return ok;
 }

@@ -3,8 +3,7 @@
 #define EAVES_BENCH_TRIAL_H
 
 #include "bench/experiment.h"
-#include "cuda/watch.h"
-#include "profile/resident.h"
+#include "measure/runner.h"
 
 typedef struct Call {
     const Action *action;

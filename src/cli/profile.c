@@ -69,8 +69,8 @@ static bool run_profile(void *state) {
     watch_end();
     Text text = {.arena = invocation->arena};
     if (!session->analysis ||
-        !record_model(invocation, session->analysis->compiled->executable, &profiler->execution,
-                      profiler->request.seconds, &session->samples) ||
+        !record_model(invocation, session->analysis->compiled->executable,
+                      &profiler->runner.execution, profiler->request.seconds, &session->samples) ||
         !report_analysis(invocation, session->analysis, &text, session->samples))
         return false;
     record_show(invocation, &text, session->samples);

@@ -11,49 +11,44 @@
 
 enum { LEAST_SAMPLES = 5, MOST_SAMPLES = 200 };
 
-// The mean of a few runs in a row.
+// Mean seconds over a few runs in a row.
 typedef struct Sample {
-    double wall, plain, device; // the last on a GPU, and the one before on a CPU
-    double *times;              // by kernel
+    double wall;   // of the whole run, by the host's clock
+    double plain;  // on a CPU: the same, with no launch timed
+    double device; // on a GPU: of the whole run, by its own clock
+    double *times; // by kernel
 } Sample;
 
-typedef struct Stopwatch {
-    double *times;
-    double last; // 0 before the first launch
-} Stopwatch;
+static double *note_launch(void *analysis, const ObservedLaunch *launch) {
+    analysis_add_launch(analysis, launch->number, launch->context->dims, 1);
+    return NULL;
+}
 
-bool profiler_observe(Profiler *profiler, RtObserver *observer, void *state) {
-    RtContext *context = context_runtime(profiler->execution.context);
-    context->observer = observer;
-    context->observer_state = state;
-    bool ok = execution_run(&profiler->execution, profiler->diag);
-    context->observer = NULL;
+static double *time_launch(void *sample, const ObservedLaunch *launch) {
+    return &((Sample *)sample)->times[launch->number];
+}
+
+static bool run_and_add(Profiler *profiler, Observer *observer, double *seconds) {
+    bool ok = runner_run(&profiler->runner, observer, profiler->diag);
+    *seconds += profiler->runner.execution.seconds;
     return ok;
 }
 
-static void note_launch(void *analysis, RtContext *context, int launch, const RtJob *job) {
-    analysis_add_launch(analysis, launch, context->dims, 1);
-    rt_context_launch(context, job);
-}
-
-// What the runtime does between two launches counts towards the second.
-static void time_launch(void *state, RtContext *context, int launch, const RtJob *job) {
-    Stopwatch *watch = state;
-    double start = watch->last > 0 ? watch->last : clock_seconds();
-    rt_context_launch(context, job);
-    watch->last = clock_seconds();
-    watch->times[launch] += watch->last - start;
-}
-
-// Timed and plain runs take turns, and so meet the same machine.
+// Timed and plain runs alternate, so that changes in the machine's load affect both alike.
 static bool time_on_cpu(Profiler *profiler, bool with_plain, Sample *sample) {
-    if (with_plain && !profiler_observe(profiler, NULL, NULL))
-        return false;
-    sample->plain += profiler->execution.seconds;
-    if (!profiler_observe(profiler, time_launch, &(Stopwatch){sample->times, 0}))
-        return false;
-    sample->wall += profiler->execution.seconds;
-    return true;
+    Observer observer = {time_launch, .state = sample, .includes_gaps = true};
+    return (!with_plain || run_and_add(profiler, NULL, &sample->plain)) &&
+           run_and_add(profiler, &observer, &sample->wall);
+}
+
+// A plain run replays CUDA graphs, within which nothing can be timed. So there are three runs: one
+// by the host's clock, one by the GPU's, and one launch by launch.
+static bool time_on_gpu(Profiler *profiler, Sample *sample) {
+    Runner *runner = &profiler->runner;
+    Observer observer = {time_launch, .state = sample, .stopwatch = profiler->stopwatch};
+    return run_and_add(profiler, NULL, &sample->wall) &&
+           runner_time_on_gpu(runner, profiler->stopwatch, &sample->device, profiler->diag) &&
+           runner_run(runner, &observer, profiler->diag);
 }
 
 static bool take_sample(Profiler *profiler, int runs, bool with_plain, Sample *sample) {
@@ -63,8 +58,7 @@ static bool take_sample(Profiler *profiler, int runs, bool with_plain, Sample *s
                        .device = gpu ? 0 : NAN,
                        .times = ARENA_NEW(profiler->analysis->arena, double, count)};
     for (int run = 0; run < runs; run++)
-        if (gpu ? !profiler_time_gpu(profiler, &sample->wall, &sample->device, sample->times)
-                : !time_on_cpu(profiler, with_plain, sample))
+        if (gpu ? !time_on_gpu(profiler, sample) : !time_on_cpu(profiler, with_plain, sample))
             return false;
     sample->wall /= runs;
     sample->plain /= runs;
@@ -121,12 +115,10 @@ static bool time_kernels(Profiler *profiler, double first) {
     return true;
 }
 
-static bool open_execution(void *state) {
+static bool open_runner(void *state) {
     Profiler *profiler = state;
-    return execution_open(&profiler->execution, &profiler->arena, profiler->model,
-                          profiler->request.inputs, profiler->diag) &&
-           resident_open(&profiler->resident, &profiler->execution, profiler->model,
-                         profiler->diag);
+    return runner_open(&profiler->runner, &profiler->arena, profiler->model,
+                       profiler->request.inputs, profiler->diag);
 }
 
 static bool run_model(Analysis *analysis, void *state, Diag *diag) {
@@ -134,11 +126,12 @@ static bool run_model(Analysis *analysis, void *state, Diag *diag) {
     profiler->analysis = analysis;
     analysis->profile = ARENA_NEW(analysis->arena, Profile, 1);
     bool gpu = analysis->device.gpu;
-    if (!arena_guard(&profiler->arena, diag, open_execution, profiler) ||
-        !(gpu ? profiler_start_gpu(profiler) : profiler_observe(profiler, note_launch, analysis)))
+    if (!arena_guard(&profiler->arena, diag, open_runner, profiler) ||
+        !runner_run(&profiler->runner, &(Observer){note_launch, .state = analysis}, diag) ||
+        (gpu && !profiler_start_gpu(profiler)))
         return false;
-    analysis_name_dims(analysis, context_runtime(profiler->execution.context)->dims);
-    return time_kernels(profiler, profiler->execution.seconds) &&
+    analysis_name_dims(analysis, context_runtime(profiler->runner.execution.context)->dims);
+    return time_kernels(profiler, profiler->runner.execution.seconds) &&
            (gpu ? !profiler->request.trace_path || profiler_trace_gpu(profiler)
                 : profiler_watch_tasks(profiler));
 }
@@ -182,8 +175,7 @@ Analysis *profiler_run(Profiler *profiler, Diag *diag) {
 }
 
 void profiler_close(Profiler *profiler) {
-    execution_close(&profiler->execution);
-    resident_close(&profiler->resident);
+    runner_close(&profiler->runner);
     cuda_stopwatch_free(profiler->stopwatch);
     profiler->stopwatch = NULL;
     arena_free(&profiler->arena);

@@ -5,10 +5,8 @@
 #ifndef EAVES_PROFILE_PROFILE_H
 #define EAVES_PROFILE_PROFILE_H
 
-#include "cuda/watch.h"
+#include "measure/runner.h"
 #include "profile/counters.h"
-#include "profile/resident.h"
-#include "runtime/runtime.h"
 
 // A long loop's trace stops here, at a size that a browser can still open.
 enum { MAX_SPANS = 500000 };
@@ -31,12 +29,12 @@ typedef struct Profiler {
     Analysis *analysis;
     Diag *diag;
     Arena arena;              // the outputs'
-    Execution execution;      // open after profiler_run
+    Runner runner;            // open after profiler_run
     struct Watcher *watchers; // one for each thread
     int watcher_count;
+    double launch_start;      // of the launch that they are watching
     LIST(TaskSpan) spans;     // of one run
-    Resident resident;        // on a GPU
-    CudaStopwatch *stopwatch; // likewise
+    CudaStopwatch *stopwatch; // on a GPU
 } Profiler;
 
 // For Cachegrind, before the model is loaded: Valgrind does not know AVX-512, so AVX2 stands in.
@@ -49,22 +47,15 @@ void profiler_close(Profiler *profiler);
 
 // The steps of profiler_run, under a guard on the analysis's arena.
 
-// Runs the model once. The observer may be NULL.
-MUST_USE bool profiler_observe(Profiler *profiler, RtObserver *observer, void *state);
-// Runs it once to set the spans, and each kernel's busy times and counters.
+// On a CPU, runs the model once to set the spans, and each kernel's busy times and counters.
 MUST_USE bool profiler_watch_tasks(Profiler *profiler);
 // Writes the spans in Chrome's trace format.
 MUST_USE bool profiler_write_trace(const Profiler *profiler);
 // Runs the model under Cachegrind, and sets the events.
 MUST_USE bool profiler_simulate(Profiler *profiler);
-
-// On a GPU, these stand for all of those but the writing of the trace.
-
-// Adds the launches to the analysis, and runs the model until it has its graphs.
+// On a GPU, notes each kernel's resources, makes the stopwatch and warms the model up.
 MUST_USE bool profiler_start_gpu(Profiler *profiler);
-// Adds the times of one run: by the host's clock, by the GPU's, and of each kernel.
-MUST_USE bool profiler_time_gpu(Profiler *profiler, double *wall, double *device, double *times);
-// Runs it once to set the spans, which are its launches laid end to end.
+// On a GPU, runs the model once to set the spans, which are its launches laid end to end.
 MUST_USE bool profiler_trace_gpu(Profiler *profiler);
 
 #endif

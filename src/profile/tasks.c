@@ -9,7 +9,7 @@
 // The pool tells a task its thread only through the scratch that it gives it. So the wrapped job
 // has the watchers for its scratch, and each knows the real one.
 typedef struct Watcher {
-    const RtJob *job;
+    RtKernel *kernel;
     char *scratch;
     const EventCode *events; // NULL if there are no counters
     CounterGroup group;
@@ -29,7 +29,7 @@ static void watch_task(const RtCall *call, void *scratch, int64_t task) {
     double before[COUNTER_COUNT], after[COUNTER_COUNT];
     counters_read(&w->group, before);
     double start = clock_seconds();
-    w->job->kernel(call, w->scratch, task);
+    w->kernel(call, w->scratch, task);
     w->span.end = clock_seconds();
     counters_read(&w->group, after);
     w->span.start = w->span.tasks++ ? w->span.start : start;
@@ -43,26 +43,33 @@ static void keep_span(Profiler *profiler, TaskSpan span) {
         LIST_PUSH(profiler->analysis->arena, profiler->spans, span);
 }
 
-static void watch_launch(void *state, RtContext *context, int launch, const RtJob *job) {
+// Puts watch_task in the place of the kernel.
+static double *wrap_launch(void *state, const ObservedLaunch *launch) {
     Profiler *profiler = state;
+    RtJob *job = launch->job;
     for (int thread = 0; thread < profiler->watcher_count; thread++) {
         Watcher *w = &profiler->watchers[thread];
-        *w = (Watcher){.job = job,
+        *w = (Watcher){.kernel = job->kernel,
                        .scratch = job->scratch + (size_t)thread * job->scratch_stride,
                        .events = w->events,
                        .group = w->group,
                        .counted = w->counted,
-                       .span = {launch, thread}};
+                       .span = {launch->number, thread}};
     }
-    RtJob wrapped = *job;
-    wrapped.kernel = watch_task;
-    wrapped.scratch = (char *)profiler->watchers;
-    wrapped.scratch_stride = sizeof(Watcher);
-    double start = clock_seconds(), busiest = 0;
-    rt_context_launch(context, &wrapped);
-    keep_span(profiler, (TaskSpan){launch, -1, job->tasks, start, clock_seconds()});
+    job->kernel = watch_task;
+    job->scratch = (char *)profiler->watchers;
+    job->scratch_stride = sizeof(Watcher);
+    profiler->launch_start = clock_seconds();
+    return NULL;
+}
 
-    Measurement *measured = &profiler->analysis->kernels[launch].measured;
+static bool sum_up_launch(void *state, const ObservedLaunch *launch, Diag *diag) {
+    (void)diag;
+    Profiler *profiler = state;
+    keep_span(profiler, (TaskSpan){launch->number, -1, launch->tasks, profiler->launch_start,
+                                   clock_seconds()});
+    Measurement *measured = &profiler->analysis->kernels[launch->number].measured;
+    double busiest = 0;
     for (const Watcher *w = profiler->watchers; w < profiler->watchers + profiler->watcher_count;
          w++) {
         if (w->span.tasks)
@@ -73,11 +80,12 @@ static void watch_launch(void *state, RtContext *context, int launch, const RtJo
             measured->counters[i] += w->counts[i];
     }
     measured->busiest_time += busiest;
+    return true;
 }
 
 bool profiler_watch_tasks(Profiler *profiler) {
     Analysis *analysis = profiler->analysis;
-    RtContext *context = context_runtime(profiler->execution.context);
+    RtContext *context = context_runtime(profiler->runner.execution.context);
     CounterGroup trial = {0};
     analysis->profile->no_counters = counters_open(&trial, profiler->events);
     counters_close(&trial);
@@ -86,7 +94,8 @@ bool profiler_watch_tasks(Profiler *profiler) {
     for (int thread = 0; thread < profiler->watcher_count; thread++)
         profiler->watchers[thread].events =
             analysis->profile->no_counters ? NULL : profiler->events;
-    bool ok = profiler_observe(profiler, watch_launch, profiler);
+    Observer observer = {wrap_launch, sum_up_launch, .state = profiler};
+    bool ok = runner_run(&profiler->runner, &observer, profiler->diag);
     for (int thread = 0; thread < profiler->watcher_count; thread++)
         counters_close(&profiler->watchers[thread].group);
     return ok;

@@ -28,34 +28,22 @@ static int kernel_count(const Duel *duel) {
 }
 
 static const RtModule *baseline_module(const Duel *duel) {
-    return context_runtime(duel->baseline.execution.context)->model->module;
+    return context_runtime(duel->baseline.runner.execution.context)->model->module;
 }
 
 static bool on_gpu(const Duel *duel) {
     return duel->analysis->device.gpu;
 }
 
-static void release(Runner *runner) {
-    Execution *execution = &runner->execution;
-    for (int i = 0; execution->context && i < execution->output_count; i++)
-        if (execution->bound[i].data)
-            tensor_release(execution->arena, &execution->bound[i]);
-    execution_close(execution);
-    resident_close(&runner->resident);
+static bool reopen(Duel *duel, Side *side) {
+    eaves_model_set_seed(side->model, duel->options->seed);
+    return runner_open(&side->runner, duel->analysis->arena, side->model, duel->inputs, duel->diag);
 }
 
-static bool runner_open(Duel *duel, Runner *runner) {
-    release(runner);
-    eaves_model_set_seed(runner->model, duel->options->seed);
-    return execution_open(&runner->execution, duel->analysis->arena, runner->model, duel->inputs,
-                          duel->diag) &&
-           resident_open(&runner->resident, &runner->execution, runner->model, duel->diag);
-}
-
-static void runner_drop_model(Runner *runner) {
-    release(runner);
-    eaves_model_free(runner->model);
-    runner->model = NULL;
+static void drop_model(Side *side) {
+    runner_close(&side->runner);
+    eaves_model_free(side->model);
+    side->model = NULL;
 }
 
 // Building.
@@ -125,8 +113,22 @@ static bool generate(Duel *duel) {
     return guard_run(compilation->arena, duel->diag, drop_borrowed_code, duel);
 }
 
+// Gives the tried model the baseline's kernels in place of its empty ones. A CPU's table of kernels
+// is constant, so there before_launch does the same for each launch.
+static void borrow_gpu_code(Duel *duel) {
+    const CudaModel *baseline = model_cuda(duel->baseline.model);
+    CudaModel *tried = model_cuda(duel->tried.model);
+    bool *compiled = ARENA_NEW(duel->analysis->arena, bool, tried->tables->kernel_count);
+    for (int k = 0; k < kernel_count(duel); k++)
+        compiled[tried->tables->of_launch[k]] |= duel->by_kernel[k] != NULL;
+    for (int k = 0; k < kernel_count(duel); k++)
+        if (!compiled[tried->tables->of_launch[k]])
+            tried->kernels[tried->tables->of_launch[k]] =
+                baseline->kernels[baseline->tables->of_launch[k]];
+}
+
 bool duel_build(Duel *duel, const Round *round, Progress progress) {
-    runner_drop_model(&duel->tried);
+    drop_model(&duel->tried);
     duel->round = round;
     double start = clock_seconds();
     eaves_options options = duel_options(duel, progress);
@@ -145,66 +147,61 @@ bool duel_build(Duel *duel, const Round *round, Progress progress) {
     }
     compilation_close(compilation);
     if (duel->tried.model && on_gpu(duel))
-        duel_borrow_gpu_code(duel);
+        borrow_gpu_code(duel);
     return duel->tried.model;
 }
 
 // Running.
 
-typedef struct Watch {
+// What an observer needs to know of one run.
+typedef struct Run {
     const Duel *duel;
-    const Runner *runner;
-    double *times;             // by kernel, or NULL
-    Fingerprint *fingerprints; // likewise
-} Watch;
+    Side *side;
+    double *times; // by kernel; NULL if nothing is timed
+} Run;
 
-static void watch_launch(void *state, RtContext *context, int launch, const RtJob *given) {
-    const Watch *watch = state;
-    const Duel *duel = watch->duel;
-    bool is_baseline = watch->runner == &duel->baseline;
-    RtJob job = *given;
-    if (!is_baseline && !duel->by_kernel[launch])
-        job.kernel = baseline_module(duel)->launches[launch].kernel;
-    double start = clock_seconds();
-    rt_context_launch(context, &job);
-    if (watch->times)
-        watch->times[launch] += clock_seconds() - start;
-    if (!watch->fingerprints || !job.tasks || (!is_baseline && !duel->by_kernel[launch]))
-        return;
-    const Function *function = duel->analysis->kernels[launch].function;
-    int buffer = fingerprint_buffer(function);
-    if (buffer >= 0)
-        fingerprint_add_launch(&watch->fingerprints[launch], function, job.call.buffers[buffer],
-                               context->dims);
+static bool is_borrowed(const Run *run, int kernel) {
+    return run->side == &run->duel->tried && !run->duel->by_kernel[kernel];
 }
 
-// On a GPU, nothing is watched.
-static bool run(Runner *runner, Watch watch) {
-    if (on_gpu(watch.duel))
-        return resident_run(&runner->resident, NULL, NULL, watch.duel->diag);
-    RtContext *context = context_runtime(runner->execution.context);
-    watch.runner = runner;
-    context->observer = watch_launch;
-    context->observer_state = &watch;
-    bool ok = execution_run(&runner->execution, watch.duel->diag);
-    context->observer = NULL;
-    return ok;
+// Only the kernels that have candidates are timed.
+static double *before_launch(void *state, const ObservedLaunch *launch) {
+    const Run *run = state;
+    int kernel = launch->number;
+    if (launch->job && is_borrowed(run, kernel))
+        launch->job->kernel = baseline_module(run->duel)->launches[kernel].kernel;
+    return run->times && run->duel->by_kernel[kernel] ? &run->times[kernel] : NULL;
+}
+
+static bool fingerprint_launch(void *state, const ObservedLaunch *launch, Diag *diag) {
+    const Run *run = state;
+    int kernel = launch->number;
+    return is_borrowed(run, kernel) ||
+           fingerprint_add_launch(&run->side->fingerprints[kernel],
+                                  run->duel->analysis->kernels[kernel].function, launch, diag);
+}
+
+// Adds the candidates' times to `times`. If that is NULL, a GPU runs as it does for a user: with no
+// observer, and so in CUDA graphs.
+static bool run_once(Run run) {
+    Observer observer = {before_launch, .state = &run, .stopwatch = run.duel->stopwatch};
+    return runner_run(&run.side->runner, run.times || !on_gpu(run.duel) ? &observer : NULL,
+                      run.duel->diag);
 }
 
 // In a new context, so that no earlier run's results can stand in for missing ones.
-static bool take_fingerprints(Duel *duel, Runner *runner) {
+static bool take_fingerprints(Duel *duel, Side *side) {
     int count = kernel_count(duel);
     Arena *arena = duel->analysis->arena;
-    if (runner->fingerprints)
-        arena_release_block(arena, runner->fingerprints);
-    Fingerprint *prints = runner->fingerprints =
-        arena_alloc_block(arena, sizeof *prints * (size_t)(count + 1));
-    if (!runner_open(duel, runner) ||
-        !(on_gpu(duel) ? duel_read_gpu(duel, runner)
-                       : run(runner, (Watch){.duel = duel, .fingerprints = prints})))
+    if (side->fingerprints)
+        arena_release_block(arena, side->fingerprints);
+    side->fingerprints = arena_alloc_block(arena, sizeof(Fingerprint) * (size_t)(count + 1));
+    Observer observer = {before_launch, fingerprint_launch, .state = &(Run){duel, side, NULL}};
+    if (!reopen(duel, side) || !runner_run_for_outputs(&side->runner, &observer, duel->diag))
         return false;
-    for (int i = 0; i < runner->execution.output_count; i++)
-        fingerprint_add_tensor(&prints[count], &runner->execution.outputs[i]);
+    const Execution *execution = &side->runner.execution;
+    for (int i = 0; i < execution->output_count; i++)
+        fingerprint_add_tensor(&side->fingerprints[count], &execution->outputs[i]);
     return true;
 }
 
@@ -258,42 +255,49 @@ double duel_pair_seconds(const Duel *duel) {
            2 * gpu_timed_runs(duel) * timed;
 }
 
-static void pretend(const Duel *duel, const Runner *runner, double *times) {
+static void pretend(const Duel *duel, const Side *side, double *times) {
     int count = kernel_count(duel);
     times[count] = 0;
     for (int k = 0; k < count; k++) {
         const KernelReport *report = &duel->analysis->kernels[k];
-        const Candidate *candidate = runner == &duel->tried ? duel->by_kernel[k] : NULL;
+        const Candidate *candidate = side == &duel->tried ? duel->by_kernel[k] : NULL;
         times[k] = duel->pretence(report->kernel,
                                   candidate ? &candidate->choice.schedule : report->schedule);
         times[count] += times[k];
     }
 }
 
-// Sets each kernel's time in a run, and then that of the run.
-static bool take_turn(Duel *duel, Runner *runner, bool moves, double *times) {
-    int count = kernel_count(duel), runs = 0;
-    if (moves && !runner_open(duel, runner))
-        return false;
-    double warming = moves || run_seconds(duel) <= SLOW_RUN ? WARM_UP : 0;
-    // A GPU's context makes its graphs in its second run.
-    for (int i = 0; warming > 0 || (moves && on_gpu(duel) && i < 2); i++) {
-        if (!run(runner, (Watch){.duel = duel}))
+static bool warm_up(Duel *duel, Side *side, bool is_new) {
+    double seconds = is_new || run_seconds(duel) <= SLOW_RUN ? WARM_UP : 0;
+    int runs = is_new && on_gpu(duel) ? GPU_WARM_UP_RUNS : 0;
+    for (; seconds > 0 || runs > 0; runs--) {
+        if (!run_once((Run){duel, side, NULL}))
             return false;
-        warming -= runner->execution.seconds;
+        seconds -= side->runner.execution.seconds;
     }
+    return true;
+}
+
+// Sets the mean time of each candidate's kernels, and after those the mean time of a run. A CPU
+// gives both in the same runs. A GPU needs further runs for the kernels.
+static bool take_turn(Duel *duel, Side *side, bool reopens, double *times) {
+    if ((reopens && !reopen(duel, side)) || !warm_up(duel, side, reopens))
+        return false;
+    int count = kernel_count(duel), runs = 0, gpu_runs = gpu_timed_runs(duel);
     memset(times, 0, sizeof *times * (size_t)(count + 1));
     for (; times[count] < LEAST_TURN; runs++) {
-        if (!run(runner, (Watch){.duel = duel, .times = times}))
+        if (!run_once((Run){duel, side, gpu_runs ? NULL : times}))
             return false;
-        times[count] += runner->execution.seconds;
+        times[count] += side->runner.execution.seconds;
     }
-    for (int k = 0; k <= count; k++)
-        times[k] /= runs;
-    if (on_gpu(duel) && !duel_time_gpu(duel, runner, gpu_timed_runs(duel), times))
-        return false;
+    times[count] /= runs;
+    for (int i = 0; i < gpu_runs; i++)
+        if (!run_once((Run){duel, side, times}))
+            return false;
+    for (int k = 0; k < count; k++)
+        times[k] /= gpu_runs ? gpu_runs : runs;
     if (duel->pretence)
-        pretend(duel, runner, times);
+        pretend(duel, side, times);
     return true;
 }
 
@@ -312,14 +316,14 @@ bool duel_time(Duel *duel, int least_pairs, double seconds, Progress progress) {
     double(*samples)[MOST_PAIRS] =
         arena_alloc_block(arena, sizeof *samples * (size_t)(round->count + 2));
     double *times[] = {ARENA_NEW(arena, double, count + 1), ARENA_NEW(arena, double, count + 1)};
-    Runner *runners[] = {&duel->baseline, &duel->tried};
+    Side *sides[] = {&duel->baseline, &duel->tried};
     double end = clock_seconds() + seconds;
     for (; pairs < least_pairs || (pairs < MOST_PAIRS && clock_seconds() < end); pairs++) {
-        bool moves = pairs && pairs % PAIRS_IN_ONE_PLACE == 0;
-        for (int turn = 0; turn < COUNT_OF(runners); turn++) {
-            int who = balanced_turn(COUNT_OF(runners), pairs, turn);
+        bool reopens = pairs && pairs % PAIRS_IN_ONE_PLACE == 0;
+        for (int turn = 0; turn < COUNT_OF(sides); turn++) {
+            int who = balanced_turn(COUNT_OF(sides), pairs, turn);
             if (!progress_report(&progress, "timing", 0, 1, duel->diag) ||
-                !take_turn(duel, runners[who], moves, times[who]))
+                !take_turn(duel, sides[who], reopens, times[who]))
                 return false;
         }
         for (int c = 0; c < round->count; c++)
@@ -338,9 +342,8 @@ bool duel_time(Duel *duel, int least_pairs, double seconds, Progress progress) {
 
 void duel_close(Duel *duel) {
     compilation_close(&duel->compilation);
-    runner_drop_model(&duel->tried);
-    execution_close(&duel->baseline.execution);
-    resident_close(&duel->baseline.resident);
+    drop_model(&duel->tried);
+    runner_close(&duel->baseline.runner);
     cuda_stopwatch_free(duel->stopwatch);
     duel->stopwatch = NULL;
 }

@@ -7,18 +7,17 @@
 #ifndef EAVES_TUNE_DUEL_H
 #define EAVES_TUNE_DUEL_H
 
-#include "cuda/watch.h"
-#include "profile/resident.h"
-#include "tune/fingerprint.h"
+#include "measure/fingerprint.h"
+#include "measure/runner.h"
 #include "tune/search.h"
 
-typedef struct Runner {
+// One of the two models that are compared.
+typedef struct Side {
     eaves_model *model;
-    Execution execution;
-    Resident resident; // on a GPU
+    Runner runner;
     // What its first run stored: for each kernel, and then for the outputs.
     Fingerprint *fingerprints;
-} Runner;
+} Side;
 
 // For tests: what a launch is to be taken to cost, in place of the clock's word.
 typedef double Pretence(const Kernel *kernel, const Schedule *schedule);
@@ -31,10 +30,10 @@ typedef struct Duel {
     const eaves_tensor *inputs;
     Pretence *pretence;
     Diag *diag;
-    Runner baseline;
+    Side baseline;
 
     CudaStopwatch *stopwatch; // on a GPU
-    Runner tried;
+    Side tried;
     Compilation compilation;
     const Round *round;
     const Candidate **by_kernel;
@@ -59,14 +58,5 @@ void duel_close(Duel *duel);
 
 // Whether the candidate, or the schedule that it would replace, uses tensor cores.
 bool duel_may_round(const Candidate *candidate);
-
-// duel_gpu.c
-
-// Gives the tried model the baseline's kernels in place of its empty ones.
-void duel_borrow_gpu_code(Duel *duel);
-// Adds to the fingerprints of the kernels, and fetches the outputs.
-MUST_USE bool duel_read_gpu(Duel *duel, Runner *runner);
-// Sets the zeroed times of the candidates' kernels to their means.
-MUST_USE bool duel_time_gpu(Duel *duel, Runner *runner, int runs, double *times);
 
 #endif

@@ -1,12 +1,11 @@
-#include "cuda/watch.h"
+#include "measure/gpu_stopwatch.h"
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/distribution.h"
+#include "cuda/call.h"
 #include "cuda/compiler.h"
-#include "cuda/context.h"
 
 // No lap reads less, so that it can be divided by.
 #define SHORTEST_LAP 100e-9
@@ -112,17 +111,4 @@ bool cuda_stopwatch_collect(CudaStopwatch *watch, bool ok, Diag *diag) {
     if (!ok && cuda_enter(device, NULL))
         cuda_leave(device, cuda_check(device, device->driver.cuCtxSynchronize(), "", NULL), NULL);
     return ok;
-}
-
-bool cuda_stopwatch_observe(CudaStopwatch *watch, CUstream stream, bool queued, double *sum,
-                            Diag *diag) {
-    return queued ? cuda_stopwatch_stop(watch, stream, diag)
-                  : cuda_stopwatch_start(watch, stream, CUDA_LAUNCH_HOLD, sum, diag);
-}
-
-const void *cuda_observed_buffer(const CudaContext *context, int launch, int buffer) {
-    const void *address;
-    memcpy((void *)&address, context->queue.words + context->queue.starts[launch] + 1 + buffer,
-           sizeof address);
-    return address;
 }

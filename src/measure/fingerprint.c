@@ -1,6 +1,10 @@
-#include "tune/fingerprint.h"
+#include "measure/fingerprint.h"
 
 #include <math.h>
+#include <stdlib.h>
+
+#include "driver/error.h"
+#include "driver/execution.h"
 
 #define MIXER UINT64_C(0x9e3779b97f4a7c15)
 // Of a tensor's norm. tf32 costs a layer about 0.0003, and one step of bf16 is up to 0.008.
@@ -50,9 +54,9 @@ static void add_axis(Walk *walk, int64_t extent, int64_t stride) {
     walk->strides[at] = stride;
 }
 
-static Walk walk_of(const Function *function, const void *data, const int64_t *dims) {
+static Walk walk_of(const Function *function, const int64_t *dims) {
     Tensor *tensor = function->kernel->store.tensor;
-    Walk walk = {.dtype = tensor->node->dtype, .data = data};
+    Walk walk = {.dtype = tensor->node->dtype};
     const Shape *shape = &tensor->node->shape;
     for (int d = 0; d < shape->rank; d++)
         add_axis(&walk, expr_evaluate(shape->at[d], dims, NULL),
@@ -60,7 +64,8 @@ static Walk walk_of(const Function *function, const void *data, const int64_t *d
     return walk;
 }
 
-int fingerprint_buffer(const Function *function) {
+// Which of a launch's buffers it stores to; -1 if none.
+static int stored_buffer(const Function *function) {
     int found = -1, buffer = 0;
     LIST_EACH (memory, function->memories) {
         found = (*memory)->tensor == function->kernel->store.tensor ? buffer : found;
@@ -69,27 +74,37 @@ int fingerprint_buffer(const Function *function) {
     return found;
 }
 
-size_t fingerprint_bytes(const Function *function, const int64_t *dims) {
-    Walk walk = walk_of(function, NULL, dims);
+// From the first element to the end of the last.
+static size_t bytes_spanned(const Walk *walk) {
     int64_t last = 0;
-    for (int axis = 0; axis < walk.rank; axis++) {
-        if (walk.extents[axis] <= 0)
+    for (int axis = 0; axis < walk->rank; axis++) {
+        if (walk->extents[axis] <= 0)
             return 0;
-        last += (walk.extents[axis] - 1) * walk.strides[axis];
+        last += (walk->extents[axis] - 1) * walk->strides[axis];
     }
-    return (size_t)(last + 1) * (size_t)dtype_size(walk.dtype);
+    return (size_t)(last + 1) * (size_t)dtype_size(walk->dtype);
 }
 
-void fingerprint_add_launch(Fingerprint *print, const Function *function, const void *buffer,
-                            const int64_t *dims) {
-    Walk walk = walk_of(function, buffer, dims);
-    walk_from(print, &walk, 0, 0);
+bool fingerprint_add_launch(Fingerprint *print, const Function *function,
+                            const ObservedLaunch *launch, Diag *diag) {
+    int buffer = stored_buffer(function);
+    if (buffer < 0 || !launch->tasks)
+        return true;
+    Walk walk = walk_of(function, launch->context->dims);
+    size_t size = bytes_spanned(&walk);
+    void *copy = launch->gpu ? malloc(size + 1) : NULL;
+    bool ok = !launch->gpu || (copy ? observer_copy_gpu_buffer(launch, buffer, copy, size, diag)
+                                    : fail_for_memory(diag));
+    walk.data = launch->gpu ? copy : launch->job->call.buffers[buffer];
+    if (ok)
+        walk_from(print, &walk, 0, 0);
+    free(copy);
+    return ok;
 }
 
 void fingerprint_add_tensor(Fingerprint *print, const eaves_tensor *tensor) {
-    Walk walk = {.data = tensor->data};
-    dtype_from_code((int)tensor->dtype, &walk.dtype);
-    add_axis(&walk, (int64_t)eaves_tensor_bytes(tensor) / dtype_size(walk.dtype), 1);
+    Walk walk = {.dtype = tensor_dtype(tensor), .data = tensor->data};
+    add_axis(&walk, tensor_element_count(tensor), 1);
     walk_from(print, &walk, 0, 0);
 }
 

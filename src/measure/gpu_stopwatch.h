@@ -1,10 +1,14 @@
-// For the tools that measure: timing work by the GPU's own clock, and reading what a launch stored.
+// Timing work by the GPU's own clock. A lap is the work between two timestamps on a stream.
 //
-// A GPU that has caught up with the host stamps an event at once, and then idles until the work
-// after it arrives, which takes longer than a small kernel runs. So a lap begins with a kernel that
-// only spins, behind which the host queues the rest. What two events in a row read is taken off.
-#ifndef EAVES_CUDA_WATCH_H
-#define EAVES_CUDA_WATCH_H
+// An idle GPU would take the first timestamp at once, and then wait for the host to queue the work,
+// which takes longer than a small kernel runs. So each lap is preceded by a kernel that spins for a
+// while, the hold, during which the host queues everything else:
+//
+//     hold | timestamp | work | timestamp
+//
+// The time of a lap with no work is subtracted.
+#ifndef EAVES_MEASURE_GPU_STOPWATCH_H
+#define EAVES_MEASURE_GPU_STOPWATCH_H
 
 #include "cuda/model.h"
 
@@ -29,11 +33,5 @@ MUST_USE bool cuda_stopwatch_stop(CudaStopwatch *watch, CUstream stream, Diag *d
 // Waits for the laps, and reads them. It must follow them even after a failure, which `ok` tells
 // it of: it then only forgets them, and returns false.
 MUST_USE bool cuda_stopwatch_collect(CudaStopwatch *watch, bool ok, Diag *diag);
-// What a CudaObserver does to time its launch.
-MUST_USE bool cuda_stopwatch_observe(CudaStopwatch *watch, CUstream stream, bool queued,
-                                     double *sum, Diag *diag);
-
-// For a CudaObserver: the device address of one of its launch's buffers.
-const void *cuda_observed_buffer(const CudaContext *context, int launch, int buffer);
 
 #endif
