@@ -1,15 +1,13 @@
 // The gate: a candidate is compiled and shown to be right before anything times it.
-#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "bench/launches.h"
 #include "driver/error.h"
+#include "driver/process.h"
 #include "measure/compare.h"
 
 enum { REPORT_SHOWN = 1500 };
@@ -86,27 +84,18 @@ static bool run_fenced(void *state) {
     return trial_run(trial, PASS_FIRST);
 }
 
+// A failure that does not end the child is ignored, since the parent's own run will report it.
+static void run_in_child(void *state) {
+    Trial *trial = state;
+    bool ran = arena_guard(trial->e->scratch, trial->e->diag, run_fenced, trial);
+    (void)ran;
+}
+
 static bool try_in_child(Experiment *e, const WorkItem *item) {
-    Trial *trial = trial_new(e, item);
-    char *report = arena_alloc(e->scratch, REPORT_SHOWN + 1);
-    int log = memfd_create("sanitizer", MFD_CLOEXEC), status = 0;
-    pid_t child = log < 0 ? -1 : fork();
-    if (child == 0) {
-        dup2(log, STDERR_FILENO);
-        // Any failure that does not end it, the parent will meet for itself.
-        bool ran = arena_guard(e->scratch, e->diag, run_fenced, trial);
-        (void)ran;
-        _exit(0);
-    }
-    int cause = errno;
-    while (child > 0 && waitpid(child, &status, 0) < 0 && errno == EINTR)
-        continue;
-    if (log >= 0) {
-        if (pread(log, report, REPORT_SHOWN, 0) < 0)
-            *report = '\0';
-        close(log);
-    }
-    if (child < 0)
+    char report[REPORT_SHOWN + 1];
+    int status;
+    int cause = process_fork(run_in_child, trial_new(e, item), &status, report, sizeof report);
+    if (cause)
         return diag_fail(e->diag, EAVES_ERROR_IO, "cannot start a process: %s", strerror(cause));
     return !status || diag_fail(e->diag, EAVES_ERROR_INTERNAL, "it ended under the sanitizer:\n%s",
                                 report + strspn(report, "=\n"));

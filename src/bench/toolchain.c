@@ -13,25 +13,22 @@
 static const char *ask(Arena *arena, const CCompiler *cc, const char *flag) {
     Diag ignored = {0};
     Path directory;
-    FileMap log = {0};
-    const char *answer = "";
+    char answer[PATH_MAX] = "";
+    CommandLine arguments = cc_command_line(cc, arena);
+    LIST_PUSH(arena, arguments, flag);
+    LIST_PUSH(arena, arguments, NULL);
     if (build_make_scratch(&directory, &ignored)) {
-        // A job counts as done if its output is there.
-        CcJob job = {.output = arena_format(arena, "%s/nothing.o", directory.text)};
-        LIST_PUSH(arena, job.inputs, flag);
-        bool ok = file_write(job.output, "", 0, &ignored) && cc_start(cc, &job, arena, &ignored);
-        for (; ok && job.process; cc_pause())
-            ok = cc_poll(cc, &job, &ignored);
-        if (ok && file_map(job.log, &log, &ignored)) {
-            const char *end = memchr(log.bytes, '\n', log.size);
-            answer = arena_format(arena, "%.*s", end ? (int)(end - (const char *)log.bytes) : 0,
-                                  (const char *)log.bytes);
-        }
-        file_unmap(&log);
+        ProcessJob job = {arguments.items, arena_format(arena, "%s/log", directory.text),
+                          .program = cc->program.text};
+        Process process = {0};
+        bool started = process_start(&process, &job) == 0;
+        process_wait(&process);
+        if (started && process.status == 0)
+            process_read_log(&process, false, answer, sizeof answer);
         file_remove_tree(directory.text);
     }
     diag_clear(&ignored);
-    return answer;
+    return arena_format(arena, "%.*s", (int)strcspn(answer, "\n"), answer);
 }
 
 json_t *toolchain_describe(Experiment *e) {
@@ -40,8 +37,9 @@ json_t *toolchain_describe(Experiment *e) {
     bool found = !e->request->dry_run && cc_find(&cc, &ignored);
     diag_clear(&ignored);
     json_t *command = json_array();
-    const char *word = cc.words;
-    for (int i = 0; found && i < cc.word_count; i++, word += strlen(word) + 1) {
+    CommandLine words = found ? cc_command_line(&cc, e->arena) : (CommandLine){0};
+    LIST_EACH (each, words) {
+        const char *word = *each;
         json_array_append_new(command, report_string(e->arena, word));
         e->debug_compiler |= strcmp(word, "-O0") == 0 || strcmp(word, "-Og") == 0 ||
                              strncmp(word, "-fsanitize=", 11) == 0 || strcmp(word, "-pg") == 0 ||

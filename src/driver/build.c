@@ -144,7 +144,7 @@ static bool tend_jobs(Builder *builder) {
     for (int i = 0; i < builder->started; i++) {
         if (!cc_poll(cc, &builder->jobs.items[i], builder->diag))
             return false;
-        builder->finished += !builder->jobs.items[i].process;
+        builder->finished += !builder->jobs.items[i].process.id;
     }
     while (builder->started < builder->jobs.count &&
            builder->started - builder->finished < builder->cores) {
@@ -160,7 +160,7 @@ static bool finish_jobs(Builder *builder, const char *phase) {
                            builder->diag)) {
         if (builder->finished == builder->jobs.count)
             return true;
-        cc_pause();
+        process_pause();
     }
     return false;
 }
@@ -226,7 +226,7 @@ static bool build_all(void *state) {
     if (!directory_make(builder->sources, 0700, builder->diag) ||
         !(on_gpu ? build_for_gpu(builder, library) : build_for_cpu(builder, library)))
         return false;
-    file_remove_tree(builder->jobs.items[0].log);
+    file_remove_tree(builder->jobs.items[0].process.log);
     file_remove_tree(builder->sources);
     return true;
 }
@@ -236,7 +236,7 @@ bool build_run(const Build *build, Diag *diag) {
         .build = build, .arena = build->arena, .diag = diag, .cores = rt_available_cpus()};
     bool ok = arena_guard(build->arena, diag, build_all, &builder);
     LIST_EACH (job, builder.jobs)
-        cc_stop(job);
+        process_stop(&job->process);
     gpu_build_stop(&builder.gpu);
     file_abandon(&builder.weights);
     return ok;

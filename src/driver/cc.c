@@ -1,21 +1,15 @@
 #include "driver/cc.h"
 
 #include <ctype.h>
-#include <errno.h>
-#include <fcntl.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
-enum { LOG_SHOWN = 2000, POLL_NS = 2000000, FULL_BELOW_BYTES = 1 << 20 };
-// Above the descriptors that a job is given on purpose.
-enum { LEAST_TETHER = 10 };
+enum { LOG_SHOWN = 2000, FULL_BELOW_BYTES = 1 << 20 };
 
 static const char *next_word(const char *word) {
     return word + strlen(word) + 1;
@@ -125,14 +119,19 @@ bool cc_find_clang(CCompiler *cc, Diag *diag) {
                      "Ubuntu: sudo apt-get install clang), or set CC to one");
 }
 
-static char **command_line(const CCompiler *cc, const CcJob *job, Arena *arena) {
-    LIST(const char *) line = {0};
-    bool level_given = false;
+CommandLine cc_command_line(const CCompiler *cc, Arena *arena) {
+    CommandLine arguments = {0};
     const char *word = cc->words;
-    for (int i = 0; i < cc->word_count; i++, word = next_word(word)) {
-        LIST_PUSH(arena, line, word);
-        level_given |= strncmp(word, "-O", 2) == 0;
-    }
+    for (int i = 0; i < cc->word_count; i++, word = next_word(word))
+        LIST_PUSH(arena, arguments, word);
+    return arguments;
+}
+
+static const char **job_arguments(const CCompiler *cc, const CcJob *job, Arena *arena) {
+    CommandLine line = cc_command_line(cc, arena);
+    bool level_given = false;
+    LIST_EACH (word, line)
+        level_given |= strncmp(*word, "-O", 2) == 0;
     if (!level_given)
         LIST_PUSH(arena, line, "-O2");
     for (const char *at = job->features; at && *at; at += *at == ',') {
@@ -158,98 +157,35 @@ static char **command_line(const CCompiler *cc, const CcJob *job, Arena *arena) 
     if (links)
         LIST_PUSH(arena, line, "-lm");
     LIST_PUSH(arena, line, NULL);
-    return (char **)line.items;
-}
-
-static int spawn_group(pid_t *process, const char *program, char *const *words,
-                       char *const *variables, const posix_spawn_file_actions_t *files) {
-    sigset_t none, all;
-    sigemptyset(&none);
-    sigfillset(&all);
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK |
-                                              POSIX_SPAWN_SETSIGDEF);
-    int cause = posix_spawnp(process, program, files, &attributes, words, variables);
-    posix_spawnattr_destroy(&attributes);
-    return cause;
-}
-
-static void forget_process(CcJob *job) {
-    if (job->tethered)
-        close(job->tether);
-    job->tethered = false;
-    job->process = 0;
-}
-
-// The group inherits the reading end of a pipe that nobody writes to. When the writing end closes,
-// the kernel announces the end of the file with SIGTERM to the whole group. (PR_SET_PDEATHSIG would
-// reach the compiler's driver, and not the programs that it runs.)
-int cc_spawn(CcJob *job, const char *program, char *const *words, char *const *variables,
-             posix_spawn_file_actions_t *files) {
-    int ends[2];
-    forget_process(job);
-    if (pipe2(ends, O_CLOEXEC) != 0)
-        return errno;
-    job->tether = ends[1];
-    job->tethered = true;
-    int inherited = fcntl(ends[0], F_DUPFD_CLOEXEC, LEAST_TETHER);
-    int cause =
-        inherited < 0 ? errno : posix_spawn_file_actions_adddup2(files, inherited, inherited);
-    if (!cause)
-        cause = spawn_group(&job->process, program, words, variables, files);
-    if (cause)
-        forget_process(job);
-    else if (fcntl(inherited, F_SETSIG, SIGTERM) == 0 &&
-             fcntl(inherited, F_SETOWN, -job->process) == 0)
-        fcntl(inherited, F_SETFL, O_ASYNC);
-    if (inherited >= 0)
-        close(inherited);
-    close(ends[0]);
-    return cause;
+    return line.items;
 }
 
 bool cc_start(const CCompiler *cc, CcJob *job, Arena *arena, Diag *diag) {
-    char **line = command_line(cc, job, arena);
-    job->log = arena_format(arena, "%s.log", job->output);
-
-    posix_spawn_file_actions_t files;
-    posix_spawn_file_actions_init(&files);
-    const char *input = job->standard_input ? job->standard_input : "/dev/null";
-    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, input, O_RDONLY, 0);
-    posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, job->log, O_WRONLY | O_CREAT, 0600);
-    posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
-
-    int cause = cc_spawn(job, cc->program.text, line, environ, &files);
-    posix_spawn_file_actions_destroy(&files);
-    if (cause == 0)
-        return true;
-    return diag_fail(diag, EAVES_ERROR_COMPILER, "cannot run the C compiler %s: %s",
-                     cc->program.text, strerror(cause));
+    ProcessJob run = {.arguments = job_arguments(cc, job, arena),
+                      .log = arena_format(arena, "%s.log", job->output),
+                      .program = cc->program.text,
+                      .input = job->standard_input};
+    int cause = process_start(&job->process, &run);
+    return !cause || diag_fail(diag, EAVES_ERROR_COMPILER, "cannot run the C compiler %s: %s",
+                               cc->program.text, strerror(cause));
 }
 
 // On a full disk the compiler cannot even write why it failed, and it removes what it had written.
 static bool is_disk_full(const CcJob *job) {
     struct statvfs disk;
-    return statvfs(job->log, &disk) == 0 && disk.f_blocks &&
+    return statvfs(job->process.log, &disk) == 0 && disk.f_blocks &&
            disk.f_bavail * disk.f_frsize < FULL_BELOW_BYTES;
 }
 
-static bool report_failure(const CCompiler *cc, const CcJob *job, int status, Diag *diag) {
-    char log[LOG_SHOWN + 1] = "", outcome[64] = "wrote no output";
-    FILE *file = fopen(job->log, "re");
-    size_t length = file ? fread(log, 1, LOG_SHOWN, file) : 0;
-    if (file)
-        fclose(file);
-    while (length && log[length - 1] == '\n')
-        log[--length] = '\0';
+static bool report_failure(const CCompiler *cc, const CcJob *job, Diag *diag) {
+    char log[LOG_SHOWN + 1], outcome[64] = "wrote no output";
+    process_read_log(&job->process, false, log, sizeof log);
+    int status = job->process.status;
     if (WIFSIGNALED(status))
         snprintf(outcome, sizeof outcome, "was ended by signal %d", WTERMSIG(status));
     else if (status)
         snprintf(outcome, sizeof outcome, "failed with exit status %d", WEXITSTATUS(status));
-    const char *said = length ? ". The compiler said:\n" : "";
+    const char *said = *log ? ". The compiler said:\n" : "";
     if (is_disk_full(job))
         return diag_fail(diag, EAVES_ERROR_IO,
                          "the C compiler '%s' %s, and there is no space left for %s%s%s", cc->words,
@@ -261,24 +197,9 @@ static bool report_failure(const CCompiler *cc, const CcJob *job, int status, Di
 }
 
 bool cc_poll(const CCompiler *cc, CcJob *job, Diag *diag) {
-    // In a program that ignores SIGCHLD, waitpid fails once the job ends, and the output decides.
-    int status = 0;
-    if (!job->process || waitpid(job->process, &status, WNOHANG) == 0)
+    if (!job->process.id || process_is_running(&job->process))
         return true;
-    forget_process(job);
-    return (status == 0 && access(job->output, F_OK) == 0) || report_failure(cc, job, status, diag);
-}
-
-void cc_pause(void) {
-    nanosleep(&(struct timespec){.tv_nsec = POLL_NS}, NULL);
-}
-
-void cc_stop(CcJob *job) {
-    if (job->process) {
-        // Not SIGKILL, which would leave the compiler's temporary files behind.
-        kill(-job->process, SIGTERM);
-        while (waitpid(job->process, NULL, 0) < 0 && errno == EINTR)
-            continue;
-    }
-    forget_process(job);
+    // In a program that ignores SIGCHLD, a failure shows only in the missing output.
+    return (job->process.status == 0 && access(job->output, F_OK) == 0) ||
+           report_failure(cc, job, diag);
 }

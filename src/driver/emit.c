@@ -78,7 +78,7 @@ static bool translate_c(Emission *emission, const CCompiler *cc, const char *end
     if (!file_write(job->standard_input, source.chars, source.length, diag) ||
         !cc_start(cc, job, arena, diag))
         return false;
-    for (; job->process; cc_pause()) {
+    for (; job->process.id; process_pause()) {
         if (!progress_report(&compilation->options->progress, "compiling", 0, 1, diag) ||
             !cc_poll(cc, job, diag))
             return false;
@@ -169,7 +169,7 @@ eaves_error *eaves_emit(const char *path, const eaves_options *options, const ch
         if (!*text)
             fail_for_memory(&diag);
     }
-    cc_stop(&emission.job);
+    process_stop(&emission.job.process);
     if (emission.directory.text[0])
         file_remove_tree(emission.directory.text);
     compilation_close(&emission.compilation);

@@ -163,7 +163,7 @@ static void append_code(const GpuBuild *build, Text *file) {
 
 bool gpu_build_finish(GpuBuild *build, const Progress *progress, Text *file, Diag *diag) {
     for (int finished = 0; finished < build->programs.count && !build->stopping;) {
-        cc_pause();
+        process_pause();
         finished = build->finished;
         if (!progress_report(progress, "compiling", finished, build->programs.count, diag))
             return false;

@@ -1,11 +1,8 @@
 // One run under Valgrind's Cachegrind. It counts by function, so the model is deployed with a
 // function for each kernel, and built as a program of its own.
-#include <fcntl.h>
 #include <math.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "analyze/traffic.h"
@@ -18,15 +15,13 @@
 
 enum { LOG_SHOWN = 1000 };
 
-typedef LIST(const char *) Words;
-
 typedef struct Simulation {
     Profiler *profiler;
     Arena *arena;
     Diag *diag;
     Path directory;
     Cache caches[2];
-    CcJob job; // whichever program is running
+    Process process; // whichever program is running
 } Simulation;
 
 static const char *path_of(const Simulation *s, const char *name) {
@@ -45,7 +40,7 @@ static const char *read_text(const Simulation *s, const char *path, Diag *diag) 
 
 // The deployed model would obey EAVES_THREADS.
 static char **environment(const Simulation *s) {
-    Words kept = {0};
+    CommandLine kept = {0};
     for (char **entry = environ; *entry; entry++)
         if (strncmp(*entry, "EAVES_THREADS=", strlen("EAVES_THREADS=")) != 0)
             LIST_PUSH(s->arena, kept, *entry);
@@ -53,37 +48,24 @@ static char **environment(const Simulation *s) {
     return (char **)kept.items;
 }
 
-// Returns the error number if the program does not start.
-static int start(Simulation *s, Words *words) {
+static bool run(Simulation *s, CommandLine *words, const char *phase) {
     LIST_PUSH(s->arena, *words, NULL);
-    char **variables = environment(s);
-    s->job.log = path_of(s, "log");
-    posix_spawn_file_actions_t files;
-    posix_spawn_file_actions_init(&files);
-    posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, s->job.log,
-                                     O_WRONLY | O_CREAT | O_TRUNC, 0600);
-    posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
-    int cause = cc_spawn(&s->job, words->items[0], (char **)words->items, variables, &files);
-    posix_spawn_file_actions_destroy(&files);
-    return cause;
-}
-
-static bool run(Simulation *s, Words *words, const char *phase) {
-    int status = 0, cause = start(s, words);
+    const char *program = words->items[0];
+    ProcessJob job = {words->items, path_of(s, "log"), .environment = environment(s)};
+    int cause = process_start(&s->process, &job);
     if (cause)
         return diag_fail(
-            s->diag, EAVES_ERROR_IO, "cannot run %s: %s%s", words->items[0], strerror(cause),
-            strcmp(words->items[0], "valgrind")
+            s->diag, EAVES_ERROR_IO, "cannot run %s: %s%s", program, strerror(cause),
+            strcmp(program, "valgrind")
                 ? ""
                 : ". --cachegrind needs it (on Debian or Ubuntu: sudo apt-get install valgrind)");
-    for (; waitpid(s->job.process, &status, WNOHANG) == 0; cc_pause())
+    for (; process_is_running(&s->process); process_pause())
         if (!progress_report(&s->profiler->options->progress, phase, 0, 1, s->diag))
             return false;
-    s->job.process = 0;
-    const char *log = status ? read_text(s, s->job.log, s->diag) : NULL;
-    return !status ||
-           (log && diag_fail(s->diag, EAVES_ERROR_COMPILER, "%s failed:\n%s", words->items[0],
-                             log + (strlen(log) > LOG_SHOWN ? strlen(log) - LOG_SHOWN : 0)));
+    char log[LOG_SHOWN + 1];
+    process_read_log(&s->process, true, log, sizeof log);
+    return !s->process.status ||
+           diag_fail(s->diag, EAVES_ERROR_COMPILER, "%s failed:\n%s", program, log);
 }
 
 static bool build(Simulation *s) {
@@ -98,10 +80,7 @@ static bool build(Simulation *s) {
             eaves_deploy(s->profiler->path, &options, s->directory.text, "net", EAVES_DEPLOY_MAIN),
             s->diag))
         return false;
-    Words words = {0};
-    const char *word = cc.words;
-    for (int i = 0; i < cc.word_count; i++, word += strlen(word) + 1)
-        LIST_PUSH(s->arena, words, word);
+    CommandLine words = cc_command_line(&cc, s->arena);
     const char *rest[] = {
         "-O2", "-ffp-contract=off", "-g0", path_of(s, "net.c"), path_of(s, "net_main.c"),
         "-o",  path_of(s, "net"),   "-lm", "-lpthread"};
@@ -119,7 +98,7 @@ static Cache simulated_cache(const Device *device, Level level) {
 }
 
 static bool simulate(Simulation *s) {
-    Words words = {0};
+    CommandLine words = {0};
     const char *start[] = {"valgrind",
                            "--tool=cachegrind",
                            "--cache-sim=yes",
@@ -188,7 +167,7 @@ static bool read_counts(Simulation *s) {
 static bool simulate_and_compare(void *state) {
     Simulation *s = state;
     Analysis *analysis = s->profiler->analysis;
-    if (!run(s, &(Words){(const char *[]){"valgrind", "--version", NULL}, 2, 3},
+    if (!run(s, &(CommandLine){(const char *[]){"valgrind", "--version", NULL}, 2, 3},
              "finding Valgrind") ||
         !build(s) || !simulate(s) || !read_counts(s))
         return false;
@@ -215,7 +194,7 @@ bool profiler_simulate(Profiler *profiler) {
     if (!build_make_scratch(&s.directory, s.diag))
         return false;
     bool ok = guard_run(s.arena, s.diag, simulate_and_compare, &s);
-    cc_stop(&s.job);
+    process_stop(&s.process);
     file_remove_tree(s.directory.text);
     return ok;
 }

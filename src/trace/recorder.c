@@ -1,22 +1,20 @@
 #include "trace/recorder.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <glob.h>
 #include <inttypes.h>
 #include <poll.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/text.h"
 
 enum { USUAL_OPERATIONS = 16384, USUAL_NANOSECONDS = 250000 };
-enum { CONTROL = 3, ACKNOWLEDGE = 4, PATIENCE_SECONDS = 120 };
+enum { PATIENCE_SECONDS = 120, LOG_SHOWN = 1500 };
 
 bool sampling_is_possible(const SamplingMode *mode, Diag *diag) {
     const char *root = getenv("SYSFS_PATH"); // as perf does
@@ -62,33 +60,11 @@ static const char *event_for(const SamplingMode *mode, Arena *arena) {
     return text_string(&text);
 }
 
-// Returns an errno. perf gets a group of its own, so that Ctrl-C reaches only this process.
-static int spawn(CcJob *job, const char *const *words, int socket) {
-    posix_spawn_file_actions_t files;
-    posix_spawn_file_actions_init(&files);
-    posix_spawn_file_actions_adddup2(&files, socket, CONTROL);
-    posix_spawn_file_actions_adddup2(&files, CONTROL, ACKNOWLEDGE);
-    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, job->log, O_WRONLY | O_CREAT, 0600);
-    posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
-    int cause = cc_spawn(job, words[0], (char **)words, environ, &files);
-    posix_spawn_file_actions_destroy(&files);
-    return cause;
-}
-
 static bool blame_perf(Recorder *recorder, const char *what, Diag *diag) {
-    enum { LOG_SHOWN = 1500 };
-    cc_stop(&recorder->job);
-    FileMap log = {0};
-    if (!file_map(recorder->job.log, &log, diag))
-        return false;
-    int size = log.size < LOG_SHOWN ? (int)log.size : LOG_SHOWN;
-    const char *said = log.bytes;
-    while (size && strchr(" \n", said[size - 1]))
-        size--;
-    diag_fail(diag, EAVES_ERROR_IO, "perf %s%s%.*s", what, size ? ":\n" : "", size, said);
-    file_unmap(&log);
-    return false;
+    char log[LOG_SHOWN + 1];
+    process_stop(&recorder->perf);
+    process_read_log(&recorder->perf, false, log, sizeof log);
+    return diag_fail(diag, EAVES_ERROR_IO, "perf %s%s%s", what, *log ? ":\n" : "", log);
 }
 
 // Whether perf acknowledges the command.
@@ -114,7 +90,7 @@ bool recorder_start(Recorder *recorder, const SamplingMode *mode, const char *pa
         arena_format(arena, "--count=%" PRIu64, period),
         arena_format(arena, "--pid=%d", getpid()),
         arena_format(arena, "--output=%s", path),
-        arena_format(arena, "--control=fd:%d,%d", CONTROL, ACKNOWLEDGE),
+        arena_format(arena, "--control=fd:%d,%d", CONTROL_READ, CONTROL_WRITE),
         "--delay=-1",
         "--sample-cpu",
         "--no-buildid-cache",
@@ -125,8 +101,8 @@ bool recorder_start(Recorder *recorder, const SamplingMode *mode, const char *pa
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return diag_fail(diag, EAVES_ERROR_IO, "cannot run perf: %s", strerror(errno));
-    *recorder = (Recorder){{.log = log}, true, ends[0]};
-    int cause = spawn(&recorder->job, words, ends[1]);
+    *recorder = (Recorder){.connected = true, .control = ends[0]};
+    int cause = process_start(&recorder->perf, &(ProcessJob){words, log, .control = ends[1]});
     close(ends[1]);
     if (cause)
         return diag_fail(diag, EAVES_ERROR_IO,
@@ -139,15 +115,13 @@ bool recorder_start(Recorder *recorder, const SamplingMode *mode, const char *pa
 bool recorder_finish(Recorder *recorder, Diag *diag) {
     if (!tell(recorder, "disable\n") || !tell(recorder, "stop\n"))
         return blame_perf(recorder, "stopped answering", diag);
-    int status = 0;
-    while (waitpid(recorder->job.process, &status, 0) < 0 && errno == EINTR)
-        continue;
-    recorder->job.process = 0;
-    return status == 0 || blame_perf(recorder, "could not finish the recording", diag);
+    process_wait(&recorder->perf);
+    return recorder->perf.status == 0 ||
+           blame_perf(recorder, "could not finish the recording", diag);
 }
 
 void recorder_close(Recorder *recorder) {
-    cc_stop(&recorder->job);
+    process_stop(&recorder->perf);
     if (recorder->connected)
         close(recorder->control);
     recorder->connected = false;

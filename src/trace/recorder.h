@@ -2,7 +2,9 @@
 #ifndef EAVES_TRACE_RECORDER_H
 #define EAVES_TRACE_RECORDER_H
 
-#include "driver/cc.h"
+#include <stdint.h>
+
+#include "driver/process.h"
 
 // Starts zeroed, which is the timer at its usual period.
 typedef struct SamplingMode {
@@ -20,7 +22,7 @@ uint64_t sampling_clock(const SamplingMode *mode);
 
 // Starts zeroed.
 typedef struct Recorder {
-    CcJob job;
+    Process perf;
     bool connected;
     int control;
 } Recorder;

@@ -2,6 +2,7 @@
 #ifndef EAVES_TRACE_SAMPLING_H
 #define EAVES_TRACE_SAMPLING_H
 
+#include "base/file.h"
 #include "driver/execution.h"
 #include "driver/options.h"
 #include "trace/recorder.h"
