@@ -1,6 +1,6 @@
 #include "loops/executable.h"
 
-#include "loops/twins.h"
+#include "loops/dedup.h"
 
 static int64_t weight_bytes(const Memory *weight, ExprPool *pool) {
     return weight->packing ? packing_bytes(weight->packing)

@@ -136,7 +136,7 @@ typedef struct Function {
 
     // A kernel's body runs once for each task, on any thread.
     const Kernel *kernel;
-    const struct Function *original; // set if this is a copy, as loops/twins.h describes
+    const struct Function *original; // set if this is a copy, as loops/dedup.h describes
     Expr task, task_count;
     Expr scratch_size; // of a task, or on a GPU of the whole launch
 

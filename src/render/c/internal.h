@@ -15,7 +15,7 @@ typedef struct Renderer {
     bool calls[OP_COUNT][2];
     bool casts[DTYPE_COUNT][DTYPE_COUNT][2]; // likewise, from and to narrow types
     bool partial[DTYPE_COUNT]; // the types of which a vector's first lanes are loaded or stored
-    Table bodies;              // by function, for its twins. Starts zeroed.
+    Table bodies;              // by function, for its duplicates. Starts zeroed.
 } Renderer;
 
 // An integer expression in C. Dimension 0 is `dim0`, and so on.

@@ -138,7 +138,8 @@ typedef struct Carry {
     Text results, types; // as lists with commas
 } Carry;
 
-// A register that is declared within the block may still be bound from a twin of this function.
+// A register that is declared within the block may still be bound from a duplicate of this
+// function.
 static void find_carried(Body *b, const Block *block, Carry *carry) {
     LIST_EACH (stmt, block->stmts) {
         if (stmt->body)

@@ -1,4 +1,4 @@
-#include "loops/twins.h"
+#include "loops/dedup.h"
 
 #include <string.h>
 
@@ -21,8 +21,9 @@ static int first_access(const Kernel *kernel, const Tensor *tensor) {
 
 #define ADD(key, object) text_append_bytes(key, (const char *)&(object), sizeof(object))
 
-// All that lowering reads. Whole structs go in, less what is known not to matter, so a new field
-// can only keep twins apart. Expressions are interned, and so compare by address.
+// Builds a key from everything that lowering reads. It takes whole structs, and clears the fields
+// that are known not to matter, so a field that is added later cannot make unequal kernels equal.
+// Expressions are interned, and so compare by address.
 static void describe(Text *key, const Kernel *kernel, const Schedule *schedule,
                      const Target *target, ExprPool *pool) {
     Kernel bare = *kernel;
@@ -53,35 +54,35 @@ static void describe(Text *key, const Kernel *kernel, const Schedule *schedule,
     ADD(key, terms);
 }
 
-static Block copy_block(Arena *arena, const Function *twin, const Block *block);
+static Block copy_block(Arena *arena, const Function *duplicate, const Block *block);
 
-static Block *copy_nested(Arena *arena, const Function *twin, const Block *block) {
-    Block copy = copy_block(arena, twin, block);
+static Block *copy_nested(Arena *arena, const Function *duplicate, const Block *block) {
+    Block copy = copy_block(arena, duplicate, block);
     return arena_copy(arena, &copy, sizeof copy);
 }
 
-static Block copy_block(Arena *arena, const Function *twin, const Block *block) {
+static Block copy_block(Arena *arena, const Function *duplicate, const Block *block) {
     Block copy = *block;
     copy.stmts.items = arena_copy(arena, copy.stmts.items, sizeof(Stmt) * (size_t)copy.stmts.count);
     copy.stmts.capacity = copy.stmts.count;
     LIST_EACH (stmt, copy.stmts) {
-        for (int i = 0; stmt->memory && i < twin->memories.count; i++) {
-            if (stmt->memory == twin->original->memories.items[i])
-                stmt->memory = twin->memories.items[i];
-            if (stmt->source == twin->original->memories.items[i])
-                stmt->source = twin->memories.items[i];
+        for (int i = 0; stmt->memory && i < duplicate->memories.count; i++) {
+            if (stmt->memory == duplicate->original->memories.items[i])
+                stmt->memory = duplicate->memories.items[i];
+            if (stmt->source == duplicate->original->memories.items[i])
+                stmt->source = duplicate->memories.items[i];
         }
-        stmt->body = stmt->body ? copy_nested(arena, twin, stmt->body) : NULL;
-        stmt->otherwise = stmt->otherwise ? copy_nested(arena, twin, stmt->otherwise) : NULL;
+        stmt->body = stmt->body ? copy_nested(arena, duplicate, stmt->body) : NULL;
+        stmt->otherwise = stmt->otherwise ? copy_nested(arena, duplicate, stmt->otherwise) : NULL;
     }
     return copy;
 }
 
-static Function *make_twin(Arena *arena, const Function *original, const Kernel *kernel) {
-    Function *twin = arena_copy(arena, original, sizeof *original);
-    twin->kernel = kernel;
-    twin->original = original;
-    memset(&twin->memories, 0, sizeof twin->memories);
+static Function *duplicate_for(Arena *arena, const Function *original, const Kernel *kernel) {
+    Function *duplicate = arena_copy(arena, original, sizeof *original);
+    duplicate->kernel = kernel;
+    duplicate->original = original;
+    memset(&duplicate->memories, 0, sizeof duplicate->memories);
     LIST_EACH (each, original->memories) {
         Memory *memory = arena_copy(arena, *each, sizeof **each);
         if (memory->tensor)
@@ -93,14 +94,15 @@ static Function *make_twin(Arena *arena, const Function *original, const Kernel 
             packing->kernel = kernel;
             memory->packing = packing;
         }
-        LIST_PUSH(arena, twin->memories, memory);
+        LIST_PUSH(arena, duplicate->memories, memory);
     }
-    twin->body = copy_block(arena, twin, &original->body);
-    return twin;
+    duplicate->body = copy_block(arena, duplicate, &original->body);
+    return duplicate;
 }
 
-// A twin finds its tensors by the accesses, so the function must reach no others.
-static bool can_have_twins(const Function *function) {
+// A duplicate's tensors are found through the kernel's accesses, so the function must use no
+// others.
+static bool can_be_duplicated(const Function *function) {
     LIST_EACH (memory, function->memories)
         if ((*memory)->tensor && first_access(function->kernel, (*memory)->tensor) < 0)
             return false;
@@ -113,9 +115,9 @@ Function *loops_lower_once(Table *lowered, const Kernel *kernel, const Schedule 
     describe(&key, kernel, schedule, target, pool);
     const Function *original = table_get(lowered, key.chars, key.length);
     if (original)
-        return make_twin(pool->arena, original, kernel);
+        return duplicate_for(pool->arena, original, kernel);
     Function *function = loops_lower(kernel, schedule, target, pool);
-    if (can_have_twins(function))
+    if (can_be_duplicated(function))
         table_put(lowered, key.chars, key.length, function);
     return function;
 }
