@@ -51,7 +51,7 @@ static bool take_turn(Contest *c, int who, double *median) {
     double seconds = request->min_time_ms / 1e3 / (double)turns, score;
     if ((is_long || timer_batch(timer, &score)) && timer_run(timer, batches, seconds, &score)) {
         *median = score;
-        return !candidate->trial->miss.expectation || gate_recheck(c->e, candidate);
+        return !candidate->trial->mismatch.expectation || gate_recheck(c->e, candidate);
     }
     return gate_blame(c->e, candidate, "measurement");
 }

@@ -1,4 +1,4 @@
-// The gate: a candidate is compiled and shown to be right before anything times it.
+// The correctness gate: a candidate is compiled, run and checked before anything times it.
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -78,16 +78,16 @@ static bool check_memory(Experiment *e, WorkItem *item) {
 
 // A sanitizer ends the process in which it finds something, so a child goes first.
 
-static bool run_fenced(void *state) {
+static bool run_with_separate_blocks(void *state) {
     Trial *trial = state;
-    trial->fenced = true;
+    trial->separate_blocks = true;
     return trial_run(trial, PASS_FIRST);
 }
 
 // A failure that does not end the child is ignored, since the parent's own run will report it.
 static void run_in_child(void *state) {
     Trial *trial = state;
-    bool ran = arena_guard(trial->e->scratch, trial->e->diag, run_fenced, trial);
+    bool ran = arena_guard(trial->e->scratch, trial->e->diag, run_with_separate_blocks, trial);
     (void)ran;
 }
 
@@ -117,32 +117,33 @@ static json_t *element_json(Arena *arena, const eaves_tensor *tensor, int64_t in
     return exact ? json_integer(element.i) : isfinite(value) ? json_real(value) : json_string(text);
 }
 
-static json_t *describe_miss(const Trial *trial, Text *message) {
+static json_t *describe_mismatch(const Trial *trial, Text *message) {
     Arena *arena = message->arena;
-    const Miss *miss = &trial->miss;
-    const int *operands = miss->expectation->operands.items;
+    const Mismatch *mismatch = &trial->mismatch;
+    const int *operands = mismatch->expectation->operands.items;
     const eaves_tensor *actual = &trial->tensors[operands[0]];
     const eaves_tensor *expected = &trial->tensors[operands[1]];
     const char *name = trial->written->tensors.items[operands[0]].name;
-    const char *place = miss->expectation->place;
+    const char *place = mismatch->expectation->place;
     text_printf(message, place ? "%%%s" : "output '%s'", name);
     json_t *first = json_null();
     Diag unlike = {0};
     if (compare_types(actual, expected, &unlike)) {
-        int64_t index[EAVES_MAX_RANK], rest = miss->first;
+        int64_t index[EAVES_MAX_RANK], rest = mismatch->first;
         for (int axis = actual->rank - 1; axis >= 0; rest /= actual->shape[axis--])
             index[axis] = rest % actual->shape[axis];
         text_append(message, " first differs at [");
         for (int axis = 0; axis < actual->rank; axis++)
             text_printf(message, "%s%" PRId64, axis ? ", " : "", index[axis]);
         text_append(message, "]: ");
-        json_t *found = element_json(arena, actual, miss->first, message);
+        json_t *found = element_json(arena, actual, mismatch->first, message);
         text_append(message, ", not ");
-        json_t *wanted = element_json(arena, expected, miss->first, message);
-        text_printf(message, " (%" PRId64 " of %" PRId64 " differ)", miss->differing, miss->count);
-        first =
-            json_pack("{so sI so so}", "index", report_shape(arena, actual->rank, index, NULL),
-                      "flat_index", (json_int_t)miss->first, "actual", found, "expected", wanted);
+        json_t *wanted = element_json(arena, expected, mismatch->first, message);
+        text_printf(message, " (%" PRId64 " of %" PRId64 " differ)", mismatch->differing,
+                    mismatch->count);
+        first = json_pack("{so sI so so}", "index", report_shape(arena, actual->rank, index, NULL),
+                          "flat_index", (json_int_t)mismatch->first, "actual", found, "expected",
+                          wanted);
     } else {
         text_printf(message, ": %s", diag_message(&unlike));
         diag_clear(&unlike);
@@ -151,22 +152,22 @@ static json_t *describe_miss(const Trial *trial, Text *message) {
         text_printf(message, ", against the expectation at %s", place);
     // clang-format off
     return json_pack("{ss so so so sI sI}",
-                     "expectation", action_name(miss->expectation->kind),
+                     "expectation", action_name(mismatch->expectation->kind),
                      "location", report_string(arena, place),
                      "tensor", report_string(arena, name),
                      "first_difference", first,
-                     "differing", (json_int_t)miss->differing,
-                     "count", (json_int_t)miss->count);
+                     "differing", (json_int_t)mismatch->differing,
+                     "count", (json_int_t)mismatch->count);
     // clang-format on
 }
 
-// For a miss, or else for the recorded error.
+// For a mismatch, or else for the recorded error.
 static bool fail_sample(Experiment *e, Candidate *candidate, const char *stage) {
     const Trial *trial = candidate->trial;
     json_t *details = NULL;
-    if (trial && trial->miss.expectation && !diag_failed(e->diag)) {
+    if (trial && trial->mismatch.expectation && !diag_failed(e->diag)) {
         Text message = {.arena = e->arena};
-        details = describe_miss(trial, &message);
+        details = describe_mismatch(trial, &message);
         diag_fail(e->diag, EAVES_ERROR_MODEL, "%s", text_string(&message));
     }
     json_t *sample = record_identity(e, candidate);
@@ -202,8 +203,8 @@ bool gate_candidate(Experiment *e, Candidate *candidate) {
     if (e->request->sanitizers && !try_in_child(e, item))
         return fail_sample(e, candidate, "sanitizer");
     Trial *trial = candidate->trial = trial_new(e, item);
-    if (!trial_run(trial, PASS_FIRST) || trial->miss.expectation ||
-        !launches_record(trial, candidate->record) || trial->miss.expectation)
+    if (!trial_run(trial, PASS_FIRST) || trial->mismatch.expectation ||
+        !launches_record(trial, candidate->record) || trial->mismatch.expectation)
         return fail_sample(e, candidate, "correctness");
     record_field(e, candidate, "correctness", "correctness",
                  json_pack("{ss si}", "state", "ok", "expectation_count",
@@ -215,5 +216,5 @@ bool gate_recheck(Experiment *e, Candidate *candidate) {
     if (!gpu_fetch_results(candidate->trial))
         return gate_blame(e, candidate, "measurement");
     trial_check(candidate->trial);
-    return !candidate->trial->miss.expectation || fail_sample(e, candidate, "measurement");
+    return !candidate->trial->mismatch.expectation || fail_sample(e, candidate, "measurement");
 }

@@ -15,7 +15,7 @@ static bool copy(Trial *trial, int tensor, CudaDirection direction) {
 
 static bool make_mirror(Trial *trial, int tensor) {
     Mirror *mirror = &trial->mirrors[tensor];
-    return mirror->data || mirror->late ||
+    return mirror->data || mirror->data_dependent ||
            (mirror->data =
                 device_heap_take(&trial->heap, eaves_tensor_bytes(&trial->tensors[tensor]),
                                  "a tensor of the case", trial->e->diag));
@@ -66,9 +66,9 @@ static bool copy_results(Trial *trial, const Action *action, CudaDirection direc
     return ok;
 }
 
-bool gpu_run_call(Trial *trial, Call *call, bool poisoned) {
+bool gpu_run_call(Trial *trial, Call *call, bool marked) {
     const Action *action = call->action;
-    bool ok = !poisoned || copy_results(trial, action, CUDA_TO_DEVICE);
+    bool ok = !marked || copy_results(trial, action, CUDA_TO_DEVICE);
     for (int i = 0; ok && i < action->operands.count; i++) {
         int tensor = action->operands.items[i];
         ok = trial->mirrors[tensor].current || copy(trial, tensor, CUDA_TO_DEVICE);

@@ -95,8 +95,9 @@ static void fill_set(const Timer *timer, int64_t set) {
                    trial->tensors[i].data, eaves_tensor_bytes(&trial->tensors[i]));
 }
 
-// In the order of use, so that the first set is the coldest. And a slice of each in turn, since a
-// page gets its place when it is first written, and some regions of memory are slower than others.
+// The sets are filled in the order of their use, so that the first is the coldest. The rings are
+// filled a slice of each in turn: a page is placed when it is first written, and no candidate
+// should get a slower region of memory than the others.
 void timers_fill_rings(const Timer *timers, int count) {
     for (int slice = 0; slice < RING_SLICES; slice++) {
         for (const Timer *timer = timers; timer < timers + count; timer++) {
@@ -220,12 +221,12 @@ bool timer_run(Timer *timer, int64_t batches, double seconds, double *median) {
         timed += 1e-9 * batch;
         keep(timer, recent[count++ % RECENT] = batch / size);
         ok = ok && go_on(timer, "measuring", clock_seconds(), &asked);
-    } while (ok && !trial->miss.expectation && (count < batches || timed < seconds));
+    } while (ok && !trial->mismatch.expectation && (count < batches || timed < seconds));
     timer->cpu += cpu_seconds() - cpu_before;
     timer->wall += timed;
     *median = distribution_of(recent, lesser(count, RECENT)).p50;
     double until = clock_seconds() + GPU_SHARE * seconds;
-    for (int64_t i = 0; ok && trial->stream && !trial->miss.expectation &&
+    for (int64_t i = 0; ok && trial->stream && !trial->mismatch.expectation &&
                         (i < batches || clock_seconds() < until);
          i++)
         ok = time_on_device(timer, 1e-9 * *median * size) &&

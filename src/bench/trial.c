@@ -44,10 +44,10 @@ int64_t trial_cache_bytes(const Trial *trial) {
                          : machine_cache_bytes(trial->e);
 }
 
-static bool fence(Trial *trial, eaves_tensor *tensor) {
+static bool move_to_own_block(Trial *trial, eaves_tensor *tensor) {
     size_t size = eaves_tensor_bytes(tensor);
     const void *contents = tensor->data;
-    if (!trial->fenced || !contents)
+    if (!trial->separate_blocks || !contents)
         return true;
     if (posix_memalign(&tensor->data, RT_ALIGNMENT, size) != 0)
         return fail_for_memory(trial->e->diag);
@@ -75,7 +75,7 @@ static bool make_source(Trial *trial, const Action *action, Pass pass) {
             memcpy(tensor->data, contents, eaves_tensor_bytes(tensor));
         else if (read)
             draw_input(item, action->first_result, tensor);
-        if (!fence(trial, tensor))
+        if (!move_to_own_block(trial, tensor))
             return false;
     }
     const CaseInteger *seed = &action->seed;
@@ -99,9 +99,9 @@ static bool open_call(Trial *trial, Call *call) {
                         trial->e->diag))
         return false;
     for (int i = 0; i < execution->output_count; i++) {
-        call->fetches |= trial->mirrors[call->action->first_result + i].late =
+        call->fetches |= trial->mirrors[call->action->first_result + i].data_dependent =
             !execution->bound[i].data;
-        if (!fence(trial, &execution->bound[i]))
+        if (!move_to_own_block(trial, &execution->bound[i]))
             return false;
         trial->tensors[call->action->first_result + i] = execution->bound[i];
     }
@@ -152,12 +152,13 @@ static bool run_call(Trial *trial, Call *call, Pass pass) {
     if (pass == PASS_FIRST && !open_call(trial, call))
         return false;
 
-    // No element can have both poisons as its right value. The oracle has one of its own.
-    int poison = oracle ? 0x3C : pass == PASS_FIRST ? 0x5A : 0xFF;
+    // The outputs are filled with a marker byte, so that an element which is never written fails
+    // the comparison. The two passes use different markers, since one could be the right value.
+    int marker = oracle ? 0x3C : pass == PASS_FIRST ? 0x5A : 0xFF;
     for (int i = 0; i < call->execution.output_count; i++) {
         const eaves_tensor *output = &call->execution.bound[i];
         if (output->data)
-            memset(output->data, poison, eaves_tensor_bytes(output));
+            memset(output->data, marker, eaves_tensor_bytes(output));
     }
     if (call->gpu_outputs)
         return gpu_run_call(trial, call, true);
@@ -174,8 +175,8 @@ static bool run_call(Trial *trial, Call *call, Pass pass) {
 }
 
 // A model with no cases has verify's allowance for tensor cores, unless the user gives a tolerance.
-static bool is_excused(const Trial *trial, const eaves_tensor *actual,
-                       const eaves_tensor *expected) {
+static bool is_tensor_core_rounding(const Trial *trial, const eaves_tensor *actual,
+                                    const eaves_tensor *expected) {
     const eaves_options *options = item_options(trial->item);
     LIST_EACH (setting, trial->e->request->history)
         if (strcmp(setting->key, "atol") == 0 || strcmp(setting->key, "rtol") == 0)
@@ -184,40 +185,40 @@ static bool is_excused(const Trial *trial, const eaves_tensor *actual,
            compare_under_options(options, actual, expected).agreement != EAVES_FAILED;
 }
 
-static Miss find_miss(const Action *expectation, const eaves_tensor *actual,
-                      const eaves_tensor *expected) {
-    Miss miss = {.expectation = expectation};
+static Mismatch find_mismatch(const Action *expectation, const eaves_tensor *actual,
+                              const eaves_tensor *expected) {
+    Mismatch mismatch = {.expectation = expectation};
     Diag unlike = {0};
     if (!compare_types(actual, expected, &unlike)) {
         diag_clear(&unlike);
-        return miss;
+        return mismatch;
     }
     Tolerance tolerance = {expectation->numbers[0].real, expectation->numbers[1].real};
     eaves_difference difference = compare_within(
-        actual, expected, expectation->kind == ACTION_CLOSE ? &tolerance : NULL, &miss.first);
-    miss.differing = difference.differing;
-    miss.count = difference.count;
-    return miss.differing ? miss : (Miss){0};
+        actual, expected, expectation->kind == ACTION_CLOSE ? &tolerance : NULL, &mismatch.first);
+    mismatch.differing = difference.differing;
+    mismatch.count = difference.count;
+    return mismatch.differing ? mismatch : (Mismatch){0};
 }
 
 static void check(Trial *trial, const Action *expectation) {
     const eaves_tensor *actual = &trial->tensors[expectation->operands.items[0]];
     const eaves_tensor *expected = &trial->tensors[expectation->operands.items[1]];
-    trial->miss = find_miss(expectation, actual, expected);
-    if (trial->miss.differing && is_excused(trial, actual, expected))
-        trial->miss = (Miss){0};
+    trial->mismatch = find_mismatch(expectation, actual, expected);
+    if (trial->mismatch.differing && is_tensor_core_rounding(trial, actual, expected))
+        trial->mismatch = (Mismatch){0};
 }
 
 void trial_check(Trial *trial) {
     LIST_EACH (action, trial->written->actions)
-        if (!trial->miss.expectation &&
+        if (!trial->mismatch.expectation &&
             (action->kind == ACTION_BITWISE || action->kind == ACTION_CLOSE))
             check(trial, action);
 }
 
 bool trial_run(Trial *trial, Pass pass) {
     bool ok = true;
-    for (int i = 0; ok && !trial->miss.expectation && i < trial->written->actions.count; i++) {
+    for (int i = 0; ok && !trial->mismatch.expectation && i < trial->written->actions.count; i++) {
         const Action *action = trial->calls[i].action;
         switch (action->kind) {
         case ACTION_FILL:

@@ -19,14 +19,15 @@ typedef struct Call {
 typedef struct Mirror {
     void *data; // NULL if it has none
     bool current;
-    bool late; // its shape depends on data, so it passes from call to call through the host
+    // Its shape depends on data, so it passes from call to call through the host.
+    bool data_dependent;
 } Mirror;
 
 // The first expectation that does not hold.
-typedef struct Miss {
+typedef struct Mismatch {
     const Action *expectation;       // NULL if all do
     int64_t first, differing, count; // of elements. None differs if the shapes do
-} Miss;
+} Mismatch;
 
 // Lives in the experiment's scratch arena.
 typedef struct Trial {
@@ -37,8 +38,8 @@ typedef struct Trial {
     Call *calls; // for each action
     // Each buffer is a heap block of its own that is never freed, so that AddressSanitizer sees
     // the smallest overrun. For a process that is about to end.
-    bool fenced;
-    Miss miss;
+    bool separate_blocks;
+    Mismatch mismatch;
 
     // For a GPU.
     Mirror *mirrors; // for each tensor
@@ -49,8 +50,8 @@ typedef struct Trial {
 
 // What a run of the case does besides its calls and its expectations.
 typedef enum Pass {
-    PASS_FIRST,  // everything, on poisoned outputs
-    PASS_SECOND, // on outputs with another poison
+    PASS_FIRST,  // everything, on outputs that are first filled with a marker byte
+    PASS_SECOND, // nothing more, on outputs with another marker
     PASS_TIMED,  // everything that the case has written
 } Pass;
 
@@ -58,7 +59,7 @@ typedef enum Pass {
 Trial *trial_new(Experiment *e, const WorkItem *item);
 void trial_close(Trial *trial);
 
-// An expectation that does not hold ends the run and sets `miss`, which is no failure here.
+// An expectation that does not hold ends the run and sets `mismatch`, which is no failure here.
 MUST_USE bool trial_run(Trial *trial, Pass pass);
 // Where the calls find a tensor.
 void *trial_operand(const Trial *trial, int tensor);
@@ -66,7 +67,7 @@ void *trial_operand(const Trial *trial, int tensor);
 int64_t trial_cache_bytes(const Trial *trial);
 // Runs one call on its `inputs` as they stand. On a GPU it is only queued.
 MUST_USE bool trial_call(Trial *trial, Call *call);
-// Sets `miss` from the tensors as they stand.
+// Sets `mismatch` from the tensors as they stand.
 void trial_check(Trial *trial);
 
 // gpu.c
@@ -74,7 +75,7 @@ void trial_check(Trial *trial);
 // The call's execution is open.
 MUST_USE bool gpu_open_call(Trial *trial, Call *call);
 // As part of a pass: with the copies to the GPU that it needs, and those of its results back.
-MUST_USE bool gpu_run_call(Trial *trial, Call *call, bool poisoned);
+MUST_USE bool gpu_run_call(Trial *trial, Call *call, bool marked);
 MUST_USE bool gpu_queue_call(Trial *trial, Call *call);
 // These two do nothing on the CPU. The first waits even after a failure, which `ok` passes on.
 MUST_USE bool gpu_wait(Trial *trial, bool ok);

@@ -6,8 +6,8 @@
 #include "driver/model.h"
 #include "profile/profile.h"
 
-// The pool tells a task its thread only through the scratch that it gives it. So the wrapped job
-// has the watchers for its scratch, and each knows the real one.
+// One for each thread. A task learns which thread runs it only through its scratch pointer, so the
+// array of watchers takes the place of the job's scratch, and each points at the real scratch.
 typedef struct Watcher {
     RtKernel *kernel;
     char *scratch;
@@ -16,7 +16,7 @@ typedef struct Watcher {
     pthread_t counted; // the thread that opened the group, or 0
     TaskSpan span;
     double busy, counts[COUNTER_COUNT];
-    char gap[128]; // keeps the next thread's out of these cache lines
+    char gap[128]; // against false sharing with the next watcher
 } Watcher;
 
 static void watch_task(const RtCall *call, void *scratch, int64_t task) {

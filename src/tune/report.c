@@ -19,7 +19,7 @@ static json_t *family_json(const Analysis *analysis, const Family *family) {
         json_array_append_new(names, json_string(analysis->kernels[*member].kernel->name));
     return json_pack("{s:s, s:o, s:o, s:s, s:o, s:o, s:i, s:i, s:s, s:s?, s:o}", "signature",
                      family->signature.text, "kernel",
-                     report_string(arena, store_describe(arena, family->ground.kernel)), "names",
+                     report_string(arena, kernel_summary(arena, family->ground.kernel)), "names",
                      names, "search", standing_names[family->standing], "default_time",
                      report_number(family->time), "roof_time",
                      report_number(family->roof > 0 ? family->roof : NAN), "tried", family->tries,
@@ -28,10 +28,10 @@ static json_t *family_json(const Analysis *analysis, const Family *family) {
                      family->best.text, "speedup", report_number(1 / family->best.ratio));
 }
 
-static json_t *confirmation_json(const Duel *duel) {
-    const Ratio *whole = &duel->whole;
+static json_t *confirmation_json(const PairedTrial *trial) {
+    const Ratio *whole = &trial->whole;
     return json_pack("{s:o, s:o, s:o, s:o, s:s}", "default_time",
-                     report_number(duel->baseline_time), "speedup", report_number(1 / whole->p50),
+                     report_number(trial->baseline_time), "speedup", report_number(1 / whole->p50),
                      "low", report_number(1 / whole->high), "high", report_number(1 / whole->low),
                      "verdict", verdict_name(whole->verdict));
 }
@@ -52,7 +52,7 @@ json_t *campaign_json(const Campaign *campaign) {
     return json_pack("{s:o, s:o, s:i, s:i, s:o, s:o}", "dims", dims, "target",
                      report_string(analysis->arena, campaign->search.section.name), "threads",
                      analysis->public.threads, "rounds", campaign->rounds, "confirmation",
-                     campaign->confirmed ? confirmation_json(&campaign->duel) : json_null(),
+                     campaign->confirmed ? confirmation_json(&campaign->trial) : json_null(),
                      "kernels", families);
 }
 

@@ -1,8 +1,9 @@
 // What to try next, and what to make of the times. This neither compiles nor runs anything.
 //
-// Kernels with one signature are a family, and share a schedule. Each family climbs from its best
-// schedule so far by a move or two. Families get tries in proportion to their time above the roof,
-// and moves in proportion to how often they have won in the group.
+// Kernels with one signature are a family, and share a schedule. The search is hill climbing: a
+// candidate is a family's best schedule so far, changed by one or two moves. A family is tried in
+// proportion to how far its time exceeds its roofline bound (its roof). A move is drawn in
+// proportion to how often it has won for kernels of the same group.
 #ifndef EAVES_TUNE_SEARCH_H
 #define EAVES_TUNE_SEARCH_H
 
@@ -11,6 +12,7 @@
 #include "measure/statistics.h"
 #include "tune/moves.h"
 
+// Whether a family is still being searched, and if not, why.
 typedef enum Standing {
     STANDING_OPEN,
     STANDING_EXHAUSTED, // nothing is left to try, or many tries in a row have lost
@@ -41,6 +43,7 @@ typedef struct Family {
     int entered; // candidates in the round that is being planned
 } Family;
 
+// The result of a candidate's correctness check.
 typedef enum Gate { GATE_UNKNOWN, GATE_PASSED, GATE_FAILED } Gate;
 
 enum { MOVES_AT_ONCE = 2 };
@@ -50,7 +53,7 @@ typedef struct Candidate {
     Choice choice;
     int move_count, moves[MOVES_AT_ONCE];
     LIST(int) kernels; // the members that it is tried on
-    // What a duel sets.
+    // What a paired trial sets.
     Gate gate; // whether the results are those of the compiler's own schedule
     Ratio ratio;
 } Candidate;
@@ -58,7 +61,8 @@ typedef struct Candidate {
 // Candidates that are tried together, in one build of the model.
 typedef LIST(Candidate) Round;
 
-// What is learnt about moves. Starts zeroed but for `random`, and may serve several searches.
+// How often each move has been tried and has won. Starts zeroed but for `random`, and may serve
+// several searches.
 typedef struct Experience {
     unsigned short random[3];
     int tries[GROUP_COUNT][MAX_MOVES], wins[GROUP_COUNT][MAX_MOVES];

@@ -11,7 +11,7 @@
 
 #define DEFAULT_BUDGET 60.0
 #define PROFILE_SHARE 0.01    // of the budget, for finding where the time goes
-#define ROUND_SHARE (1 / 16.) // of the budget: a climb needs many rounds more than wide ones
+#define ROUND_SHARE (1 / 16.) // of the budget: hill climbing gains most from many small rounds
 #define TIMING_SHARE 0.4      // of a build's time, for timing it
 #define CONFIRMING_SHARE 0.04 // of the budget, for timing the finalists
 #define FIRST_GUESS 0.1       // seconds for compiling one candidate
@@ -54,11 +54,11 @@ static int count_winners(const Search *search) {
 }
 
 static double build_seconds(const Campaign *c, int candidates) {
-    return c->duel.preparing + c->candidate_seconds * candidates;
+    return c->trial.preparing + c->candidate_seconds * candidates;
 }
 
 static double timing_seconds(const Campaign *c, int pairs, double wanted) {
-    return fmax(pairs * duel_pair_seconds(&c->duel), wanted);
+    return fmax(pairs * paired_trial_pair_seconds(&c->trial), wanted);
 }
 
 static double confirming_seconds(const Tuner *tuner) {
@@ -72,12 +72,11 @@ static double search_deadline(const Tuner *tuner) {
            timing_seconds(c, FINAL_PAIRS, confirming_seconds(tuner));
 }
 
-// The candidates that the next round has time for. The first is small, and so shows what a round
-// costs at the least. Where that is much, as with large weights, the later ones grow to be worth
-// it.
+// How many candidates the next round has time for. The first round is small, and so shows a round's
+// fixed cost. Where that is high, as with large weights, later rounds are larger, to amortise it.
 static int round_size(const Tuner *tuner) {
     const Campaign *c = &tuner->campaign;
-    if (tuner->pretence)
+    if (tuner->fake_timer)
         return c->rounds < tuner->most_rounds ? FIRST_ROUND : 0;
     double fixed = build_seconds(c, 0) + timing_seconds(c, LEAST_PAIRS, 0);
     double each = c->candidate_seconds * (1 + TIMING_SHARE);
@@ -95,7 +94,7 @@ static void warn_of_other_bits(Tuner *tuner, const Round *round) {
             warn(tuner, arena_format(
                             tuner->campaign.analysis->arena,
                             "a schedule is rejected because the results change with it, %s: %s=%s",
-                            duel_may_round(candidate)
+                            candidate_may_round(candidate)
                                 ? "by more than tensor cores should cause"
                                 : "which is a fault in Eaves or in the compiler that it calls",
                             candidate->family->ground.kernel->name, candidate->choice.text));
@@ -107,20 +106,21 @@ static bool try_round(Tuner *tuner, const Round *round, int pairs, double second
     Campaign *c = &tuner->campaign;
     Progress progress = {.report = relay_progress, .state = tuner};
     double start = clock_seconds();
-    bool built = duel_build(&c->duel, round, progress);
+    bool built = paired_trial_build(&c->trial, round, progress);
     tuner->cutoff = 0;
-    if (!built || !duel_check(&c->duel, timed))
+    if (!built || !paired_trial_check(&c->trial, timed))
         return false;
     double spent = clock_seconds() - start;
-    c->candidate_seconds = (spent - c->duel.preparing) / round->count;
+    c->candidate_seconds = (spent - c->trial.preparing) / round->count;
     warn_of_other_bits(tuner, round);
     seconds =
         seconds > 0 ? seconds : fmin(TIMING_SHARE * spent, search_deadline(tuner) - start - spent);
-    return !*timed || duel_time(&c->duel, pairs, tuner->pretence ? 0 : seconds, progress);
+    return !*timed ||
+           paired_trial_time(&c->trial, pairs, tuner->fake_timer ? 0 : seconds, progress);
 }
 
 // A build that overruns the budget is given up, which is no failure.
-static bool forgive_cutoff(Tuner *tuner) {
+static bool ignore_cutoff(Tuner *tuner) {
     if (!tuner->cut_off || tuner->diag->status != EAVES_ERROR_CANCELLED)
         return false;
     tuner->cut_off = false;
@@ -134,12 +134,12 @@ static bool climb(Tuner *tuner) {
     for (Round round; (round = search_plan(&c->search, round_size(tuner))).count;) {
         bool timed;
         double start = clock_seconds();
-        if (!tuner->pretence)
+        if (!tuner->fake_timer)
             tuner->cutoff = count_winners(&c->search) ? search_deadline(tuner) : c->deadline;
         if (!try_round(tuner, &round, LEAST_PAIRS, 0, &timed))
-            return forgive_cutoff(tuner);
+            return ignore_cutoff(tuner);
         search_record(&c->search, &round);
-        if (!store_save(&tuner->store, &c->search, tuner->diag))
+        if (!tuning_file_save(&tuner->file, &c->search, tuner->diag))
             return false;
         if (!c->rounds++)
             c->first_round_seconds = clock_seconds() - start;
@@ -151,8 +151,8 @@ static bool climb(Tuner *tuner) {
     return true;
 }
 
-// The best of many noisy times flatters its schedule, and a kernel can gain at the cost of the
-// next. So the winners are built together and timed anew. This may overrun the budget.
+// The best of many noisy times is biased low, and one kernel's new schedule can slow the next
+// kernel. So the winners are built together and timed anew. This may overrun the budget.
 static bool confirm(Tuner *tuner) {
     Campaign *c = &tuner->campaign;
     if (!c->rounds)
@@ -163,8 +163,8 @@ static bool confirm(Tuner *tuner) {
     tell(tuner, "timing the whole model with the winners");
     if (!try_round(tuner, &finalists, FINAL_PAIRS, confirming_seconds(tuner), &c->confirmed))
         return false;
-    search_settle(&finalists, c->confirmed ? c->duel.whole : (Ratio){.p50 = 1});
-    return store_save(&tuner->store, &c->search, tuner->diag);
+    search_settle(&finalists, c->confirmed ? c->trial.whole : (Ratio){.p50 = 1});
+    return tuning_file_save(&tuner->file, &c->search, tuner->diag);
 }
 
 static bool has_open_family(const Search *search) {
@@ -174,17 +174,17 @@ static bool has_open_family(const Search *search) {
     return false;
 }
 
-static bool conduct(void *state) {
+static bool search_and_confirm(void *state) {
     Tuner *tuner = state;
     Campaign *c = &tuner->campaign;
     Analysis *analysis = c->analysis;
-    for (int k = 0; tuner->pretence && k < analysis->public.kernel_count; k++)
+    for (int k = 0; tuner->fake_timer && k < analysis->public.kernel_count; k++)
         analysis->kernels[k].measured.time =
-            tuner->pretence(analysis->kernels[k].kernel, analysis->kernels[k].schedule);
-    c->search = search_new(analysis, &c->options, tuner->store.document, &tuner->experience);
-    c->duel = (Duel){analysis,        &c->options, tuner->request.inputs,
-                     tuner->pretence, tuner->diag, .baseline.model = c->profiler.model};
-    if (!store_save(&tuner->store, &c->search, tuner->diag) || !duel_open(&c->duel) ||
+            tuner->fake_timer(analysis->kernels[k].kernel, analysis->kernels[k].schedule);
+    c->search = search_new(analysis, &c->options, tuner->file.document, &tuner->experience);
+    c->trial = (PairedTrial){analysis,          &c->options, tuner->request.inputs,
+                             tuner->fake_timer, tuner->diag, .baseline.model = c->profiler.model};
+    if (!tuning_file_save(&tuner->file, &c->search, tuner->diag) || !paired_trial_open(&c->trial) ||
         !climb(tuner) || !confirm(tuner))
         return false;
     if (!c->rounds && has_open_family(&c->search))
@@ -194,7 +194,7 @@ static bool conduct(void *state) {
 }
 
 static void campaign_close(Campaign *c) {
-    duel_close(&c->duel);
+    paired_trial_close(&c->trial);
     profiler_close(&c->profiler);
     eaves_model_free(c->profiler.model);
     eaves_analysis_free(c->analysis ? &c->analysis->public : NULL);
@@ -218,10 +218,10 @@ static bool run_campaign(Tuner *tuner, const eaves_options *options, double shar
         return false;
     c->analysis = profiler_run(&c->profiler, tuner->diag);
     profiler_close(&c->profiler);
-    return c->analysis && guard_run(c->analysis->arena, tuner->diag, conduct, tuner);
+    return c->analysis && guard_run(c->analysis->arena, tuner->diag, search_and_confirm, tuner);
 }
 
-// Forms.
+// Forms of the model: with its dimensions symbolic, and with them bound.
 
 static bool bind_needed(const eaves_options *given, const eaves_inspection *survey, Arena *arena,
                         eaves_options *options) {
@@ -285,9 +285,9 @@ bool tuner_open(Tuner *tuner) {
         return diag_fail(diag, EAVES_ERROR_ARGUMENT,
                          "only a model that is compiled at the level O2 can be tuned");
     // From the clock, so that a second search does not repeat the first.
-    if (!tuner->pretence)
+    if (!tuner->fake_timer)
         memcpy(tuner->experience.random, &tuner->start, sizeof tuner->experience.random);
-    return store_open(&tuner->store, tuner->request.file, diag);
+    return tuning_file_open(&tuner->file, tuner->request.file, diag);
 }
 
 bool tuner_run(Tuner *tuner) {
@@ -296,7 +296,7 @@ bool tuner_run(Tuner *tuner) {
 
 void tuner_close(Tuner *tuner) {
     campaign_close(&tuner->campaign);
-    store_close(&tuner->store);
+    tuning_file_close(&tuner->file);
     json_decref(tuner->report);
     arena_free(&tuner->arena);
 }

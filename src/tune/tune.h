@@ -1,13 +1,15 @@
 // `eaves tune`: rounds of search within a budget, and a last one that confirms the winners.
 //
-//     moves.h   from one schedule to the next      duel.h   building, checking and timing a round
-//     search.h  what to try, and what has won      store.h   the file
+//     moves.h          the changes that lead from one schedule to the next
+//     search.h         what to try, and what has won
+//     paired_trial.h   building, checking and timing a round
+//     tuning_file.h    saving the winners
 #ifndef EAVES_TUNE_TUNE_H
 #define EAVES_TUNE_TUNE_H
 
 #include "profile/profile.h"
-#include "tune/duel.h"
-#include "tune/store.h"
+#include "tune/paired_trial.h"
+#include "tune/tuning_file.h"
 
 // The search for one form of the model: with its dimensions symbolic, or bound.
 typedef struct Campaign {
@@ -15,27 +17,28 @@ typedef struct Campaign {
     Profiler profiler; // its model is the baseline
     Analysis *analysis;
     Search search;
-    Duel duel;
+    PairedTrial trial;
     double deadline;
     double candidate_seconds; // what one more candidate adds to a build
     double first_round_seconds;
     int rounds;
-    bool confirmed; // the duel's times are the finalists'
+    bool confirmed; // the trial's times are the finalists'
 } Campaign;
 
-// Starts zeroed but for the members down to `pretence`. Closed with tuner_close, whatever happens.
+// Starts zeroed but for the members down to `fake_timer`. Closed with tuner_close, whatever
+// happens.
 typedef struct Tuner {
     const char *path;
     const eaves_options *options;
     eaves_tune_request request;
     Diag *diag;
     double start; // when the budget began, by clock_seconds
-    // For tests. With a pretence, the budget plays no part.
+    // For tests. With a fake timer, the budget plays no part.
     int most_rounds;
-    Pretence *pretence;
+    FakeTimer *fake_timer;
 
     Arena arena;
-    Store store;
+    TuningFile file;
     Experience experience;
     Campaign campaign;
     double cutoff;  // when the present build is given up; 0 for never

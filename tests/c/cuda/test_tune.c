@@ -20,7 +20,7 @@ static int warnings;
 // By this factor the inputs change once the baseline has its results, as a faulty kernel's would.
 static float drift;
 
-static double pretend(const Kernel *kernel, const Schedule *schedule) {
+static double fake_time(const Kernel *kernel, const Schedule *schedule) {
     Schedule standard = schedule_choose(kernel, target_cuda_for(9, 0));
     if (kernel->kind != KERNEL_CONTRACT)
         return 1e-12;
@@ -65,10 +65,10 @@ static size_t tune(const char *math, float factor) {
                    &diag,
                    clock_seconds(),
                    .most_rounds = 1,
-                   .pretence = pretend};
+                   .fake_timer = fake_time};
     if (!tuner_open(&tuner) || !tuner_run(&tuner))
         fail_msg("%s", diag_message(&diag));
-    size_t count = json_object_size(tuning_entries(tuner.store.document, "cuda Simulated GPU"));
+    size_t count = json_object_size(tuning_entries(tuner.file.document, "cuda Simulated GPU"));
     tuner_close(&tuner);
     eaves_options_free(options);
     assert_int_equal(sim_count("objects"), 0);

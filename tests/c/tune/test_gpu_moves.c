@@ -41,7 +41,7 @@ static Analysis *analyze(const eaves_options *options) {
     return analysis;
 }
 
-// The text is all that a duel and a tuning file get.
+// The text is all that a paired trial and a tuning file get.
 static void check_candidate(Arena *arena, const Candidate *candidate) {
     const Ground *ground = &candidate->family->ground;
     Schedule parsed = candidate->family->standard.schedule;

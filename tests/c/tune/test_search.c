@@ -17,7 +17,7 @@ static const char program[] =
     "  return %c, %t : tensor<96x64xf32>, tensor<8xf32>\n"
     "}\n";
 
-enum { TWINS, THIRD, SMALL, FAMILIES };
+enum { REPEATED, THIRD, SMALL, FAMILIES };
 
 typedef struct World {
     eaves_options options;
@@ -50,11 +50,11 @@ static int teardown(void **state) {
     return 0;
 }
 
-// The twins take so many times their roof, and the other kernels so many times theirs.
-static void begin(World *w, double twins, double others, const json_t *document) {
+// The two equal kernels take so many times their roof, and the other kernels so many times theirs.
+static void begin(World *w, double repeated, double others, const json_t *document) {
     for (int k = 0; k < w->analysis->public.kernel_count; k++) {
         KernelReport *report = &w->analysis->kernels[k];
-        report->measured.time = report->cost.roof_time * (k < 2 ? twins : others);
+        report->measured.time = report->cost.roof_time * (k < 2 ? repeated : others);
     }
     w->search = search_new(w->analysis, &w->options, document, &w->experience);
     w->families = w->search.families.items;
@@ -82,7 +82,7 @@ static const Ratio faster = {0.8, 0.79, 0.81, VERDICT_FASTER},
 static void equal_layers_share_a_family_and_try_different_schedules(void **state) {
     World *w = *state;
     begin(w, 2, 1, NULL);
-    assert_int_equal(w->families[TWINS]->members.count, 2);
+    assert_int_equal(w->families[REPEATED]->members.count, 2);
     Round round = search_plan(&w->search, 10);
     assert_int_equal(round.count, 2);
     assert_string_not_equal(round.items[0].choice.text, round.items[1].choice.text);
@@ -95,23 +95,23 @@ static void equal_layers_share_a_family_and_try_different_schedules(void **state
 static void the_roofline_decides_who_is_tried(void **state) {
     World *w = *state;
     begin(w, 1.02, 3, NULL);
-    assert_int_equal(w->families[TWINS]->standing, STANDING_NEAR_ROOF);
+    assert_int_equal(w->families[REPEATED]->standing, STANDING_NEAR_ROOF);
     assert_int_equal(w->families[SMALL]->standing, STANDING_NEGLIGIBLE);
     Round round = search_plan(&w->search, 10);
     assert_int_equal(round.count, 1);
     assert_ptr_equal(round.items[0].family, w->families[THIRD]);
 
     begin(w, 3, 3, NULL);
-    assert_ptr_equal(search_plan(&w->search, 1).items[0].family, w->families[TWINS]);
+    assert_ptr_equal(search_plan(&w->search, 1).items[0].family, w->families[REPEATED]);
     // A roof that the kernel beats says nothing.
     begin(w, 0.5, 1, NULL);
-    assert_int_equal(w->families[TWINS]->standing, STANDING_OPEN);
+    assert_int_equal(w->families[REPEATED]->standing, STANDING_OPEN);
 }
 
 static void schedules_that_cannot_win_are_not_tried(void **state) {
     World *w = *state;
     begin(w, 1.15, 1, NULL);
-    Family *family = w->families[TWINS];
+    Family *family = w->families[REPEATED];
     static const struct {
         const char *text;
         double roofs;
@@ -149,7 +149,7 @@ static void the_search_climbs_to_the_best_schedule(void **state) {
     for (unsigned short seed = 0; seed < 5; seed++) {
         w->experience = (Experience){.random = {seed, seed, seed}};
         begin(w, 10, 1, NULL);
-        const Family *family = w->families[TWINS];
+        const Family *family = w->families[REPEATED];
         Table tried = {.arena = w->analysis->arena};
         for (Round round; (round = search_plan(&w->search, 2)).count;) {
             LIST_EACH (c, round) {
@@ -172,11 +172,11 @@ static void a_win_needs_equal_bits_and_a_clear_verdict(void **state) {
     play(w, GATE_FAILED, faster);
     play(w, GATE_UNKNOWN, faster);
     play(w, GATE_PASSED, unclear);
-    assert_null(w->families[TWINS]->best.text);
-    assert_false(w->families[TWINS]->changed);
+    assert_null(w->families[REPEATED]->best.text);
+    assert_false(w->families[REPEATED]->changed);
     play(w, GATE_PASSED, faster);
-    assert_non_null(w->families[TWINS]->best.text);
-    assert_true(w->families[TWINS]->changed);
+    assert_non_null(w->families[REPEATED]->best.text);
+    assert_true(w->families[REPEATED]->changed);
 }
 
 static void a_winner_must_win_again_and_so_must_the_whole_model(void **state) {
@@ -193,14 +193,14 @@ static void a_winner_must_win_again_and_so_must_the_whole_model(void **state) {
         assert_int_equal(finalists.items[0].kernels.count, 2);
         judge(&finalists, GATE_PASSED, cases[i].kernel);
         search_settle(&finalists, cases[i].whole);
-        assert_int_equal(w->families[TWINS]->best.text != NULL, cases[i].kept);
+        assert_int_equal(w->families[REPEATED]->best.text != NULL, cases[i].kept);
     }
 }
 
 static void begin_with_entry(World *w, const char *text) {
     begin(w, 10, 1, NULL);
     json_t *document = json_pack("{s:{s:{s:{s:s}}}}", "targets", "avx2",
-                                 w->families[TWINS]->signature.text, "schedule", text);
+                                 w->families[REPEATED]->signature.text, "schedule", text);
     begin(w, 10, 1, document);
     json_decref(document);
 }
@@ -209,21 +209,21 @@ static void an_entry_stays_until_it_is_shown_to_be_useless(void **state) {
     World *w = *state;
     begin_with_entry(w, "unroll(k=7)");
     play(w, GATE_PASSED, unclear);
-    assert_int_equal(w->families[TWINS]->best.schedule.unroll, 7);
-    assert_false(w->families[TWINS]->changed);
+    assert_int_equal(w->families[REPEATED]->best.schedule.unroll, 7);
+    assert_false(w->families[REPEATED]->changed);
     // A better one that fails to be confirmed gives way to it again.
     play(w, GATE_PASSED, (Ratio){0.5, 0.49, 0.51, VERDICT_FASTER});
-    assert_ptr_not_equal(w->families[TWINS]->best.text, w->families[TWINS]->inherited.text);
+    assert_ptr_not_equal(w->families[REPEATED]->best.text, w->families[REPEATED]->inherited.text);
     Round finalists = search_finalists(&w->search);
     judge(&finalists, GATE_PASSED, same);
     search_settle(&finalists, same);
-    assert_mentions(w->families[TWINS]->best.text, "unroll(k=7)");
+    assert_mentions(w->families[REPEATED]->best.text, "unroll(k=7)");
 
     begin_with_entry(w, "unroll(k=7)");
     play(w, GATE_PASSED, slower);
-    assert_true(w->families[TWINS]->changed && !w->families[TWINS]->best.text);
+    assert_true(w->families[REPEATED]->changed && !w->families[REPEATED]->best.text);
     begin_with_entry(w, "vector(k)");
-    assert_true(w->families[TWINS]->changed && !w->families[TWINS]->best.text);
+    assert_true(w->families[REPEATED]->changed && !w->families[REPEATED]->best.text);
 }
 
 #define WORLD_TEST(test) cmocka_unit_test_setup_teardown(test, setup, teardown)

@@ -27,7 +27,7 @@ static struct Script {
     const char *written_meanwhile;
 } script;
 
-static double pretend(const Kernel *kernel, const Schedule *schedule) {
+static double fake_time(const Kernel *kernel, const Schedule *schedule) {
     Schedule standard = schedule_choose(kernel, target_find("native"));
     return memcmp(&standard, schedule, sizeof standard) == 0 ? 1 : script.cost;
 }
@@ -78,7 +78,7 @@ static eaves_status tune(const char *file, const char *dim, struct Script given)
                    &diag,
                    clock_seconds(),
                    .most_rounds = 1,
-                   .pretence = pretend};
+                   .fake_timer = fake_time};
     bool ok = tuner_open(&tuner) && tuner_run(&tuner);
     eaves_status status = diag.status;
     assert_int_equal(ok, status == EAVES_OK);
