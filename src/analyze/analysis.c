@@ -6,7 +6,6 @@
 #include "analyze/estimate.h"
 #include "analyze/traffic.h"
 #include "driver/error.h"
-#include "driver/guard.h"
 #include "loops/executable.h"
 #include "report/words.h"
 #include "schedule/gpu.h"
@@ -389,11 +388,11 @@ static bool analyze(Job *job) {
     // A bad model is refused before any time is spent on measuring the machine.
     if (!compilation_import(compilation))
         return compilation_blame_file(compilation);
-    if (!guard_run(compilation->arena, diag, begin, job))
+    if (!arena_guard(compilation->arena, diag, begin, job))
         return false;
     if (!compilation_generate(compilation))
         return compilation_blame_file(compilation);
-    return guard_run(compilation->arena, diag, finish, job);
+    return arena_guard(compilation->arena, diag, finish, job);
 }
 
 Analysis *analysis_new(Compilation compilation, const Device *device, LaunchFinder *find,

@@ -4,7 +4,6 @@
 
 #include "analyze/report.h"
 #include "driver/error.h"
-#include "driver/guard.h"
 #include "report/page.h"
 
 typedef struct Opening {
@@ -22,7 +21,7 @@ static bool find_device(void *state) {
 
 static eaves_error *open_device(Opening opening, eaves_device **device) {
     opening.made = calloc(1, sizeof *opening.made);
-    bool ok = opening.made ? guard_run(&opening.made->arena, &opening.diag, find_device, &opening)
+    bool ok = opening.made ? arena_guard(&opening.made->arena, &opening.diag, find_device, &opening)
                            : fail_for_memory(&opening.diag);
     if (!ok)
         eaves_device_free(opening.made);
@@ -128,7 +127,7 @@ static bool write_report(void *state) {
 static eaves_error *report(Writing writing, char **text) {
     Arena arena = {0};
     writing.text.arena = &arena;
-    *text = guard_run(&arena, &writing.diag, write_report, &writing)
+    *text = arena_guard(&arena, &writing.diag, write_report, &writing)
                 ? strdup(text_string(&writing.text))
                 : NULL;
     if (!*text)

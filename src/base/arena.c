@@ -1,6 +1,7 @@
 #include "base/arena.h"
 
 #include <assert.h>
+#include <fenv.h>
 #include <limits.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -37,15 +38,19 @@ static _Noreturn void exhausted(Arena *arena) {
 }
 
 bool arena_guard(Arena *arena, Diag *diag, bool (*work)(void *state), void *state) {
+    fenv_t callers;
+    fegetenv(&callers);
+    fesetenv(FE_DFL_ENV);
     jmp_buf escape;
     jmp_buf *outer = arena->escape;
-    if (setjmp(escape)) {
-        arena->escape = outer;
-        return diag_fail(diag, EAVES_ERROR_MEMORY, "out of memory");
-    }
     arena->escape = &escape;
-    bool ok = work(state);
+    bool ok;
+    if (setjmp(escape))
+        ok = diag_fail(diag, EAVES_ERROR_MEMORY, "out of memory");
+    else
+        ok = work(state);
     arena->escape = outer;
+    fesetenv(&callers);
     return ok;
 }
 

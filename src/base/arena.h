@@ -20,7 +20,9 @@ typedef struct Arena {
     jmp_buf *escape;
 } Arena;
 
-// Runs `work`, and turns exhausted memory into a diagnostic.
+// Runs `work`, and turns exhausted memory into a diagnostic. So that the caller's thread cannot
+// change a result, `work` runs in the default floating-point state, which rounds to nearest, keeps
+// subnormals and traps on nothing. The caller's state is restored afterwards.
 MUST_USE bool arena_guard(Arena *arena, Diag *diag, bool (*work)(void *state), void *state);
 void arena_free(Arena *arena);
 

@@ -5,7 +5,6 @@
 #include "bench/trial.h"
 #include "driver/embedded.h"
 #include "driver/error.h"
-#include "driver/guard.h"
 #include "report/page.h"
 
 struct eaves_bench_result {
@@ -124,7 +123,7 @@ eaves_error *eaves_bench(const char *path, const eaves_options *options,
                     .bundled = {.arena = &arena},
                     .subjects = {.arena = &arena}};
     *result = calloc(1, sizeof **result);
-    bool ok = *result ? guard_run(&arena, &diag, conduct, &e) : fail_for_memory(&diag);
+    bool ok = *result ? arena_guard(&arena, &diag, conduct, &e) : fail_for_memory(&diag);
     if (ok && *result)
         **result = (eaves_bench_result){json_incref(e.document), json_incref(e.failures)};
     close_experiment(&e);
@@ -170,7 +169,7 @@ static bool render(void *state) {
 eaves_error *eaves_bench_report(const eaves_bench_result *result, const char *format, char **text) {
     Arena arena = {0};
     Rendering r = {result->document, format, .text = {.arena = &arena}};
-    bool ok = guard_run(&arena, &r.diag, render, &r);
+    bool ok = arena_guard(&arena, &r.diag, render, &r);
     *text = ok ? strdup(text_string(&r.text)) : NULL;
     if (ok && !*text)
         fail_for_memory(&r.diag);

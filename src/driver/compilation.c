@@ -8,7 +8,6 @@
 #include "driver/archive.h"
 #include "driver/embedded.h"
 #include "driver/error.h"
-#include "driver/guard.h"
 #include "driver/tuning.h"
 #include "import/text/text.h"
 
@@ -167,7 +166,7 @@ static void release_input(Compilation *compilation) {
 bool compilation_import(Compilation *compilation) {
     Diag *diag = compilation->diag;
     bool ok = progress_report(&compilation->options->progress, "reading the model", 0, 1, diag) &&
-              guard_run(compilation->arena, diag, import, compilation);
+              arena_guard(compilation->arena, diag, import, compilation);
     release_input(compilation);
     return ok;
 }
@@ -203,7 +202,7 @@ static bool generate(void *state) {
 bool compilation_generate(Compilation *compilation) {
     Diag *diag = compilation->diag;
     return progress_report(&compilation->options->progress, "generating code", 0, 1, diag) &&
-           guard_run(compilation->arena, diag, generate, compilation);
+           arena_guard(compilation->arena, diag, generate, compilation);
 }
 
 // Whether the message begins with "PATH:LINE".

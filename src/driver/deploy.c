@@ -10,7 +10,6 @@
 #include "driver/compilation.h"
 #include "driver/embedded.h"
 #include "driver/error.h"
-#include "driver/guard.h"
 #include "driver/weights.h"
 
 enum { MAX_NAME = 64 };
@@ -199,7 +198,7 @@ static bool deploy(Deployment *deployment) {
 
     bool existed = access(deployment->directory, F_OK) == 0;
     bool ok = directory_make(deployment->directory, 0777, diag) &&
-              guard_run(compilation->arena, diag, write_parts, deployment);
+              arena_guard(compilation->arena, diag, write_parts, deployment);
     for (int part = 0; part < PART_COUNT; part++)
         file_abandon(&deployment->files[part]);
     if (!ok && !existed)

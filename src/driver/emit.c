@@ -5,7 +5,6 @@
 #include "driver/build.h"
 #include "driver/compilation.h"
 #include "driver/error.h"
-#include "driver/guard.h"
 #include "import/text/text.h"
 #include "render/mlir/render.h"
 
@@ -154,7 +153,7 @@ static bool emit(Emission *emission, const Stage *stage) {
     if (!compilation_import(compilation) || (lowered && !compilation_generate(compilation)))
         return compilation_blame_file(compilation);
     emission->text.arena = compilation->arena;
-    return guard_run(compilation->arena, compilation->diag, stage->print, emission);
+    return arena_guard(compilation->arena, compilation->diag, stage->print, emission);
 }
 
 eaves_error *eaves_emit(const char *path, const eaves_options *options, const char *stage,

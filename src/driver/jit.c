@@ -1,6 +1,5 @@
 #include "driver/jit.h"
 
-#include "driver/guard.h"
 #include "driver/model.h"
 
 typedef struct Generating {
@@ -37,7 +36,7 @@ eaves_model *jit_compile_on(Graph *graph, const PipelineOptions *options, int th
                             int gpu_number, Diag *diag) {
     Generating job = {.graph = graph, .options = options, .diag = diag};
     if (!build_check_target(options->target, diag) ||
-        !guard_run(graph->arena, diag, generate, &job))
+        !arena_guard(graph->arena, diag, generate, &job))
         return NULL;
     return jit_load((Build){.compiled = &job.compiled,
                             .arena = graph->arena,

@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "driver/error.h"
-#include "driver/guard.h"
 #include "driver/options.h"
 
 typedef struct Meeting {
@@ -85,7 +84,7 @@ eaves_error *eaves_options_meet(eaves_options *options, const eaves_need *need,
     Meeting meeting = {options, need, input, {0}};
     if (!options)
         fail_for_memory(&meeting.diag);
-    else if (guard_run(&options->arena, &meeting.diag, meet, &meeting))
+    else if (arena_guard(&options->arena, &meeting.diag, meet, &meeting))
         return NULL;
     return error_from_diag(&meeting.diag);
 }

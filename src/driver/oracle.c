@@ -1,6 +1,5 @@
 #include "driver/oracle.h"
 #include "driver/error.h"
-#include "driver/guard.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -120,7 +119,7 @@ static bool make(void *state) {
 
 Oracle *oracle_new(Compilation *compilation) {
     Making making = {compilation, NULL};
-    if (!guard_run(compilation->arena, compilation->diag, make, &making))
+    if (!arena_guard(compilation->arena, compilation->diag, make, &making))
         return NULL;
     compilation_take_arena(compilation);
     pthread_mutex_init(&making.oracle->lock, NULL);

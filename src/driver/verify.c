@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "driver/error.h"
-#include "driver/guard.h"
 #include "driver/model.h"
 #include "driver/remedy.h"
 #include "driver/variant.h"
@@ -264,7 +263,7 @@ static bool verify_variant(void *state) {
                      .variant = verifying->variant,
                      .request = verifying->request}};
     Verifier *v = &job.v;
-    bool ok = v->arena ? guard_run(v->arena, diag, check_levels, &job) : fail_for_memory(diag);
+    bool ok = v->arena ? arena_guard(v->arena, diag, check_levels, &job) : fail_for_memory(diag);
     execution_close(&v->execution);
     eaves_context_free(v->context);
     eaves_model_free(v->trial);

@@ -1,5 +1,4 @@
 #include "driver/weights.h"
-#include "driver/guard.h"
 
 #include <assert.h>
 #include <string.h>
@@ -44,7 +43,7 @@ bool weights_write(const WeightsJob *job) {
 
     Writing writing = {job, 0};
     if (!file_append(job->file, &start, sizeof start, job->diag) ||
-        !guard_run(job->arena, job->diag, write_pieces, &writing))
+        !arena_guard(job->arena, job->diag, write_pieces, &writing))
         return false;
     assert(writing.written == job->compiled->weights_size);
     return true;

@@ -3,7 +3,6 @@
 #include "graph/interpret.h"
 
 #include <assert.h>
-#include <fenv.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -394,15 +393,10 @@ static bool count_work(void *state) {
     return true;
 }
 
-// The default environment rounds to nearest, keeps subnormals and traps on nothing.
 static bool run_isolated(Run *run, bool (*work)(void *state)) {
-    fenv_t callers;
-    fegetenv(&callers);
-    fesetenv(FE_DFL_ENV);
     run->values.arena = &run->arena;
     bool ok = arena_guard(&run->arena, run->diag, work, run);
     arena_free(&run->arena);
-    fesetenv(&callers);
     return ok;
 }
 

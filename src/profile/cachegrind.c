@@ -8,7 +8,6 @@
 #include "analyze/traffic.h"
 #include "driver/build.h"
 #include "driver/error.h"
-#include "driver/guard.h"
 #include "loops/executable.h"
 #include "profile/profile.h"
 #include "runtime/npy.h"
@@ -193,7 +192,7 @@ bool profiler_simulate(Profiler *profiler) {
                                simulated_cache(&analysis->device, LEVEL_L2)}};
     if (!build_make_scratch(&s.directory, s.diag))
         return false;
-    bool ok = guard_run(s.arena, s.diag, simulate_and_compare, &s);
+    bool ok = arena_guard(s.arena, s.diag, simulate_and_compare, &s);
     process_stop(&s.process);
     file_remove_tree(s.directory.text);
     return ok;

@@ -6,7 +6,6 @@
 #include "base/clock.h"
 #include "base/distribution.h"
 #include "driver/error.h"
-#include "driver/guard.h"
 #include "driver/model.h"
 
 enum { LEAST_SAMPLES = 5, MOST_SAMPLES = 200 };
@@ -168,7 +167,7 @@ Analysis *profiler_run(Profiler *profiler, Diag *diag) {
     Analysis *analysis =
         analysis_new((Compilation){.options = &quiet, .diag = diag, .path = profiler->path}, NULL,
                      run_model, profiler);
-    if (!analysis || guard_run(analysis->arena, diag, finish, profiler))
+    if (!analysis || arena_guard(analysis->arena, diag, finish, profiler))
         return analysis;
     eaves_analysis_free(&analysis->public);
     return NULL;

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "driver/guard.h"
 #include "driver/jit.h"
 #include "driver/model.h"
 #include "loops/executable.h"
@@ -113,7 +112,7 @@ static bool generate(PairedTrial *trial) {
                          compilation->path);
     if (!compilation_import(compilation) || !compilation_generate(compilation))
         return compilation_blame_file(compilation);
-    return guard_run(compilation->arena, trial->diag, drop_borrowed_code, trial);
+    return arena_guard(compilation->arena, trial->diag, drop_borrowed_code, trial);
 }
 
 // Gives the tried model the baseline's kernels in place of its empty ones. A CPU's table of kernels

@@ -6,7 +6,6 @@
 
 #include "base/clock.h"
 #include "driver/error.h"
-#include "driver/guard.h"
 #include "report/words.h"
 
 #define DEFAULT_BUDGET 60.0
@@ -218,7 +217,7 @@ static bool run_campaign(Tuner *tuner, const eaves_options *options, double shar
         return false;
     c->analysis = profiler_run(&c->profiler, tuner->diag);
     profiler_close(&c->profiler);
-    return c->analysis && guard_run(c->analysis->arena, tuner->diag, search_and_confirm, tuner);
+    return c->analysis && arena_guard(c->analysis->arena, tuner->diag, search_and_confirm, tuner);
 }
 
 // Forms of the model: with its dimensions symbolic, and with them bound.
