@@ -1,16 +1,14 @@
-// The gate: a candidate is compiled and shown to be right before anything times it.
-#include <errno.h>
+// The correctness gate: a candidate is compiled, run and checked before anything times it.
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include "bench/conditions.h"
+#include "base/clock.h"
 #include "bench/launches.h"
 #include "driver/error.h"
-#include "driver/verify.h"
+#include "driver/process.h"
+#include "measure/compare.h"
 
 enum { REPORT_SHOWN = 1500 };
 
@@ -40,14 +38,14 @@ static bool load(Experiment *e, Candidate *candidate, Routine *routine, bool is_
     } else {
         options.sanitizers = (unsigned)e->request->sanitizers;
     }
-    double start = wall_seconds();
+    double start = clock_seconds();
     if (!error_to_diag(eaves_model_load(routine->source->path, &options, model), e->diag)) {
         routine->refusal = arena_format(e->arena, "%s", diag_message(e->diag));
         return false;
     }
     json_t *event =
         json_pack("{so ss sf}", "function", report_string(e->arena, routine->function), "role",
-                  is_oracle ? "oracle" : "candidate", "seconds", wall_seconds() - start);
+                  is_oracle ? "oracle" : "candidate", "seconds", clock_seconds() - start);
     record_event(e, "compile", candidate, event);
     json_decref(event);
     return true;
@@ -80,33 +78,24 @@ static bool check_memory(Experiment *e, WorkItem *item) {
 
 // A sanitizer ends the process in which it finds something, so a child goes first.
 
-static bool run_fenced(void *state) {
+static bool run_with_separate_blocks(void *state) {
     Trial *trial = state;
-    trial->fenced = true;
+    trial->separate_blocks = true;
     return trial_run(trial, PASS_FIRST);
 }
 
+// A failure that does not end the child is ignored, since the parent's own run will report it.
+static void run_in_child(void *state) {
+    Trial *trial = state;
+    bool ran = arena_guard(trial->e->scratch, trial->e->diag, run_with_separate_blocks, trial);
+    (void)ran;
+}
+
 static bool try_in_child(Experiment *e, const WorkItem *item) {
-    Trial *trial = trial_new(e, item);
-    char *report = arena_alloc(e->scratch, REPORT_SHOWN + 1);
-    int log = memfd_create("sanitizer", MFD_CLOEXEC), status = 0;
-    pid_t child = log < 0 ? -1 : fork();
-    if (child == 0) {
-        dup2(log, STDERR_FILENO);
-        // Any failure that does not end it, the parent will meet for itself.
-        bool ran = arena_guard(e->scratch, e->diag, run_fenced, trial);
-        (void)ran;
-        _exit(0);
-    }
-    int cause = errno;
-    while (child > 0 && waitpid(child, &status, 0) < 0 && errno == EINTR)
-        continue;
-    if (log >= 0) {
-        if (pread(log, report, REPORT_SHOWN, 0) < 0)
-            *report = '\0';
-        close(log);
-    }
-    if (child < 0)
+    char report[REPORT_SHOWN + 1];
+    int status;
+    int cause = process_fork(run_in_child, trial_new(e, item), &status, report, sizeof report);
+    if (cause)
         return diag_fail(e->diag, EAVES_ERROR_IO, "cannot start a process: %s", strerror(cause));
     return !status || diag_fail(e->diag, EAVES_ERROR_INTERNAL, "it ended under the sanitizer:\n%s",
                                 report + strspn(report, "=\n"));
@@ -128,32 +117,33 @@ static json_t *element_json(Arena *arena, const eaves_tensor *tensor, int64_t in
     return exact ? json_integer(element.i) : isfinite(value) ? json_real(value) : json_string(text);
 }
 
-static json_t *describe_miss(const Trial *trial, Text *message) {
+static json_t *describe_mismatch(const Trial *trial, Text *message) {
     Arena *arena = message->arena;
-    const Miss *miss = &trial->miss;
-    const int *operands = miss->expectation->operands.items;
+    const Mismatch *mismatch = &trial->mismatch;
+    const int *operands = mismatch->expectation->operands.items;
     const eaves_tensor *actual = &trial->tensors[operands[0]];
     const eaves_tensor *expected = &trial->tensors[operands[1]];
     const char *name = trial->written->tensors.items[operands[0]].name;
-    const char *place = miss->expectation->place;
+    const char *place = mismatch->expectation->place;
     text_printf(message, place ? "%%%s" : "output '%s'", name);
     json_t *first = json_null();
     Diag unlike = {0};
-    if (verify_check_alike(actual, expected, &unlike)) {
-        int64_t index[EAVES_MAX_RANK], rest = miss->first;
+    if (compare_types(actual, expected, &unlike)) {
+        int64_t index[EAVES_MAX_RANK], rest = mismatch->first;
         for (int axis = actual->rank - 1; axis >= 0; rest /= actual->shape[axis--])
             index[axis] = rest % actual->shape[axis];
         text_append(message, " first differs at [");
         for (int axis = 0; axis < actual->rank; axis++)
             text_printf(message, "%s%" PRId64, axis ? ", " : "", index[axis]);
         text_append(message, "]: ");
-        json_t *found = element_json(arena, actual, miss->first, message);
+        json_t *found = element_json(arena, actual, mismatch->first, message);
         text_append(message, ", not ");
-        json_t *wanted = element_json(arena, expected, miss->first, message);
-        text_printf(message, " (%" PRId64 " of %" PRId64 " differ)", miss->differing, miss->count);
-        first =
-            json_pack("{so sI so so}", "index", report_shape(arena, actual->rank, index, NULL),
-                      "flat_index", (json_int_t)miss->first, "actual", found, "expected", wanted);
+        json_t *wanted = element_json(arena, expected, mismatch->first, message);
+        text_printf(message, " (%" PRId64 " of %" PRId64 " differ)", mismatch->differing,
+                    mismatch->count);
+        first = json_pack("{so sI so so}", "index", report_shape(arena, actual->rank, index, NULL),
+                          "flat_index", (json_int_t)mismatch->first, "actual", found, "expected",
+                          wanted);
     } else {
         text_printf(message, ": %s", diag_message(&unlike));
         diag_clear(&unlike);
@@ -162,22 +152,22 @@ static json_t *describe_miss(const Trial *trial, Text *message) {
         text_printf(message, ", against the expectation at %s", place);
     // clang-format off
     return json_pack("{ss so so so sI sI}",
-                     "expectation", action_name(miss->expectation->kind),
+                     "expectation", action_name(mismatch->expectation->kind),
                      "location", report_string(arena, place),
                      "tensor", report_string(arena, name),
                      "first_difference", first,
-                     "differing", (json_int_t)miss->differing,
-                     "count", (json_int_t)miss->count);
+                     "differing", (json_int_t)mismatch->differing,
+                     "count", (json_int_t)mismatch->count);
     // clang-format on
 }
 
-// For a miss, or else for the recorded error.
+// For a mismatch, or else for the recorded error.
 static bool fail_sample(Experiment *e, Candidate *candidate, const char *stage) {
     const Trial *trial = candidate->trial;
     json_t *details = NULL;
-    if (trial && trial->miss.expectation && !diag_failed(e->diag)) {
+    if (trial && trial->mismatch.expectation && !diag_failed(e->diag)) {
         Text message = {.arena = e->arena};
-        details = describe_miss(trial, &message);
+        details = describe_mismatch(trial, &message);
         diag_fail(e->diag, EAVES_ERROR_MODEL, "%s", text_string(&message));
     }
     json_t *sample = record_identity(e, candidate);
@@ -213,8 +203,8 @@ bool gate_candidate(Experiment *e, Candidate *candidate) {
     if (e->request->sanitizers && !try_in_child(e, item))
         return fail_sample(e, candidate, "sanitizer");
     Trial *trial = candidate->trial = trial_new(e, item);
-    if (!trial_run(trial, PASS_FIRST) || trial->miss.expectation ||
-        !launches_record(trial, candidate->record) || trial->miss.expectation)
+    if (!trial_run(trial, PASS_FIRST) || trial->mismatch.expectation ||
+        !launches_record(trial, candidate->record) || trial->mismatch.expectation)
         return fail_sample(e, candidate, "correctness");
     record_field(e, candidate, "correctness", "correctness",
                  json_pack("{ss si}", "state", "ok", "expectation_count",
@@ -226,5 +216,5 @@ bool gate_recheck(Experiment *e, Candidate *candidate) {
     if (!gpu_fetch_results(candidate->trial))
         return gate_blame(e, candidate, "measurement");
     trial_check(candidate->trial);
-    return !candidate->trial->miss.expectation || fail_sample(e, candidate, "measurement");
+    return !candidate->trial->mismatch.expectation || fail_sample(e, candidate, "measurement");
 }

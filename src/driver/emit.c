@@ -5,7 +5,6 @@
 #include "driver/build.h"
 #include "driver/compilation.h"
 #include "driver/error.h"
-#include "driver/guard.h"
 #include "import/text/text.h"
 #include "render/mlir/render.h"
 
@@ -78,7 +77,7 @@ static bool translate_c(Emission *emission, const CCompiler *cc, const char *end
     if (!file_write(job->standard_input, source.chars, source.length, diag) ||
         !cc_start(cc, job, arena, diag))
         return false;
-    for (; job->process; cc_pause()) {
+    for (; job->process.id; process_pause()) {
         if (!progress_report(&compilation->options->progress, "compiling", 0, 1, diag) ||
             !cc_poll(cc, job, diag))
             return false;
@@ -154,7 +153,7 @@ static bool emit(Emission *emission, const Stage *stage) {
     if (!compilation_import(compilation) || (lowered && !compilation_generate(compilation)))
         return compilation_blame_file(compilation);
     emission->text.arena = compilation->arena;
-    return guard_run(compilation->arena, compilation->diag, stage->print, emission);
+    return arena_guard(compilation->arena, compilation->diag, stage->print, emission);
 }
 
 eaves_error *eaves_emit(const char *path, const eaves_options *options, const char *stage,
@@ -169,7 +168,7 @@ eaves_error *eaves_emit(const char *path, const eaves_options *options, const ch
         if (!*text)
             fail_for_memory(&diag);
     }
-    cc_stop(&emission.job);
+    process_stop(&emission.job.process);
     if (emission.directory.text[0])
         file_remove_tree(emission.directory.text);
     compilation_close(&emission.compilation);
