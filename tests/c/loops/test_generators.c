@@ -149,6 +149,7 @@ static void try_schedules(void (*build)(Fixture *f)) {
         {.math = MATH_REPRO, .schedules = SCHEDULES_RANDOM, .threads = 3},
         {.math = MATH_STRICT, .schedules = SCHEDULES_RANDOM, .threads = 8},
         {.math = MATH_REPRO, .schedules = SCHEDULES_DEFAULT, .threads = 2, .target = other},
+        {.math = MATH_REPRO, .schedules = SCHEDULES_RANDOM, .threads = 2, .cc = "gcc -O2"},
     };
     for (int i = 0; i < COUNT_OF(trials); i++) {
         const int64_t sizes[TRIAL_RUNS][TRIAL_SYMBOLS] = {

@@ -189,14 +189,24 @@ static void build_graph(Fixture *f, const Trial *trial) {
     graph_sort(f->graph);
 }
 
-void expect_same_bits(const Trial *trial) {
 #if defined(EAVES_SANITIZE) && defined(__clang__) // the sanitizers' runtimes do not mix
-    setenv("CC", "clang -O0 -fsanitize=address,undefined -fno-sanitize-recover=all", 0);
+#define USUAL_CC "clang -O0 -fsanitize=address,undefined -fno-sanitize-recover=all"
 #elif defined(EAVES_SANITIZE)
-    setenv("CC", "cc -O0 -fsanitize=address,undefined -fno-sanitize-recover=all", 0);
+#define USUAL_CC "cc -O0 -fsanitize=address,undefined -fno-sanitize-recover=all"
 #else
-    setenv("CC", "cc -O1", 0); // builds in half the time; test_same_bits.py covers the other levels
+#define USUAL_CC "cc -O1" // builds in half the time; test_same_bits.py covers the other levels
 #endif
+
+static eaves_model *compile(Fixture *f, const Trial *trial, const PipelineOptions *options) {
+    bool given = getenv("CC");
+    setenv("CC", trial->cc ? trial->cc : USUAL_CC, 0);
+    eaves_model *model = jit_compile(f->graph, options, trial->threads, &f->diag);
+    if (!given)
+        unsetenv("CC");
+    return model;
+}
+
+void expect_same_bits(const Trial *trial) {
     Fixture f = {0};
     Scheduler scheduler = {
         trial->schedules, trial->target ? trial->target : target_find("native"), {trial->seed}};
@@ -208,7 +218,7 @@ void expect_same_bits(const Trial *trial) {
     }
     build_graph(&f, trial);
     options.dump = getenv("EAVES_TEST_DUMP") ? &(Text){.arena = &f.arena} : NULL;
-    eaves_model *model = jit_compile(f.graph, &options, trial->threads, &f.diag);
+    eaves_model *model = compile(&f, trial, &options);
     if (options.dump)
         puts(text_string(options.dump));
     if (!model)

@@ -18,6 +18,7 @@ typedef struct Trial {
     const Target *target; // NULL for the native one
     unsigned skipped;     // a set of Step
     Schedules schedules;
+    const char *cc; // NULL for one that is quick, or that sanitizes. A CC that is set comes first
     int threads;
     int runs;
     int64_t symbols[TRIAL_RUNS][TRIAL_SYMBOLS];
