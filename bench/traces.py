@@ -123,6 +123,7 @@ class Event:
     period: int = 1024
     parts: int = USUAL_PARTS
     switches: bool = False  # context switches are recorded
+    monotonic: bool = False  # times are those of CLOCK_MONOTONIC
 
 
 @dataclass
@@ -270,12 +271,13 @@ class Recording:
 
     def _attr(self, event: Event) -> bytes:
         bits = [18, 26] if event.switches else [18]  # the first has every entry stamped
+        bits += [25] if event.monotonic else []
         flags = sum(1 << (bit if self.order == "<" else 63 - bit) for bit in bits)
         attr = self.pack(
             "IIQQQ", event.type, self.attr_size, event.config, event.period, event.parts
         )
         attr += self.pack("5Q", 4, flags, 0, 0, 0)
-        attr += self.pack("4Q", 8 if event.parts & BRANCHES else 0, 7, 0, 7)
+        attr += self.pack("QQIIQ", 8 if event.parts & BRANCHES else 0, 7, 0, event.monotonic, 7)
         return attr.ljust(self.attr_size, b"\0")[: self.attr_size]
 
     def _string(self, text: str) -> bytes:
