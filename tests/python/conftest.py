@@ -21,6 +21,7 @@ os.environ["PYTHONPATH"] = str(BUILD / "python")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # the tests' oracle has no business on the network
 
 pytest.register_assert_rewrite("helpers")
+pytest_plugins = ["skips"]
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")

@@ -41,11 +41,12 @@ def output_of(source, directory):
 
 
 def test_functions_and_constants_are_the_real_ones(tmp_path):
-    need_toolkit("include/cuda.h", "include/nvrtc.h", "lib64/stubs/libcuda.so")
+    need_toolkit("include/cuda.h", "include/nvrtc.h")
     pairs = [line.split() for line in output_of(REAL_HEADERS + AGREEMENT, tmp_path).splitlines()]
     assert len(pairs) > 40
     # Drivers before 12.8 lack the later symbol, and all have the earlier.
     assert {ours for ours, real in pairs if ours != real} <= {"cuEventElapsedTime"}
+    need_toolkit("lib64/stubs/libcuda.so")
     stub = ctypes.CDLL(str(TOOLKIT / "lib64/stubs/libcuda.so"))
     assert [ours for ours, _ in pairs if not hasattr(stub, ours)] == []
 
@@ -68,7 +69,7 @@ def test_the_toolkit_s_stub_is_told_from_a_driver(monkeypatch):
 def test_the_real_nvrtc_is_found_and_its_cubins_are_kept_whole(
     simulator, cli, tmp_path, monkeypatch, capability, architecture
 ):
-    need_toolkit("lib64/libnvrtc.so")
+    need_toolkit("lib64/libnvrtc.so.13")
     monkeypatch.delenv("EAVES_LIBNVRTC")
     simulator.configure(f"capability={capability}")
     (tmp_path / "m.onnx").write_bytes(CHAIN)

@@ -96,6 +96,7 @@ def test_types_agree_with_numpy_s(gpu, dtype):
     assert_same_bits(eaves.OrtValue.from_dlpack(Relabelled(view, DEVICE)).numpy(), array)
 
 
+@pytest.mark.models  # for PyTorch
 @pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
 def test_narrow_types_agree_with_pytorch_s(gpu, name):
     torch = pytest.importorskip("torch")

@@ -1,6 +1,5 @@
 """`-emit=mlir-memref`, lowered and run by upstream MLIR, has the interpreter's bits."""
 
-import os
 import re
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from helpers import assert_same_bits, make_model, node
 from operator_cases import FAMILIES, OPSET, Fed, case, model_of
 
 pytestmark = pytest.mark.skipif(
-    not (mlir_runner.TOOLS / "mlir-opt").exists() and "CI" not in os.environ,
+    not (mlir_runner.TOOLS / "mlir-opt").exists(),
     reason="MLIR's tools are not installed",
 )
 

@@ -189,7 +189,7 @@ def test_a_cpu_that_lacks_the_instructions_takes_other_code_or_compiles_or_refus
     tmp_path, monkeypatch
 ):
     if not runs_here("avx2"):
-        pytest.skip("needs AVX2")
+        pytest.skip("this CPU lacks avx2")
     need("qemu-x86_64")
     monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)  # NumPy must suit the old CPU too
     path, both = written(tmp_path, SCALE), tmp_path / "both.eaves"

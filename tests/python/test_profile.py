@@ -1,7 +1,6 @@
 """`eaves profile` and its page. No time is judged, except against others of the same runs."""
 
 import json
-import os
 import shutil
 
 import numpy as np
@@ -12,9 +11,7 @@ from browser import open_page
 from helpers import make_model, node
 
 BRIEF = "--seconds=0.02"
-needs_valgrind = pytest.mark.skipif(
-    not shutil.which("valgrind") and not os.environ.get("CI"), reason="needs Valgrind"
-)
+needs_valgrind = pytest.mark.skipif(not shutil.which("valgrind"), reason="needs Valgrind")
 
 
 @pytest.fixture(scope="module")

@@ -298,7 +298,7 @@ def test_fast_math_is_refused(cli, tmp_path, monkeypatch, compiler):
 )
 def test_other_flags_that_change_bits_are_refused_at_load(cli, tmp_path, compiler):
     if ON_X86 and not runs_here("avx2"):
-        pytest.skip("this CPU cannot fuse")
+        pytest.skip("this CPU lacks fma")
     model, x, _ = dense_layer()
     command = deploy(cli, tmp_path, model, {"x": x}, "--math=strict")
     sources = ["net.c", "net_main.c", "-lm", "-lpthread"]

@@ -39,7 +39,7 @@ static void all_operations(Fixture *f) {
 static void try_target(const char *name, Schedules schedules) {
     const Target *target = target_find(name);
     if (!target_runs_here(target))
-        skip();
+        skip(); // this CPU lacks the instructions
     expect_same_bits(&(Trial){.build = all_operations,
                               .seed = first_seed(),
                               .math = MATH_REPRO,

@@ -188,7 +188,7 @@ static void workers_follow_the_mask_of_their_caller(void **state) {
     cpu_set_t all, one;
     assert_int_equal(sched_getaffinity(0, sizeof all, &all), 0);
     if (CPU_COUNT(&all) < 2)
-        skip();
+        skip(); // this machine has one core
     CPU_ZERO(&one);
     CPU_SET(sched_getcpu(), &one);
     for (int run = 0; run < 6; run++) {
@@ -262,7 +262,7 @@ static void the_pool_ends_and_begins_among_callers(void **state) {
 
 static void a_child_forked_during_a_run_gets_new_workers(void **state) {
 #ifdef __SANITIZE_THREAD__
-    skip(); // ThreadSanitizer does not support threads in such a child
+    skip(); // ThreadSanitizer does not work with threads in such a child
 #endif
     // AddressSanitizer may hang in a child that was forked while a thread was starting.
     assert_true(all_come(*state, 3));
