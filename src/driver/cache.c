@@ -12,7 +12,6 @@
 #endif
 
 #include "driver/build.h"
-#include "driver/model.h"
 
 #define MANIFEST "manifest"
 #define HASH_FORMAT "%016" PRIx64 "%016" PRIx64
@@ -81,7 +80,8 @@ static bool matches_manifest(const Contents *contents, Diag *diag) {
     return same;
 }
 
-eaves_model *cache_load(const CacheSlot *slot, const eaves_options *options, Diag *diag) {
+eaves_model *cache_load(const CacheSlot *slot, CacheLoader *load, const eaves_options *options,
+                        Diag *diag) {
     const char *entry = slot->entry.text;
     struct stat about;
     if (lstat(entry, &about) != 0)
@@ -93,7 +93,7 @@ eaves_model *cache_load(const CacheSlot *slot, const eaves_options *options, Dia
     if (cache_trusts(&about) && read_contents(slot, entry, &contents, &trouble) &&
         matches_manifest(&contents, &trouble)) {
         utimensat(AT_FDCWD, entry, NULL, 0); // its time is that of its last use
-        model = model_from_code(contents.code.text, contents.weights, options, &trouble);
+        model = load(contents.code.text, contents.weights, options, &trouble);
         if (options->on_gpu &&
             (trouble.status == EAVES_ERROR_DEVICE || trouble.status == EAVES_ERROR_MEMORY))
             diag_fail(diag, trouble.status, "%s", diag_message(&trouble));
@@ -134,8 +134,8 @@ static void keep(CacheSlot *slot, const Contents *contents, int64_t limit,
         cache_trim(slot->root.text, limit);
 }
 
-eaves_model *cache_publish(CacheSlot *slot, int64_t limit, const eaves_options *options,
-                           Diag *diag) {
+eaves_model *cache_publish(CacheSlot *slot, int64_t limit, CacheLoader *load,
+                           const eaves_options *options, Diag *diag) {
     Contents contents;
     if (!read_contents(slot, slot->draft.path.text, &contents, diag) ||
         !file_write(contents.manifest_path.text, contents.manifest, strlen(contents.manifest),
@@ -143,7 +143,7 @@ eaves_model *cache_publish(CacheSlot *slot, int64_t limit, const eaves_options *
         file_unmap(&contents.weights);
         return NULL;
     }
-    eaves_model *model = model_from_code(contents.code.text, contents.weights, options, diag);
+    eaves_model *model = load(contents.code.text, contents.weights, options, diag);
     if (model && !slot->transient)
         keep(slot, &contents, limit, &options->warning);
     return model;

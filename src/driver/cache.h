@@ -8,6 +8,10 @@
 #include "driver/cache_directory.h"
 #include "driver/cc.h"
 
+// Makes a model of a build's two files. It takes over `weights`, even when it fails and gives NULL.
+typedef eaves_model *CacheLoader(const char *library, FileMap weights, const eaves_options *options,
+                                 Diag *diag);
+
 // One model's place in the cache.
 typedef struct CacheSlot {
     Path root, entry;
@@ -21,11 +25,12 @@ MUST_USE bool cache_locate(CacheSlot *slot, Hash id, const CCompiler *cc, Diag *
 
 // NULL if the entry is absent or damaged, or does not load. A damaged one is removed. That is no
 // failure, unless the cause is a GPU's, which compiling again would not mend.
-eaves_model *cache_load(const CacheSlot *slot, const eaves_options *options, Diag *diag);
+eaves_model *cache_load(const CacheSlot *slot, CacheLoader *load, const eaves_options *options,
+                        Diag *diag);
 
 // Loads the build in `draft`. If that works and it is within `limit`, makes it the entry, and
 // removes older ones to make room. NULL on failure.
-MUST_USE eaves_model *cache_publish(CacheSlot *slot, int64_t limit, const eaves_options *options,
-                                    Diag *diag);
+MUST_USE eaves_model *cache_publish(CacheSlot *slot, int64_t limit, CacheLoader *load,
+                                    const eaves_options *options, Diag *diag);
 
 #endif

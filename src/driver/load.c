@@ -73,7 +73,8 @@ static eaves_model *load_compiled(Compilation *compilation) {
     Diag trouble = {0};
     bool look =
         cache_locate(&slot, compilation->id, &cc, &trouble) && !compilation->options->dump.hear;
-    eaves_model *model = look ? cache_load(&slot, compilation->options, diag) : NULL;
+    eaves_model *model =
+        look ? cache_load(&slot, model_from_code, compilation->options, diag) : NULL;
     if (model || diag_failed(diag))
         return model;
 
@@ -82,7 +83,7 @@ static eaves_model *load_compiled(Compilation *compilation) {
     // A start from the cache could not repeat the warnings.
     slot.transient |= compilation->compiled.warnings.count > 0;
     compilation_close(compilation); // before the packed weights come into memory
-    model = built ? cache_publish(&slot, limit, compilation->options, diag) : NULL;
+    model = built ? cache_publish(&slot, limit, model_from_code, compilation->options, diag) : NULL;
     draft_drop(&slot.draft);
     return model;
 }
