@@ -3,13 +3,9 @@
 #include <elf.h>
 #include <inttypes.h>
 #include <string.h>
-#include <strings.h>
 #include <xxhash.h>
 
 #include "runtime/module.h"
-
-// As in PNG, a transfer that changes line ends or clears the top bit spoils it.
-#define MAGIC "\211EAVES\r\n"
 
 enum { VERSION = 1, SECTION_ALIGNMENT = 4096 };
 
@@ -32,22 +28,6 @@ const char *archive_architecture(void) {
 #else
     return machine_name(EM_NONE);
 #endif
-}
-
-static bool has_magic(FileMap file) {
-    return file.size >= strlen(MAGIC) && memcmp(file.bytes, MAGIC, strlen(MAGIC)) == 0;
-}
-
-bool archive_is(const char *path, FileMap file) {
-    const char *ending = path ? strrchr(path, '.') : NULL;
-    return has_magic(file) || (ending && strcasecmp(ending, ".eaves") == 0);
-}
-
-bool archive_refuse(const char *path, Diag *diag) {
-    diag_fail(diag, EAVES_ERROR_UNSUPPORTED,
-              "a .eaves file has machine code but no graph, so it can only be run or inspected. "
-              "Give the .onnx or .mlir file that it was compiled from");
-    return path && diag_context(diag, "%s", path);
 }
 
 // Reading.
@@ -133,7 +113,7 @@ static bool damaged(Diag *diag, const char *how) {
 }
 
 static bool read_header(FileMap file, Header *header, Diag *diag) {
-    if (!has_magic(file))
+    if (!archive_has_magic(file))
         return diag_fail(diag, EAVES_ERROR_MODEL, "not a compiled model: %s",
                          file.size ? "it does not start as `eaves compile` starts one"
                                    : "the file is empty");
@@ -278,7 +258,7 @@ Text archive_lay_out(Arena *arena, Archive *archive) {
 
     Text index = make_index(arena, archive), start = {.arena = arena};
     Header header = {{0}, VERSION, end, index.length, XXH3_64bits(index.chars, index.length)};
-    memcpy(header.magic, MAGIC, sizeof header.magic);
+    memcpy(header.magic, ARCHIVE_MAGIC, sizeof header.magic);
     text_append_bytes(&start, (const char *)&header, sizeof header);
     text_append_bytes(&start, index.chars, index.length);
     return start;

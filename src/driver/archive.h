@@ -3,7 +3,7 @@
 #ifndef EAVES_DRIVER_ARCHIVE_H
 #define EAVES_DRIVER_ARCHIVE_H
 
-#include "base/file.h"
+#include "driver/archive_magic.h"
 #include "driver/settings.h"
 
 // A run of an archive's bytes.
@@ -29,12 +29,6 @@ typedef struct Archive {
     LIST(ArchiveBuild) builds;
     size_t size;
 } Archive;
-
-// Whether a model is meant to be an archive, by its first bytes or its name. `path` may be NULL.
-bool archive_is(const char *path, FileMap file);
-
-// The failure of whatever needs a graph, and is given an archive. Returns false.
-bool archive_refuse(const char *path, Diag *diag);
 
 // Reads the header and the index. The views point into `file`, and all else is in the arena.
 MUST_USE bool archive_read(Arena *arena, FileMap file, Archive *archive, Diag *diag);

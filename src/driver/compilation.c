@@ -5,7 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "driver/archive.h"
+#include "driver/archive_magic.h"
 #include "driver/embedded.h"
 #include "driver/error.h"
 #include "driver/guard.h"
