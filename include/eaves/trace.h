@@ -24,7 +24,7 @@ EAVES_API void eaves_trace_free(eaves_trace *trace);
 // Comes before eaves_trace_open. Each key is an option of `eaves trace`, without its dashes.
 //
 // key               value
-// "raw"             "1" for a bare stream of SPE packets
+// "raw"             "true" or "1" for a bare stream of SPE packets
 // "symfs"           a directory that holds the recorded machine's files
 // "kallsyms"        a copy of its /proc/kallsyms
 // "map"             the map of a model's run; by default PATH.map.json, if that exists
@@ -34,7 +34,7 @@ EAVES_API void eaves_trace_free(eaves_trace *trace);
 // "access-size"     the bytes of each load and store
 // "line-size"       the bytes of a cache line
 // "top"             the most rows in each ranked list of a report
-// "export-symbols"  "1" adds the column `symbol` to the tables
+// "export-symbols"  "true" or "1" adds the column `symbol` to the tables
 //
 // Filters. A record must pass each key that is set, by any of its values.
 //

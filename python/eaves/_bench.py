@@ -7,7 +7,7 @@ from typing import Any
 
 from eaves import _core
 from eaves._error import Error
-from eaves._request import Isa, Listener, Math, as_settings
+from eaves._request import Isa, Listener, Math, as_keyword_options, as_settings
 
 Path = str | os.PathLike[str]
 
@@ -39,9 +39,7 @@ def bench(
         for key, files in (("input", inputs), ("expect", expect))
         for name, path in (files or {}).items()
     ]
-    for key, given in flags.items():
-        values = given if isinstance(given, list | tuple) else [] if given is None else [given]
-        settings += [(key.replace("_", "-"), _as_bytes(value)) for value in values]
+    settings += as_keyword_options(flags)
     options = as_settings(
         dims, schedules, threads=threads, math=math, isa=isa, device=device, seed=seed
     )
@@ -49,9 +47,3 @@ def bench(
         text = _core.bench(os.fspath(model or ""), options, listener, settings)
     document: dict[str, Any] = json.loads(text)
     return document
-
-
-def _as_bytes(value: object) -> bytes:
-    if isinstance(value, bool):
-        return b"true" if value else b"false"
-    return os.fsencode(value if isinstance(value, os.PathLike) else str(value))

@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from numpy.typing import NDArray
@@ -44,6 +44,22 @@ def as_settings(
     for key, values in (("dim", dims or {}), ("schedule", schedules or {})):
         settings += [(key, f"{name}={value}") for name, value in values.items()]
     return settings
+
+
+def as_keyword_options(keywords: Mapping[str, object]) -> list[tuple[str, bytes]]:
+    """Keyword arguments as a tool's options. A list gives its option once for each item."""
+    options = []
+    for key, given in keywords.items():
+        several = isinstance(given, Sequence) and not isinstance(given, str)
+        values: Any = given if several else [] if given is None else [given]
+        options += [(key.replace("_", "-"), _as_bytes(value)) for value in values]
+    return options
+
+
+def _as_bytes(value: object) -> bytes:
+    if isinstance(value, bool):
+        return b"true" if value else b"false"
+    return os.fsencode(value if isinstance(value, os.PathLike) else str(value))
 
 
 class Listener:

@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from eaves import _core
 from eaves._error import Error
+from eaves._request import as_keyword_options
 
 if TYPE_CHECKING:
     import pyarrow
@@ -135,17 +136,10 @@ class _Writer:
 
 
 def _open(path: AnyPath, options: dict[str, Option]) -> object:
-    settings = []
     for key, option in options.items():
-        several = isinstance(option, Sequence) and not isinstance(option, str)
-        values: Any = option if several else [] if option is None else [option]
-        if several and not values:
+        if isinstance(option, Sequence) and not isinstance(option, str) and not option:
             raise Error(f"{key} is an empty list, which nothing would match")
-        for value in values:
-            text = str(int(value)) if isinstance(value, bool) else value
-            encoded = os.fsencode(text if isinstance(text, os.PathLike) else str(text))
-            settings.append((key.replace("_", "-"), encoded))
-    return _core.trace_open(os.fsencode(path), settings)
+    return _core.trace_open(os.fsencode(path), as_keyword_options(options))
 
 
 def _batches(path: AnyPath, options: dict[str, Option]) -> Iterator[dict[str, bytes]]:

@@ -68,10 +68,12 @@ static bool add_term(Arena *arena, Contender *contender, const char *term, Diag 
     return true;
 }
 
-bool request_add_contenders(eaves_bench_request *request, const char *list, Diag *diag) {
-    Arena *arena = &request->arena;
+bool request_parse_contenders(const OptionValue *value) {
+    eaves_bench_request *request = value->target;
+    Arena *arena = value->arena;
+    Diag *diag = value->diag;
     int before = request->contenders.count;
-    for (const char *at = list; request->contenders.count < MAX_CANDIDATES; at++) {
+    for (const char *at = value->text; request->contenders.count < MAX_CANDIDATES; at++) {
         Contender contender = {0};
         const char *start = at;
         bool ok = add_term(arena, &contender, take_term(arena, &at), diag);

@@ -49,9 +49,10 @@ static const int64_t *sample_values(Arena *arena, const Benchmark *benchmark, in
 // The samples that the request keeps are [*first, *end).
 static bool choose_samples(Planner *p, const Benchmark *benchmark, int64_t *first, int64_t *end) {
     int64_t count = count_samples(benchmark), sample = p->e->request->sample;
-    *first = sample == EVERY_SAMPLE ? 0 : sample;
-    *end = sample == EVERY_SAMPLE ? count : sample + 1;
-    if (sample >= count)
+    bool one = p->e->request->has_sample;
+    *first = one ? sample : 0;
+    *end = one ? sample + 1 : count;
+    if (one && sample >= count)
         return diag_fail(p->e->diag, EAVES_ERROR_ARGUMENT,
                          "@%s has no sample %" PRId64 ": its samples are 0 to %" PRId64,
                          benchmark->name, sample, count - 1);

@@ -1,37 +1,30 @@
 #include "bench/request.h"
 
-#include <inttypes.h>
-#include <locale.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "driver/error.h"
 
 const char *const measure_names[] = {"case_end_to_end", "dispatch_complete", NULL};
 const char *const interleave_names[] = {"balanced", "ABABA", "round_robin", NULL};
 const char *const bundle_policy_names[] = {"minimal", "debug", "full", NULL};
-// By the bits of a set of Sanitizer.
+// Indexed by a set of Sanitizer.
 const char *const sanitizer_names[] = {"none", "asan", "ubsan", "asan,ubsan", NULL};
-// The C compiler's, which are taken too.
-static const char *const long_sanitizer_names[] = {"none", "address", "undefined",
-                                                   "address,undefined", NULL};
-static const char *const switch_names[] = {"false", "true", NULL};
 
-static const eaves_bench_request defaults = {.sample = EVERY_SAMPLE,
-                                             .atol = 1e-3,
-                                             .rtol = 1e-3,
-                                             .batch_size = 1,
-                                             .warmup_iterations = 2,
-                                             .min_samples = 3,
-                                             .min_time_ms = 250};
+static eaves_bench_request defaults; // written once
+
+static void set_defaults(void) {
+    option_set_defaults(&bench_options, &defaults);
+}
 
 const eaves_bench_request *request_or_defaults(const eaves_bench_request *request) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, set_defaults);
     return request ? request : &defaults;
 }
 
 eaves_bench_request *eaves_bench_request_new(void) {
     eaves_bench_request *request = malloc(sizeof *request);
-    return request ? memcpy(request, &defaults, sizeof defaults) : NULL;
+    return request ? memcpy(request, request_or_defaults(NULL), sizeof *request) : NULL;
 }
 
 void eaves_bench_request_free(eaves_bench_request *request) {
@@ -45,151 +38,107 @@ void eaves_bench_request_set_listener(eaves_bench_request *request, eaves_listen
     request->events = (Listener){listener, state};
 }
 
-typedef enum Form { COUNT, REAL, WORD, PATH, NAMES, FILES, WORDS, CONTENDERS } Form;
+static bool parse_benchmarks(const OptionValue *value) {
+    eaves_bench_request *request = value->target;
+    StringList names = option_split(value->arena, value->text);
+    LIST_EACH (written, names) {
+        const char *name = *written + (**written == '@');
+        if (!*name)
+            return option_refuse(value, "@NAME, or several between commas");
+        LIST_PUSH(value->arena, request->benchmarks, name);
+    }
+    return true;
+}
 
-typedef struct Key {
-    const char *name;
-    Form form;
-    size_t offset;
-    double least, most;
-    const char *const *words, *const *synonyms;
-    bool of_one_run; // a replay does not inherit it
-} Key;
+static bool parse_sample(const OptionValue *value) {
+    eaves_bench_request *request = value->target;
+    uint64_t sample;
+    if (!option_read_integer(value, &sample))
+        return false;
+    request->has_sample = true;
+    request->sample = (int64_t)sample;
+    return true;
+}
 
-#define FIELD(name) .offset = offsetof(eaves_bench_request, name)
+// It also takes the C compiler's names.
+static bool parse_sanitizer(const OptionValue *value) {
+    static const char *const long_names[] = {"none", "address", "undefined", "address,undefined",
+                                             NULL};
+    int set = option_find_choice(sanitizer_names, value->text);
+    set = set < 0 ? option_find_choice(long_names, value->text) : set;
+    if (set < 0)
+        return option_refuse(value, "'none', 'asan', 'ubsan' or 'asan,ubsan'");
+    ((eaves_bench_request *)value->target)->sanitizers = set;
+    return true;
+}
 
-static const Key keys[] = {
-    {"benchmark", NAMES, FIELD(benchmarks)},
-    {"sample", COUNT, FIELD(sample), .most = INT32_MAX},
-    {"dry-run", WORD, FIELD(dry_run), .words = switch_names, .of_one_run = true},
-    {"input", FILES, FIELD(inputs)},
-    {"expect", FILES, FIELD(expected)},
-    {"atol", REAL, FIELD(atol), .most = 1e9},
-    {"rtol", REAL, FIELD(rtol), .most = 1e9},
-    {"measure", WORD, FIELD(measure), .words = measure_names},
-    {"batch-size", COUNT, FIELD(batch_size), .least = 1, .most = 1e6},
-    {"warmup-iterations", COUNT, FIELD(warmup_iterations), .most = 1e9},
-    {"min-time-ms", REAL, FIELD(min_time_ms), .most = 1e9},
-    {"min-samples", COUNT, FIELD(min_samples), .least = 1, .most = 1e9},
-    {"input-ring-count", COUNT, FIELD(ring_count), .least = 1, .most = 1e9},
-    {"sanitizer", WORD, FIELD(sanitizers), .words = sanitizer_names,
-     .synonyms = long_sanitizer_names},
-    {"profile-final-batch", WORD, FIELD(profile), .words = switch_names},
-    {"compare", CONTENDERS, FIELD(contenders)},
-    {"interleave", WORD, FIELD(interleave), .words = interleave_names},
-    {"repetitions", COUNT, FIELD(repetitions), .least = 1, .most = 1e5},
-    {"min-speed", REAL, FIELD(min_speed), .least = 1e-6, .most = 1e6},
-    {"artifact-bundle-dir", PATH, FIELD(bundle), .of_one_run = true},
-    {"artifact-bundle-policy", WORD, FIELD(bundle_policy), .words = bundle_policy_names,
-     .of_one_run = true},
-    {"replay", PATH, FIELD(replay), .of_one_run = true},
-    {"argument", WORDS, FIELD(arguments), .of_one_run = true},
+// Unlike OPTION_STRINGS, a word of a command line may be empty.
+static bool parse_argument(const OptionValue *value) {
+    LIST_PUSH(value->arena, ((eaves_bench_request *)value->target)->arguments, value->text);
+    return true;
+}
+
+#define FIELD(name) OPTION_FIELD(eaves_bench_request, name)
+
+// The history goes into a bundle, so an option that a replay must not inherit is `unrecorded`.
+static const Option rows[] = {
+    {"benchmark", OPTION_CUSTOM, .parse = parse_benchmarks, .syntax = "@NAME,...",
+     .by_default = "every benchmark", .help = "what to measure"},
+    {"sample", OPTION_CUSTOM, .parse = parse_sample, .syntax = "N", .most = INT32_MAX,
+     .help = "only this sample of each, counting from 0"},
+    {"dry-run", OPTION_FLAG, FIELD(dry_run), .unrecorded = true,
+     .help = "check the file and show the plan; run nothing"},
+    {"input", OPTION_FILES, FIELD(inputs), .syntax = "NAME=FILE",
+     .help = "an input, from .npy, ONNX .pb or raw .bin"},
+    {"expect", OPTION_FILES, FIELD(expected), .syntax = "NAME=FILE",
+     .help = "what an output should be, likewise"},
+    {"atol", OPTION_REAL, FIELD(atol), .syntax = "X", .most = 1e9, .by_default = "1e-3",
+     .help = "for a model with no cases, where bits may differ"},
+    {"rtol", OPTION_REAL, FIELD(rtol), .syntax = "X", .most = 1e9, .by_default = "1e-3",
+     .help = "likewise"},
+    {"measure", OPTION_CHOICE, FIELD(measure), .choices = measure_names,
+     .by_default = "case_end_to_end", .help = "time the whole case, or the call alone"},
+    {"batch-size", OPTION_INTEGER, FIELD(batch_size), .syntax = "N", .least = 1, .most = 1e6,
+     .by_default = "1", .help = "operations between two readings of the clock"},
+    {"warmup-iterations", OPTION_INTEGER, FIELD(warmup_iterations), .syntax = "N", .most = 1e9,
+     .by_default = "2", .help = "batches that are run first, and not timed"},
+    {"min-time-ms", OPTION_REAL, FIELD(min_time_ms), .syntax = "MS", .most = 1e9,
+     .by_default = "250", .help = "time each candidate for at least this long"},
+    {"min-samples", OPTION_INTEGER, FIELD(min_samples), .syntax = "N", .least = 1, .most = 1e9,
+     .by_default = "3", .help = "and for at least this many batches"},
+    {"input-ring-count", OPTION_INTEGER, FIELD(ring_count), .syntax = "N", .least = 1, .most = 1e9,
+     .help = "sets of inputs to rotate; 1 is hot (default: past the caches)"},
+    {"sanitizer", OPTION_CUSTOM, .parse = parse_sanitizer, .syntax = "KIND",
+     .help = "build the code under asan, ubsan or asan,ubsan"},
+    {"profile-final-batch", OPTION_CHOICE, FIELD(profile), OPTION_CHOICES("false", "true"),
+     .help = "time each launch of one more batch, outside the score"},
+    {"compare", OPTION_CUSTOM, .parse = request_parse_contenders, .syntax = "A,B,...",
+     .help = "a baseline and its candidates (see above)"},
+    {"interleave", OPTION_CHOICE, FIELD(interleave), .choices = interleave_names,
+     .by_default = "balanced", .help = "the order of their turns"},
+    {"repetitions", OPTION_INTEGER, FIELD(repetitions), .syntax = "N", .least = 1, .most = 1e5,
+     .help = "of that order (default: 12 to 200, as time allows)"},
+    {"min-speed", OPTION_REAL, FIELD(min_speed), .syntax = "SHARE", .least = 1e-6, .most = 1e6,
+     .help = "fail a candidate below this share of the baseline's speed"},
+    {"artifact-bundle-dir", OPTION_STRING, FIELD(bundle), .syntax = "DIR", .unrecorded = true,
+     .help = "keep the result and all that made it"},
+    {"artifact-bundle-policy", OPTION_CHOICE, FIELD(bundle_policy), .choices = bundle_policy_names,
+     .by_default = "minimal", .unrecorded = true, .help = "how much to keep"},
+    {"replay", OPTION_STRING, FIELD(replay), .syntax = "DIR", .unrecorded = true,
+     .help = "run a bundle's experiment again, in place of MODEL"},
+    {"argument", OPTION_CUSTOM, .parse = parse_argument, .syntax = "WORD", .unrecorded = true,
+     .help = "a word of the command line that the result records"},
+    {0},
 };
 
-typedef struct Change {
-    eaves_bench_request *request;
-    Arena *arena;
-    const char *name, *value;
-    Diag diag;
-} Change;
-
-static bool refuse(Change *change, const char *wanted) {
-    return diag_fail(&change->diag, EAVES_ERROR_ARGUMENT, "%s must be %s, not '%s'", change->name,
-                     wanted, change->value);
-}
-
-static bool set_number(Change *change, const Key *key, void *field) {
-    const char *value = change->value;
-    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
-    char *end;
-    double number = strtod_l(value, &end, plain);
-    freelocale(plain);
-    const char *allowed = key->form == COUNT ? "0123456789" : "0123456789.eE+-";
-    if (!*value || *end || value[strspn(value, allowed)] || number < key->least ||
-        number > key->most)
-        return refuse(change,
-                      arena_format(change->arena, "a %snumber from %g to %.0f",
-                                   key->form == COUNT ? "whole " : "", key->least, key->most));
-    if (key->form == COUNT)
-        *(int64_t *)field = (int64_t)number;
-    else
-        *(double *)field = number;
-    return true;
-}
-
-static bool set_word(Change *change, const Key *key, int *field) {
-    Text wanted = {.arena = change->arena};
-    for (int i = 0; key->words[i]; i++) {
-        if (strcmp(change->value, key->words[i]) == 0 ||
-            (key->synonyms && strcmp(change->value, key->synonyms[i]) == 0)) {
-            *field = i;
-            return true;
-        }
-        text_printf(&wanted, "%s'%s'", !i ? "" : key->words[i + 1] ? ", " : " or ", key->words[i]);
-    }
-    return refuse(change, text_string(&wanted));
-}
-
-static bool add_names(Change *change, Strings *names) {
-    for (const char *at = change->value;; at++) {
-        at += *at == '@';
-        int length = (int)strcspn(at, ",");
-        if (!length)
-            return refuse(change, "@NAME, or several between commas");
-        LIST_PUSH(change->arena, *names, arena_format(change->arena, "%.*s", length, at));
-        at += length;
-        if (!*at)
-            return true;
-    }
-}
-
-static bool store(Change *change, const Key *key) {
-    void *field = (char *)change->request + key->offset;
-    const char *equals = strchr(change->value, '=');
-    switch (key->form) {
-    case COUNT:
-    case REAL: return set_number(change, key, field);
-    case WORD: return set_word(change, key, field);
-    case NAMES: return add_names(change, field);
-    case CONTENDERS: return request_add_contenders(change->request, change->value, &change->diag);
-    case PATH:
-        if (!*change->value)
-            return refuse(change, "a directory");
-        *(const char **)field = change->value;
-        return true;
-    case FILES:
-        if (!equals || equals == change->value || !equals[1])
-            return refuse(change, "NAME=FILE");
-        break;
-    case WORDS: break;
-    }
-    LIST_PUSH(change->arena, *(Strings *)field, change->value);
-    return true;
-}
-
-static bool apply(void *state) {
-    Change *change = state;
-    change->value = arena_format(change->arena, "%s", change->value);
-    for (const Key *key = keys; key < keys + COUNT_OF(keys); key++) {
-        if (strcmp(change->name, key->name) != 0)
-            continue;
-        if (!store(change, key))
-            return false;
-        if (!key->of_one_run)
-            LIST_PUSH(change->arena, change->request->history,
-                      (OptionText){key->name, change->value});
-        return true;
-    }
-    return diag_fail(&change->diag, EAVES_ERROR_ARGUMENT, "a benchmark has no setting '%s'",
-                     change->name);
-}
+const OptionTable bench_options = {rows, sizeof(eaves_bench_request),
+                                   .unknown = "a benchmark has no setting",
+                                   .history = offsetof(eaves_bench_request, history)};
 
 eaves_error *eaves_bench_request_set(eaves_bench_request *request, const char *key,
                                      const char *value) {
-    Change change = {request, request ? &request->arena : NULL, key, value, {0}};
-    bool ok = request ? arena_guard(change.arena, &change.diag, apply, &change)
-                      : fail_for_memory(&change.diag);
-    return ok ? NULL : error_from_diag(&change.diag);
+    return options_set_from_api(&bench_options, request, request ? &request->arena : NULL, key,
+                                value);
 }
 
 static const char *find_contradiction(const eaves_bench_request *request) {

@@ -1,34 +1,35 @@
-// How the user has asked for a benchmark to be run, parsed.
+// The options of a benchmark: eaves_bench_request, and the table that parses them.
 #ifndef EAVES_BENCH_REQUEST_H
 #define EAVES_BENCH_REQUEST_H
 
 #include "driver/options.h"
 
-enum { MAX_CANDIDATES = 64, EVERY_SAMPLE = -1 };
+enum { MAX_CANDIDATES = 64 };
 
-// Each of these is a position in its list of names.
+// These index the lists of names below.
 enum { MEASURE_CASE, MEASURE_DISPATCH };
 enum { INTERLEAVE_BALANCED, INTERLEAVE_ABABA, INTERLEAVE_ROUND_ROBIN };
 enum { BUNDLE_MINIMAL, BUNDLE_DEBUG, BUNDLE_FULL };
 extern const char *const measure_names[], *const interleave_names[], *const bundle_policy_names[],
                                                                          *const sanitizer_names[];
 
-typedef LIST(const char *) Strings;
+typedef StringList Strings;
 
-// One item of "compare". What is NULL is as in the rest of the request.
+// One item of "compare". A NULL field leaves that choice to the rest of the request.
 typedef struct Contender {
     const char *label; // as it is written
     const char *benchmark;
     const char *model;
     const char *library, *symbol;
-    LIST(OptionText) options;
+    OptionTexts options;
 } Contender;
 
 struct eaves_bench_request {
     Arena arena;
-    LIST(OptionText) history; // the settings that define the experiment, for repeating it
+    OptionTexts history; // the settings that define the experiment, for repeating it
 
     Strings benchmarks, inputs, expected, arguments;
+    bool has_sample; // or else every sample is run
     int64_t sample;
     double atol, rtol;
     int dry_run, profile;
@@ -54,11 +55,13 @@ struct eaves_bench_request {
     void *restart_state;
 };
 
+extern const OptionTable bench_options; // its target is an eaves_bench_request
+
 const eaves_bench_request *request_or_defaults(const eaves_bench_request *request);
 // Fails with EAVES_ERROR_ARGUMENT if the settings contradict each other.
 MUST_USE bool request_check(const eaves_bench_request *request, Diag *diag);
 
 // contenders.c. Adds the items of a "compare" list.
-MUST_USE bool request_add_contenders(eaves_bench_request *request, const char *list, Diag *diag);
+MUST_USE bool request_parse_contenders(const OptionValue *value);
 
 #endif

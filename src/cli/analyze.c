@@ -9,58 +9,28 @@ typedef struct Listing {
     bool all;
 } Listing;
 
-enum { OPTION_DIFF, OPTION_ALL };
-
-static bool apply_listing(Invocation *invocation, void *state, const Option *option,
-                          const char *value) {
-    (void)invocation;
-    Listing *listing = state;
-    if (option->id == OPTION_DIFF)
-        listing->older = value;
-    else
-        listing->all = true;
-    return true;
-}
-
-const OptionGroup analysis_options = {
-    (const Option[]){
-        {"--diff", NULL, "OLD.json", OPTION_DIFF, 0,
-         "say what has changed since an earlier JSON report"},
-        {"--all", NULL, NULL, OPTION_ALL, 0,
-         "list every kernel in the text, not just the first 25"},
-        {0},
-    },
-    sizeof(Listing),
-    apply_listing,
+static const Option listing_rows[] = {
+    {"diff", OPTION_STRING, OPTION_FIELD(Listing, older), .syntax = "OLD.json",
+     .help = "say what has changed since an earlier JSON report"},
+    {"all", OPTION_FLAG, OPTION_FIELD(Listing, all),
+     .help = "list every kernel in the text, not just the first 25"},
+    {0},
 };
+const OptionTable analysis_options = {listing_rows, .target_size = sizeof(Listing)};
 
 bool report_analysis(Invocation *invocation, const Analysis *analysis, Text *text, json_t *extra) {
-    static const char *const formats[] = {[FORMAT_TEXT] = "text",
-                                          [FORMAT_JSON] = "json",
-                                          [FORMAT_JSONL] = "jsonl",
-                                          [FORMAT_HTML] = "html"};
-    const Listing *listing = arguments_state(invocation, &analysis_options);
-    return analysis_write(text, analysis, formats[invocation->format], listing->older,
+    const Listing *listing = arguments_target(invocation, &analysis_options);
+    return analysis_write(text, analysis, format_names[invocation->format], listing->older,
                           listing->all ? INT32_MAX : USUAL_ROWS, extra, invocation->diag);
 }
 
-static bool apply_device(Invocation *invocation, void *state, const Option *option,
-                         const char *value) {
-    (void)invocation;
-    (void)option;
-    *(const char **)state = value;
-    return true;
-}
-
-static const OptionGroup device_option = {
-    (const Option[]){
-        {"--device", NULL, "DEVICE", 0, 0,
-         "cpu, cuda[:N], a known machine such as a100, or a JSON file"},
-        {0},
-    },
-    sizeof(const char *),
-    apply_device,
+static const Option device_rows[] = {
+    {"device", OPTION_STRING, .syntax = "DEVICE",
+     .help = "cpu, cuda[:N], a known machine such as a100, or a JSON file"},
+    {0},
 };
+// Its target is the string alone.
+static const OptionTable device_option = {device_rows, .target_size = sizeof(const char *)};
 
 typedef struct Outcome {
     Invocation *invocation;
@@ -75,7 +45,7 @@ static bool write_outcome(void *state) {
 }
 
 static bool execute(Invocation *invocation) {
-    const char *name = *(const char **)arguments_state(invocation, &device_option);
+    const char *name = *(const char **)arguments_target(invocation, &device_option);
     Compilation compilation = {
         .options = invocation->options, .diag = invocation->diag, .path = invocation->model};
     Outcome outcome = {invocation, NULL};
@@ -93,7 +63,6 @@ static bool execute(Invocation *invocation) {
 }
 
 const Command command_analyze = {
-    .traits = COMPILES | THREADED | OPTIMIZES | REPORTS | DRAWS,
     .name = "analyze",
     .usage = "MODEL [--device DEVICE] [--dim NAME=N]...",
     .summary = "count each kernel's FLOPs and bytes, and predict its time, without running",
@@ -104,5 +73,7 @@ const Command command_analyze = {
         "`eaves device`. --format=html draws the roofline.\n",
     .run = execute,
     .operand = "model",
-    .groups = {&device_option, &analysis_options},
+    .needs_graph = true,
+    .tables = {&device_option, &analysis_options, &compile_options, &page_options},
+    .omits = {"engine", "seed"},
 };

@@ -6,7 +6,7 @@
 #include "cli/cli.h"
 
 // --diff and --all.
-extern const OptionGroup analysis_options;
+extern const OptionTable analysis_options;
 
 // Appends the report, in the form that the options ask for. `extra` is as for analysis_write.
 MUST_USE bool report_analysis(Invocation *invocation, const Analysis *analysis, Text *text,

@@ -7,20 +7,12 @@ typedef struct Request {
     bool clear;
 } Request;
 
-static bool apply(Invocation *invocation, void *state, const Option *option, const char *value) {
-    (void)invocation, (void)option, (void)value;
-    ((Request *)state)->clear = true;
-    return true;
-}
-
-static const OptionGroup cache_options = {
-    (const Option[]){
-        {"--clear", NULL, NULL, 0, 0, "remove everything but the compiles under way"},
-        {0},
-    },
-    sizeof(Request),
-    apply,
+static const Option rows[] = {
+    {"clear", OPTION_FLAG, OPTION_FIELD(Request, clear),
+     .help = "remove everything but the compiles under way"},
+    {0},
 };
+static const OptionTable cache_options = {rows, .target_size = sizeof(Request)};
 
 static const struct {
     const char *name, *title;
@@ -92,7 +84,7 @@ static bool report_as_json(const Invocation *invocation, const Survey *survey) {
 static bool execute(Invocation *invocation) {
     Arena *arena = invocation->arena;
     Diag *diag = invocation->diag;
-    const Request *request = arguments_state(invocation, &cache_options);
+    const Request *request = arguments_target(invocation, &cache_options);
     Survey survey = {.cleared = request->clear};
     if (!cache_find_limit(&survey.limit, diag) || !cache_find_root(&survey.root, diag) ||
         (survey.cleared && !cache_clear(arena, survey.root.text, &survey.removed, diag)) ||
@@ -103,7 +95,6 @@ static bool execute(Invocation *invocation) {
 }
 
 const Command command_cache = {
-    .traits = REPORTS,
     .name = "cache",
     .usage = "[--clear]",
     .summary = "show or clear the cache of compiled models",
@@ -112,5 +103,5 @@ const Command command_cache = {
         "EAVES_CACHE_SIZE the bound, such as 500M or 20G. Clearing it is safe while it is in "
         "use.\n",
     .run = execute,
-    .groups = {&cache_options},
+    .tables = {&cache_options, &report_options},
 };

@@ -1,89 +1,84 @@
 // `eaves compile`: a .eaves file, or C source and weights that need no Eaves.
 #include "cli/report.h"
 #include "cli/terminal.h"
+#include "driver/deploy.h"
 
 typedef struct Request {
+    const char *output;
     const char *isas; // a comma list, or NULL
+    const char *name; // or NULL
+    bool with_main;
 } Request;
 
-enum { OPTION_OUTPUT, OPTION_ISA };
-
-static bool apply(Invocation *invocation, void *state, const Option *option, const char *value) {
-    if (option->id == OPTION_OUTPUT) {
-        invocation->output = value;
-        return true;
-    }
-    ((Request *)state)->isas = value;
-    do {
-        int length = (int)strcspn(value, ",");
-        const char *isa = arena_format(invocation->arena, "%.*s", length, value);
-        if (!error_to_diag(eaves_options_set(invocation->options, "isa", isa), invocation->diag))
-            return false;
-        value += length;
-    } while (*value++);
-    return true;
-}
-
-static const Option options[] = {
-    {"--output", "-o", "DIR", OPTION_OUTPUT, 0, "where the files go, or else FILE.eaves"},
-    {"--isa", NULL, "ISA", OPTION_ISA, 0,
-     "native (the default), generic, avx2, avx512, avx512vnni or neon; or a list"},
+static const Option rows[] = {
+    {"output", OPTION_STRING, OPTION_FIELD(Request, output), .syntax = "DIR", .alias = "-o",
+     .help = "where the files go, or else FILE.eaves"},
+    {"isa", OPTION_STRING, OPTION_FIELD(Request, isas), .syntax = "ISA",
+     .help = "native (the default), generic, avx2, avx512, avx512vnni or neon; or a list"},
+    {"name", OPTION_STRING, OPTION_FIELD(Request, name), .check = deploy_check_name,
+     .syntax = "NAME", .help = "of the files and functions (default: net)"},
+    {"main", OPTION_FLAG, OPTION_FIELD(Request, with_main),
+     .help = "add NAME_main.c, which runs on .npy files"},
     {0},
 };
-static const OptionGroup group = {options, sizeof(Request), apply};
+static const OptionTable own_options = {rows, .target_size = sizeof(Request)};
 
 static bool check(Invocation *invocation) {
-    const Request *request = arguments_state(invocation, &group);
+    const Request *request = arguments_target(invocation, &own_options);
     Diag *diag = invocation->diag;
-    if (!invocation->output)
+    StringList isas =
+        request->isas ? option_split(invocation->arena, request->isas) : (StringList){0};
+    LIST_EACH (isa, isas)
+        if (!error_to_diag(eaves_options_set(invocation->options, "isa", *isa), diag))
+            return false;
+    if (!request->output)
         return diag_fail(diag, EAVES_ERROR_ARGUMENT,
                          "`eaves compile` needs -o DIR or -o FILE.eaves");
-    if (has_ending(invocation->output, ".eaves"))
-        return (!invocation->name && !invocation->with_main) ||
+    if (has_ending(request->output, ".eaves"))
+        return (!request->name && !request->with_main) ||
                diag_fail(diag, EAVES_ERROR_ARGUMENT,
                          "--name and --main are for C source, and not for a .eaves file");
-    return !request->isas || !strchr(request->isas, ',') ||
+    return isas.count <= 1 ||
            diag_fail(diag, EAVES_ERROR_ARGUMENT,
                      "C source is for one instruction set. Several need -o FILE.eaves");
 }
 
-static bool write_archive(Invocation *invocation) {
-    const Request *request = arguments_state(invocation, &group);
+static bool write_archive(Invocation *invocation, const Request *request) {
     watch_begin(invocation->options);
     eaves_error *error =
-        eaves_compile(invocation->model, invocation->options, request->isas, invocation->output);
+        eaves_compile(invocation->model, invocation->options, request->isas, request->output);
     watch_end();
     if (!error_to_diag(error, invocation->diag))
         return false;
     Text text = {.arena = invocation->arena};
-    text_printf(&text, "wrote %s\n", printable(invocation->arena, invocation->output));
+    text_printf(&text, "wrote %s\n", printable(invocation->arena, request->output));
     return report_to_stdout(&text, invocation->diag);
 }
 
-static bool write_source(Invocation *invocation) {
-    const char *name = invocation->name ? invocation->name : "net";
+static bool write_source(Invocation *invocation, const Request *request) {
+    const char *name = request->name ? request->name : "net";
     watch_begin(invocation->options);
-    eaves_error *error = eaves_deploy(invocation->model, invocation->options, invocation->output,
-                                      name, invocation->with_main ? EAVES_DEPLOY_MAIN : 0);
+    eaves_error *error = eaves_deploy(invocation->model, invocation->options, request->output, name,
+                                      request->with_main ? EAVES_DEPLOY_MAIN : 0);
     watch_end();
     if (!error_to_diag(error, invocation->diag))
         return false;
     Text text = {.arena = invocation->arena};
     text_printf(&text, "wrote %s.c, %s.h", name, name);
-    if (invocation->with_main)
+    if (request->with_main)
         text_printf(&text, ", %s_main.c", name);
     text_printf(&text, " and %s.weights in %s\n", name,
-                printable(invocation->arena, invocation->output));
+                printable(invocation->arena, request->output));
     return report_to_stdout(&text, invocation->diag);
 }
 
 static bool execute(Invocation *invocation) {
-    return has_ending(invocation->output, ".eaves") ? write_archive(invocation)
-                                                    : write_source(invocation);
+    const Request *request = arguments_target(invocation, &own_options);
+    return has_ending(request->output, ".eaves") ? write_archive(invocation, request)
+                                                 : write_source(invocation, request);
 }
 
 const Command command_compile = {
-    .traits = COMPILE | COMPILES | THREADED | OPTIMIZES,
     .name = "compile",
     .usage = "MODEL -o DIR [--name net] [--main] | -o FILE.eaves",
     .summary = "write C source and weights, or one file of machine code",
@@ -95,6 +90,8 @@ const Command command_compile = {
         "With --isa=avx512,avx2,generic it has code for each, and a load takes the best.\n",
     .run = execute,
     .operand = "model",
-    .groups = {&group},
+    .needs_graph = true,
+    .tables = {&own_options, &compile_options},
+    .omits = {"engine"},
     .check = check,
 };

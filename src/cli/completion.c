@@ -28,11 +28,11 @@ static const char *pattern(const Command *command) {
 }
 
 static void write_bash_case(Text *script, const Command *command) {
-    OptionList options = arguments_options(script->arena, command);
+    CommandOptions options = arguments_options(script->arena, command);
     Text names = {.arena = script->arena};
     text_printf(script, "    %s)\n        case $before in\n", pattern(command));
     LIST_EACH (option, options) {
-        const char *words = choices(script->arena, option->value);
+        const char *words = choices(script->arena, option->syntax);
         if (words)
             text_printf(script, "        %s) words='%s' ;;\n", option->name, words);
         text_printf(&names, " %s", option->name);
@@ -67,15 +67,15 @@ static void write_bash(Text *script) {
 static void write_zsh_case(Text *script, const Command *command) {
     Arena *arena = script->arena;
     text_printf(script, "    %s) _arguments -S \\\n", pattern(command));
-    OptionList options = arguments_options(arena, command);
+    CommandOptions options = arguments_options(arena, command);
     LIST_EACH (option, options) {
-        const char *words = choices(arena, option->value);
-        text_printf(script, "        '*%s%s[%s]", option->name, option->value ? "=" : "",
+        const char *words = choices(arena, option->syntax);
+        text_printf(script, "        '*%s%s[%s]", option->name, option->syntax ? "=" : "",
                     quoted(arena, option->help, "[]\\"));
         if (words)
             text_printf(script, ":value:(%s)", words);
-        else if (option->value)
-            text_printf(script, ":%s:_files", quoted(arena, option->value, ":\\"));
+        else if (option->syntax)
+            text_printf(script, ":%s:_files", quoted(arena, option->syntax, ":\\"));
         text_append(script, "' \\\n");
     }
     const char *operands = choices(arena, command->usage);
@@ -112,14 +112,14 @@ static void write_fish_command(Text *script, const Command *command) {
     const char *operands = choices(arena, command->usage);
     if (operands)
         text_printf(script, "%s -f -a '%s'\n", start, operands);
-    OptionList options = arguments_options(arena, command);
+    CommandOptions options = arguments_options(arena, command);
     LIST_EACH (option, options) {
         size_t dashes = strspn(option->name, "-");
-        const char *words = choices(arena, option->value);
+        const char *words = choices(arena, option->syntax);
         text_printf(script, "%s %s %s", start, dashes == 2 ? "-l" : "-o", option->name + dashes);
         if (words)
             text_printf(script, " -x -a '%s'", words);
-        else if (option->value)
+        else if (option->syntax)
             text_append(script, " -r");
         text_printf(script, " -d '%s'\n", quoted(arena, option->help, "\\"));
     }

@@ -9,30 +9,17 @@ typedef struct Choice {
     bool afresh;
 } Choice;
 
-enum { OPTION_DEVICE, OPTION_MEASURE };
-
-static bool apply(Invocation *invocation, void *state, const Option *option, const char *value) {
-    (void)invocation;
-    Choice *choice = state;
-    if (option->id == OPTION_DEVICE)
-        choice->name = value;
-    else
-        choice->afresh = true;
-    return true;
-}
-
-static const OptionGroup choice_options = {
-    (const Option[]){
-        {"--device", NULL, "DEVICE", OPTION_DEVICE, 0, "the same as the operand"},
-        {"--measure", NULL, NULL, OPTION_MEASURE, 0, "measure again, and replace the kept figures"},
-        {0},
-    },
-    sizeof(Choice),
-    apply,
+static const Option rows[] = {
+    {"device", OPTION_STRING, OPTION_FIELD(Choice, name), .syntax = "DEVICE",
+     .help = "the same as the operand"},
+    {"measure", OPTION_FLAG, OPTION_FIELD(Choice, afresh),
+     .help = "measure again, and replace the kept figures"},
+    {0},
 };
+static const OptionTable choice_options = {rows, .target_size = sizeof(Choice)};
 
 static bool check(Invocation *invocation) {
-    Choice *choice = arguments_state(invocation, &choice_options);
+    Choice *choice = arguments_target(invocation, &choice_options);
     if (choice->name && invocation->model)
         return diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT, "only one device may be given");
     choice->name = choice->name ? choice->name : invocation->model;
@@ -42,7 +29,7 @@ static bool check(Invocation *invocation) {
 }
 
 static bool execute(Invocation *invocation) {
-    const Choice *choice = arguments_state(invocation, &choice_options);
+    const Choice *choice = arguments_target(invocation, &choice_options);
     Device device;
     watch_begin(invocation->options);
     bool found = device_find(invocation->arena, choice->name, choice->afresh, invocation->options,
@@ -58,7 +45,6 @@ static bool execute(Invocation *invocation) {
 }
 
 const Command command_device = {
-    .traits = REPORTS,
     .name = "device",
     .usage = "[DEVICE] [--measure]",
     .summary = "measure and describe this machine or its GPU, or describe a known one",
@@ -70,6 +56,6 @@ const Command command_device = {
     .run = execute,
     .operand = "device",
     .operand_is_optional = true,
-    .groups = {&choice_options},
+    .tables = {&choice_options, &report_options},
     .check = check,
 };

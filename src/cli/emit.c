@@ -1,4 +1,4 @@
-// `eaves -emit=STAGE`: the stage driver.
+// `eaves -emit=STAGE`: shows a model at one stage of the compiler.
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -9,6 +9,65 @@
 #include "cli/run.h"
 #include "cli/terminal.h"
 #include "driver/emit.h"
+
+typedef struct Request {
+    const char *stage;
+    const char *steps; // the option "optimize" that the flags add up to, or NULL
+    bool dump;
+} Request;
+
+static bool add_steps(Request *request, Arena *arena, const char *steps) {
+    request->steps = request->steps ? arena_format(arena, "%s,%s", request->steps, steps) : steps;
+    return true;
+}
+
+static bool parse_step(const OptionValue *value) {
+    return add_steps(value->target, value->arena, value->option->name);
+}
+
+static const Option rows[] = {
+    {"emit", OPTION_STRING, OPTION_FIELD(Request, stage), .check = emit_check_stage,
+     OPTION_CHOICES("mlir", "kernels", "mlir-memref", "c", "cuda", "llvm", "asm", "jit"),
+     .help = "the stage to show"},
+    {"transpose", OPTION_FLAG, .parse = parse_step,
+     .help = "copy a product's second operand into the order of use"},
+    {"tiling", OPTION_FLAG, .parse = parse_step,
+     .help = "tile loops for the caches and the registers"},
+    {"vectorize", OPTION_FLAG, .parse = parse_step, .help = "use vectors"},
+    {"parallel", OPTION_FLAG, .parse = parse_step, .help = "use threads"},
+    {"fuse", OPTION_FLAG, .parse = parse_step, .help = "fuse operations into kernels"},
+    {"O2", OPTION_FLAG, .parse = parse_step,
+     .help = "all of those and more, as in every other command"},
+    {"dump-ir", OPTION_FLAG, OPTION_FIELD(Request, dump), .alias = "--mlir-print-ir-after-all",
+     .help = "print the IR after every pass, to stderr"},
+    {0},
+};
+static const OptionTable own_options = {rows, .target_size = sizeof(Request), .one_dash = true};
+
+static bool parse_optimize(const OptionValue *value) {
+    return add_steps(arguments_target(value->target, &own_options), value->arena, value->text);
+}
+
+static const Option long_rows[] = {
+    {"optimize", OPTION_CUSTOM, .parse = parse_optimize, .syntax = "STEPS",
+     .help = "the steps as a list, such as tiling,fuse"},
+    {"output", OPTION_STRING, OPTION_FIELD(Invocation, output), .syntax = "FILE", .alias = "-o",
+     .help = "write to FILE, not to stdout"},
+    {0},
+};
+static const OptionTable long_options = {.rows = long_rows};
+
+static bool check(Invocation *invocation) {
+    const Request *request = arguments_target(invocation, &own_options);
+    if (!request->stage)
+        return diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT,
+                         "no stage is given: add -emit=STAGE");
+    if (request->dump)
+        eaves_options_set_dump(invocation->options, print_dump, NULL);
+    const char *steps = request->steps ? request->steps : "none";
+    return error_to_diag(eaves_options_set(invocation->options, "optimize", steps),
+                         invocation->diag);
+}
 
 static void print_element(Text *text, const eaves_tensor *tensor, int64_t index) {
     DType dtype = DTYPE_F32;
@@ -55,14 +114,12 @@ static bool print_results(const Run *run) {
 }
 
 static bool execute(Invocation *invocation) {
-    if (strcmp(invocation->stage, EMIT_JIT) == 0) {
-        invocation->random_inputs = true;
-        return run_once(invocation, print_results);
-    }
+    const Request *request = arguments_target(invocation, &own_options);
+    if (strcmp(request->stage, EMIT_JIT) == 0)
+        return run_once(invocation, true, print_results);
     char *chars;
     watch_begin(invocation->options);
-    eaves_error *error =
-        eaves_emit(invocation->model, invocation->options, invocation->stage, &chars);
+    eaves_error *error = eaves_emit(invocation->model, invocation->options, request->stage, &chars);
     watch_end();
     bool ok = error_to_diag(error, invocation->diag) &&
               report_text(invocation, &(Text){.chars = chars, .length = strlen(chars)});
@@ -71,7 +128,6 @@ static bool execute(Invocation *invocation) {
 }
 
 const Command command_emit = {
-    .traits = EMIT | COMPILES | THREADED | FEEDS,
     .name = "-emit",
     .usage = "STAGE MODEL",
     .summary = "show one stage of the compiler, or run and print the results",
@@ -87,4 +143,8 @@ const Command command_emit = {
         "  jit          run the model, on seeded inputs unless they are given\n",
     .run = execute,
     .operand = "model",
+    .needs_graph = true,
+    .tables = {&own_options, &long_options, &input_option, &compile_options},
+    .omits = {"engine"},
+    .check = check,
 };

@@ -10,17 +10,17 @@ const char *help_usage(Arena *arena, const Command *command) {
                         command->usage, has_options ? " [OPTION]..." : "");
 }
 
-const char *help_spelling(Arena *arena, const Option *option) {
-    bool has_letter = option->alias && option->alias[1] != '-';
-    return arena_format(arena, "%s%s%s%s%s", has_letter ? option->alias : "",
-                        has_letter ? ", " : "", option->name, option->value ? " " : "",
-                        option->value ? option->value : "");
+const char *help_spelling(Arena *arena, const CommandOption *option) {
+    bool has_letter = option->row->alias && option->row->alias[1] != '-';
+    return arena_format(arena, "%s%s%s%s%s", has_letter ? option->row->alias : "",
+                        has_letter ? ", " : "", option->name, option->syntax ? " " : "",
+                        option->syntax ? option->syntax : "");
 }
 
 static void describe_command(Text *text, const Command *command) {
     text_printf(text, "usage: %s\n\n%s\noptions:\n", help_usage(text->arena, command),
                 command->details);
-    OptionList options = arguments_options(text->arena, command);
+    CommandOptions options = arguments_options(text->arena, command);
     LIST_EACH (option, options) {
         const char *spelling = help_spelling(text->arena, option);
         if (strlen(spelling) > SPELLING_WIDTH) {

@@ -11,6 +11,6 @@ MUST_USE bool help_show(const Invocation *invocation);
 // As "eaves run MODEL [OPTION]...".
 const char *help_usage(Arena *arena, const Command *command);
 // As "-o, --output DIR".
-const char *help_spelling(Arena *arena, const Option *option);
+const char *help_spelling(Arena *arena, const CommandOption *option);
 
 #endif

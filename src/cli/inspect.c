@@ -150,7 +150,6 @@ static bool execute(Invocation *invocation) {
 }
 
 const Command command_inspect = {
-    .traits = INSPECT | COMPILES | THREADED | OPTIMIZES | REPORTS,
     .name = "inspect",
     .usage = "MODEL",
     .summary = "show a model's inputs and outputs, and whether it compiles",
@@ -160,4 +159,6 @@ const Command command_inspect = {
         "and checks it for damage, without running its code.\n",
     .run = execute,
     .operand = "model",
+    .tables = {&compile_options, &report_options},
+    .omits = {"engine", "seed"},
 };

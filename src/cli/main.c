@@ -30,15 +30,15 @@ static bool choose_command(Invocation *invocation, const char *name) {
     return diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT, "'%s' is not a command", name);
 }
 
-// Asked first, since a command that loads a model before it reads the graph has other complaints.
+// Checked before the command runs, since some commands would first fail with a less helpful error.
 static bool lacks_graph(const Invocation *invocation) {
-    unsigned traits = invocation->command->traits;
-    return (traits & COMPILES) && !(traits & (RUN | INSPECT)) && invocation->model &&
+    return invocation->command->needs_graph && invocation->model &&
            archive_is_source(&(Compilation){.path = invocation->model});
 }
 
-// The stage driver has no name: it is meant if an option comes first, or -emit follows a model.
-static bool is_stage_driver(const Invocation *invocation) {
+// `eaves -emit` has no command word. It is meant if an option comes first, or -emit follows a
+// model.
+static bool is_emit_command(const Invocation *invocation) {
     bool named = false, emits = false;
     for (int i = 0; commands[i]; i++)
         named |= strcmp(invocation->words[1], commands[i]->name) == 0;
@@ -71,7 +71,7 @@ static bool execute(void *state) {
     if (arguments_is_help(first) || strcmp(first, "help") == 0)
         return (invocation->word_count < 3 || choose_command(invocation, invocation->words[2])) &&
                help_show(invocation);
-    bool stages = is_stage_driver(invocation);
+    bool stages = is_emit_command(invocation);
     int start = stages ? 1 : 2;
     if (!choose_command(invocation, stages ? "-emit" : first) ||
         !arguments_parse(invocation, invocation->word_count - start, invocation->words + start))

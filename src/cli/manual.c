@@ -65,7 +65,7 @@ static void write_command(Text *page, const Command *command) {
     write_line(page, command->name);
     write_bold(page, help_usage(page->arena, command));
     write_details(page, command->details);
-    OptionList options = arguments_options(page->arena, command);
+    CommandOptions options = arguments_options(page->arena, command);
     LIST_EACH (option, options) {
         text_append(page, ".TP\n");
         write_bold(page, help_spelling(page->arena, option));

@@ -1,47 +1,32 @@
 // `eaves profile`: each kernel's measured time against its roof.
 #include "profile/profile.h"
 
-#include <stdlib.h>
-
 #include "cli/analyze.h"
 #include "cli/record.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
 #include "cli/timed.h"
 
-enum { OPTION_SECONDS, OPTION_TRACE, OPTION_CACHEGRIND };
-enum { MOST_SECONDS = 3600 };
-
-static bool apply(Invocation *invocation, void *state, const Option *option, const char *value) {
-    eaves_profile_request *request = state;
-    char *end;
-    switch (option->id) {
-    case OPTION_TRACE: request->trace_path = value; return true;
-    case OPTION_CACHEGRIND: request->flags |= EAVES_PROFILE_CACHEGRIND; return true;
-    default:
-        request->seconds = strtod(value, &end);
-        return (!*end && request->seconds > 0 && request->seconds <= MOST_SECONDS) ||
-               diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT,
-                         "--seconds must be above 0 and at most %d, not '%s'", MOST_SECONDS, value);
-    }
+static bool parse_cachegrind(const OptionValue *value) {
+    ((eaves_profile_request *)value->target)->flags |= EAVES_PROFILE_CACHEGRIND;
+    return true;
 }
 
-static const OptionGroup request_options = {
-    (const Option[]){
-        {"--seconds", NULL, "S", OPTION_SECONDS, 0,
-         "how long to keep running the model (default: 1)"},
-        {"--trace", "--perfetto", "FILE", OPTION_TRACE, 0,
-         "write one run as a trace that Perfetto opens"},
-        {"--cachegrind", NULL, NULL, OPTION_CACHEGRIND, 0,
-         "also count cache misses under Valgrind"},
-        {0},
-    },
-    sizeof(eaves_profile_request),
-    apply,
+#define FIELD(name) OPTION_FIELD(eaves_profile_request, name)
+
+static const Option rows[] = {
+    {"seconds", OPTION_REAL, FIELD(seconds), .syntax = "S", .least = OPTION_ABOVE_ZERO,
+     .most = 3600, .by_default = "1", .help = "how long to keep running the model"},
+    {"trace", OPTION_STRING, FIELD(trace_path), .syntax = "FILE", .alias = "--perfetto",
+     .help = "write one run as a trace that Perfetto opens"},
+    {"cachegrind", OPTION_FLAG, .parse = parse_cachegrind,
+     .help = "also count cache misses under Valgrind"},
+    {0},
 };
+static const OptionTable request_options = {rows, .target_size = sizeof(eaves_profile_request)};
 
 static bool check(Invocation *invocation) {
-    const eaves_profile_request *request = arguments_state(invocation, &request_options);
+    const eaves_profile_request *request = arguments_target(invocation, &request_options);
     if (request->flags && invocation->options->on_gpu)
         return diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT,
                          "--cachegrind simulates a CPU, and does not go with --device=cuda");
@@ -78,7 +63,7 @@ static bool run_profile(void *state) {
 }
 
 static bool execute(Invocation *invocation) {
-    const eaves_profile_request *request = arguments_state(invocation, &request_options);
+    const eaves_profile_request *request = arguments_target(invocation, &request_options);
     Session session = {invocation,
                        {.path = invocation->model,
                         .options = invocation->options,
@@ -95,7 +80,6 @@ static bool execute(Invocation *invocation) {
 }
 
 const Command command_profile = {
-    .traits = COMPILES | THREADED | OPTIMIZES | FEEDS | REPORTS | DRAWS,
     .name = "profile",
     .usage = "MODEL [--trace FILE] [--cachegrind] [--spe | --cpu-clock]",
     .summary = "time each kernel against its roof",
@@ -106,6 +90,9 @@ const Command command_profile = {
         "--format=html draws the roofline.\n",
     .run = execute,
     .operand = "model",
-    .groups = {&request_options, &analysis_options, &record_options},
+    .needs_graph = true,
+    .tables = {&request_options, &analysis_options, &record_options, &input_option,
+               &compile_options, &page_options},
+    .omits = {"engine"},
     .check = check,
 };

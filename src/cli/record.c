@@ -9,12 +9,11 @@
 #include "cli/trace.h"
 #include "trace/sampling.h"
 
-enum { OPTION_SPE, OPTION_CPU_CLOCK, OPTION_PERIOD, OPTION_FILTER, OPTION_LATENCY, OPTION_KEEP };
 enum { LEAST_NANOSECONDS = 10000, LEAST_OPERATIONS = 256, MOST_LATENCY = 4095 };
 
 typedef struct Request {
     bool cpu_clock;
-    const char *needs_spe, *needs_either; // an option that was given, or NULL
+    OptionTexts given;
     Sampling sampling;
     Invocation *invocation;
     TraceOptions options;
@@ -22,78 +21,61 @@ typedef struct Request {
     json_t *report;
 } Request;
 
-static bool add_filters(Invocation *invocation, SamplingMode *mode, const char *value) {
-    char *rest = arena_format(invocation->arena, "%s", value);
-    for (const char *word; (word = strsep(&rest, ","));) {
-        bool *kind = strcmp(word, "load") == 0     ? &mode->loads
-                     : strcmp(word, "store") == 0  ? &mode->stores
-                     : strcmp(word, "branch") == 0 ? &mode->branches
-                                                   : NULL;
-        if (!kind)
-            return diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT,
-                             "--spe-filter must be some of load,store,branch, not '%s'", value);
-        *kind = true;
+static bool parse_filter(const OptionValue *value) {
+    static const char *const names[] = {"load", "store", "branch", NULL};
+    SamplingMode *mode = &((Request *)value->target)->sampling.mode;
+    bool *kinds[] = {&mode->loads, &mode->stores, &mode->branches};
+    StringList words = option_split(value->arena, value->text);
+    LIST_EACH (word, words) {
+        int index = option_find_choice(names, *word);
+        if (index < 0)
+            return option_refuse(value, "some of load,store,branch");
+        *kinds[index] = true;
     }
     return true;
 }
 
-static bool apply(Invocation *invocation, void *state, const Option *option, const char *value) {
-    Request *request = state;
-    SamplingMode *mode = &request->sampling.mode;
-    if (option->id == OPTION_FILTER || option->id == OPTION_LATENCY)
-        request->needs_spe = option->name;
-    request->needs_either = option->name;
-    switch (option->id) {
-    case OPTION_SPE: mode->spe = true; return true;
-    case OPTION_CPU_CLOCK: request->cpu_clock = true; return true;
-    case OPTION_PERIOD:
-        return parse_whole_number(option->name, value, LEAST_OPERATIONS, UINT32_MAX, &mode->period,
-                                  invocation->diag);
-    case OPTION_FILTER: return add_filters(invocation, mode, value);
-    case OPTION_LATENCY:
-        return parse_whole_number(option->name, value, 0, MOST_LATENCY, &mode->min_latency,
-                                  invocation->diag);
-    default: request->sampling.path = value; return true;
-    }
-}
+#define FIELD(name) OPTION_FIELD(Request, name)
 
-const OptionGroup record_options = {
-    (const Option[]){
-        {"--spe", NULL, NULL, OPTION_SPE, 0, "also sample operations with Arm SPE, through perf"},
-        {"--cpu-clock", NULL, NULL, OPTION_CPU_CLOCK, 0,
-         "or sample on a timer, which works on any CPU"},
-        {"--period", NULL, "N", OPTION_PERIOD, 0,
-         "between samples: operations (16384), or nanoseconds (250000)"},
-        {"--spe-filter", NULL, "KINDS", OPTION_FILTER, 0, "keep only some of load,store,branch"},
-        {"--min-latency", NULL, "CYCLES", OPTION_LATENCY, 0,
-         "have SPE keep only operations that take this or more"},
-        {"--perf-data", NULL, "FILE", OPTION_KEEP, 0,
-         "keep the recording, and FILE.map.json, for `eaves trace`"},
-        {0},
-    },
-    sizeof(Request),
-    apply,
+static const Option rows[] = {
+    {"spe", OPTION_FLAG, FIELD(sampling.mode.spe),
+     .help = "also sample operations with Arm SPE, through perf"},
+    {"cpu-clock", OPTION_FLAG, FIELD(cpu_clock),
+     .help = "or sample on a timer, which works on any CPU"},
+    {"period", OPTION_INTEGER, FIELD(sampling.mode.period), .syntax = "N",
+     .least = LEAST_OPERATIONS, .most = UINT32_MAX,
+     .help = "between samples: operations (16384), or nanoseconds (250000)"},
+    {"spe-filter", OPTION_CUSTOM, .parse = parse_filter, .syntax = "KINDS",
+     .help = "keep only some of load,store,branch"},
+    {"min-latency", OPTION_INTEGER, FIELD(sampling.mode.min_latency), .syntax = "CYCLES",
+     .most = MOST_LATENCY, .help = "have SPE keep only operations that take this or more"},
+    {"perf-data", OPTION_STRING, FIELD(sampling.path), .syntax = "FILE",
+     .help = "keep the recording, and FILE.map.json, for `eaves trace`"},
+    {0},
 };
+const OptionTable record_options = {rows, sizeof(Request), .history = offsetof(Request, given)};
 
 static bool is_wanted(const Request *request) {
     return request->sampling.mode.spe || request->cpu_clock;
 }
 
 bool record_check(Invocation *invocation) {
-    const Request *request = arguments_state(invocation, &record_options);
+    const Request *request = arguments_target(invocation, &record_options);
     const SamplingMode *mode = &request->sampling.mode;
     Diag *diag = invocation->diag;
-    if (request->needs_either && invocation->options->on_gpu)
-        return diag_fail(diag, EAVES_ERROR_ARGUMENT,
-                         "%s is for sampling a CPU, and does not go with --device=cuda",
-                         request->needs_either);
     if (mode->spe && request->cpu_clock)
         return diag_fail(diag, EAVES_ERROR_ARGUMENT, "give --spe or --cpu-clock, not both");
-    if (request->needs_spe && !mode->spe)
-        return diag_fail(diag, EAVES_ERROR_ARGUMENT, "%s needs --spe", request->needs_spe);
-    if (request->needs_either && !is_wanted(request))
-        return diag_fail(diag, EAVES_ERROR_ARGUMENT, "%s needs --spe or --cpu-clock",
-                         request->needs_either);
+    LIST_EACH (option, request->given) {
+        const char *name = option->key;
+        if (invocation->options->on_gpu)
+            return diag_fail(diag, EAVES_ERROR_ARGUMENT,
+                             "--%s is for sampling a CPU, and does not go with --device=cuda",
+                             name);
+        if (!mode->spe && (strcmp(name, "spe-filter") == 0 || strcmp(name, "min-latency") == 0))
+            return diag_fail(diag, EAVES_ERROR_ARGUMENT, "--%s needs --spe", name);
+        if (!is_wanted(request))
+            return diag_fail(diag, EAVES_ERROR_ARGUMENT, "--%s needs --spe or --cpu-clock", name);
+    }
     return mode->spe || !mode->period || mode->period >= LEAST_NANOSECONDS ||
            diag_fail(diag, EAVES_ERROR_ARGUMENT,
                      "with --cpu-clock, --period is in nanoseconds, and must be at least %d",
@@ -101,7 +83,7 @@ bool record_check(Invocation *invocation) {
 }
 
 bool record_is_possible(const Invocation *invocation) {
-    const Request *request = arguments_state(invocation, &record_options);
+    const Request *request = arguments_target(invocation, &record_options);
     const char *path = request->sampling.path;
     struct stat about;
     if (path && stat(path, &about) == 0 && !S_ISREG(about.st_mode))
@@ -129,12 +111,12 @@ static bool sample_and_read(void *state) {
 
 bool record_model(Invocation *invocation, const struct Executable *executable, Execution *execution,
                   double seconds, json_t **extra) {
-    Request *request = arguments_state(invocation, &record_options);
+    Request *request = arguments_target(invocation, &record_options);
     if (!is_wanted(request))
         return true;
     Sampling *sampling = &request->sampling;
     request->invocation = invocation;
-    sampling->seconds = seconds > 0 ? seconds : 1;
+    sampling->seconds = seconds;
     sampling->model = invocation->model;
     sampling->executable = executable;
     sampling->execution = execution;

@@ -7,14 +7,14 @@
 #include "driver/pipeline.h"
 
 // --spe, --cpu-clock, and what goes with them.
-extern const OptionGroup record_options;
+extern const OptionTable record_options;
 
 // For Command.check.
 MUST_USE bool record_check(Invocation *invocation);
 // Fails, before any time is spent, if what is wanted cannot be done here.
 MUST_USE bool record_is_possible(const Invocation *invocation);
 
-// If that is wanted, samples the model for about `seconds`, or one if that is 0, and prints the
+// If that is wanted, samples the model for about `seconds`, and prints the
 // recording's warnings. `*extra` then has the report of `eaves trace` as its member "trace", and
 // the caller frees it.
 MUST_USE bool record_model(Invocation *invocation, const struct Executable *executable,

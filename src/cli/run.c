@@ -14,6 +14,24 @@
 
 enum { VALUES_SHOWN = 10 };
 
+typedef struct Request {
+    bool random_inputs;
+    const char *output_dir;
+} Request;
+
+static const Option rows[] = {
+    {"random-inputs", OPTION_FLAG, OPTION_FIELD(Request, random_inputs),
+     .help = "draw the inputs that are not given, from a fixed seed"},
+    {"output-dir", OPTION_STRING, OPTION_FIELD(Request, output_dir), .syntax = "DIR",
+     .help = "write DIR/output_0.npy, ..."},
+    {0},
+};
+static const OptionTable own_options = {rows, .target_size = sizeof(Request)};
+
+static const char *output_dir(const Run *run) {
+    return ((const Request *)arguments_target(run->invocation, &own_options))->output_dir;
+}
+
 // NaNs are counted, and left out of the rest.
 typedef struct Summary {
     DType dtype;
@@ -62,8 +80,7 @@ static void print_scalar(Text *text, const char *before, DType dtype, Scalar val
 }
 
 static const char *output_path(const Run *run, int output) {
-    const Invocation *invocation = run->invocation;
-    return arena_format(invocation->arena, "%s/output_%d.npy", invocation->output_dir, output);
+    return arena_format(run->invocation->arena, "%s/output_%d.npy", output_dir(run), output);
 }
 
 static void print_output(Text *text, const Run *run, int output) {
@@ -73,7 +90,7 @@ static void print_output(Text *text, const Run *run, int output) {
                 printable(text->arena, eaves_model_output(run->model, output)->name),
                 report_type(text->arena, eaves_dtype_name(tensor->dtype), tensor->rank,
                             tensor->shape, NULL));
-    if (run->invocation->output_dir)
+    if (output_dir(run))
         text_printf(text, " -> %s", printable(text->arena, output_path(run, output)));
     if (summary.count > 1 && summary.count > summary.nan_count) {
         print_scalar(text, "\n  min ", summary.dtype, summary.min);
@@ -101,8 +118,7 @@ static json_t *output_json(const Run *run, int output) {
     Arena *arena = run->invocation->arena;
     const eaves_tensor *tensor = &run->execution.outputs[output];
     Summary summary = summarise(tensor);
-    json_t *file =
-        run->invocation->output_dir ? report_string(arena, output_path(run, output)) : json_null();
+    json_t *file = output_dir(run) ? report_string(arena, output_path(run, output)) : json_null();
     // clang-format off
     return json_pack("{so ss so so so so sI so}",
                      "name", report_string(arena, eaves_model_output(run->model, output)->name),
@@ -132,7 +148,7 @@ static bool report_outputs(const Run *run) {
 
 static bool save_outputs(const Run *run) {
     Diag *diag = run->invocation->diag;
-    if (!directory_make(run->invocation->output_dir, 0777, diag))
+    if (!directory_make(output_dir(run), 0777, diag))
         return false;
     for (int i = 0; i < run->execution.output_count; i++) {
         const eaves_tensor *tensor = &run->execution.outputs[i];
@@ -146,7 +162,7 @@ static bool save_outputs(const Run *run) {
 }
 
 static bool save_and_report(const Run *run) {
-    return (!run->invocation->output_dir || save_outputs(run)) && report_outputs(run);
+    return (!output_dir(run) || save_outputs(run)) && report_outputs(run);
 }
 
 static Feed feed_of(const Invocation *invocation) {
@@ -173,7 +189,7 @@ static bool load_and_run(void *state) {
     Feed *feed = &run->feed;
     if (!load_for_feed(invocation, feed, &run->model))
         return false;
-    const eaves_tensor *inputs = feed_inputs(feed, run->model, invocation->random_inputs);
+    const eaves_tensor *inputs = feed_inputs(feed, run->model, run->random_inputs);
     if (!inputs)
         return false;
     if (!execution_open(&run->execution, invocation->arena, run->model, inputs, diag)) {
@@ -197,8 +213,11 @@ static bool try_run(void *state) {
     return ok;
 }
 
-bool run_once(Invocation *invocation, bool (*report)(const Run *run)) {
-    Run run = {.invocation = invocation, .report = report, .feed = feed_of(invocation)};
+bool run_once(Invocation *invocation, bool random_inputs, bool (*report)(const Run *run)) {
+    Run run = {.invocation = invocation,
+               .random_inputs = random_inputs,
+               .report = report,
+               .feed = feed_of(invocation)};
     if (remedy_repeat(invocation->options, invocation->diag, try_run, &run))
         return true;
     return run.feed.mismatch &&
@@ -206,11 +225,11 @@ bool run_once(Invocation *invocation, bool (*report)(const Run *run)) {
 }
 
 static bool execute(Invocation *invocation) {
-    return run_once(invocation, save_and_report);
+    const Request *request = arguments_target(invocation, &own_options);
+    return run_once(invocation, request->random_inputs, save_and_report);
 }
 
 const Command command_run = {
-    .traits = RUN | COMPILES | THREADED | OPTIMIZES | FEEDS | REPORTS,
     .name = "run",
     .usage = "MODEL --input NAME=FILE... [--output-dir DIR]",
     .summary = "compile a model, run it, and summarise its outputs",
@@ -219,4 +238,5 @@ const Command command_run = {
         "CC picks the C compiler, and EAVES_CACHE_DIR the cache.\n",
     .run = execute,
     .operand = "model",
+    .tables = {&input_option, &own_options, &compile_options, &report_options},
 };

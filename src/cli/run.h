@@ -9,6 +9,7 @@
 
 typedef struct Run {
     Invocation *invocation;
+    bool random_inputs; // draw those that are not given
     bool (*report)(const struct Run *run);
     Feed feed;
     Draws draws;
@@ -20,6 +21,6 @@ typedef struct Run {
 // caller frees `*model`.
 MUST_USE bool run_load(Invocation *invocation, Feed *feed, eaves_model **model);
 
-MUST_USE bool run_once(Invocation *invocation, bool (*report)(const Run *run));
+MUST_USE bool run_once(Invocation *invocation, bool random_inputs, bool (*report)(const Run *run));
 
 #endif

@@ -5,61 +5,24 @@
 
 #include "cli/terminal.h"
 
-enum { OPTION_LIBRARY, OPTION_EXPORT };
-
 typedef struct Request {
-    TraceOptions options;
     const char *prefix;
     Invocation *invocation;
     Trace trace;
     json_t *document;
 } Request;
 
-static const Option options[] = {
-    {"--raw", NULL, NULL, OPTION_LIBRARY, 0, "the file is a bare stream of SPE packets"},
-    {"--export-csv", NULL, "PREFIX", OPTION_EXPORT, 0,
-     "also write PREFIX-ldst.csv, PREFIX-br.csv and PREFIX-other.csv"},
-    {"--export-symbols", NULL, NULL, OPTION_LIBRARY, 0, "give those tables a column of symbols"},
-    {"--time", NULL, "START,END", OPTION_LIBRARY, 0,
-     "only between these seconds of perf's clock; either may be left out"},
-    {"--pid", NULL, "LIST", OPTION_LIBRARY, 0, "only these processes, as in 12,20-23"},
-    {"--tid", "--thread", "LIST", OPTION_LIBRARY, 0, "only these threads"},
-    {"--cpu", NULL, "LIST", OPTION_LIBRARY, 0, "only these CPUs"},
-    {"--symbol", NULL, "PATTERN", OPTION_LIBRARY, 0,
-     "only this function or node; * and ? are wildcards"},
-    {"--event", NULL, "PATTERN", OPTION_LIBRARY, 0, "only this event"},
-    {"--min-latency", NULL, "CYCLES", OPTION_LIBRARY, 0, "only operations that took this or more"},
-    {"--max-latency", NULL, "CYCLES", OPTION_LIBRARY, 0, "only operations that took this or less"},
-    {"--top", NULL, "N", OPTION_LIBRARY, 0, "rows in each list (default: 10 in text, or 1000)"},
-    {"--symfs", NULL, "DIR", OPTION_LIBRARY, 0, "where the recorded machine's files are"},
-    {"--kallsyms", NULL, "FILE", OPTION_LIBRARY, 0, "a copy of its /proc/kallsyms"},
-    {"--map", NULL, "FILE", OPTION_LIBRARY, 0,
-     "a model's kernels and tensors (default: PERF_DATA.map.json)"},
-    {"--cpu-model", NULL, "NAME", OPTION_LIBRARY, 0,
-     "decode data sources as on this CPU, such as neoverse-n1"},
-    {"--period", NULL, "N", OPTION_LIBRARY, 0, "operations for each sample (default: as recorded)"},
-    {"--timer-hz", NULL, "N", OPTION_LIBRARY, 0, "the rate of SPE's timestamps, if not recorded"},
-    {"--access-size", NULL, "BYTES", OPTION_LIBRARY, 0,
-     "of each load and store (default: guessed from its kind)"},
-    {"--line-size", NULL, "BYTES", OPTION_LIBRARY, 0,
-     "of a cache line (default: as recorded, or 64)"},
+static const Option own_rows[] = {
+    {"export-csv", OPTION_STRING, OPTION_FIELD(Request, prefix), .syntax = "PREFIX",
+     .help = "also write PREFIX-ldst.csv, PREFIX-br.csv and PREFIX-other.csv"},
     {0},
 };
-
-static bool apply(Invocation *invocation, void *state, const Option *option, const char *value) {
-    Request *request = state;
-    if (option->id == OPTION_LIBRARY)
-        return trace_options_set(&request->options, option->name + 2, option->value ? value : "1",
-                                 invocation->arena, invocation->diag);
-    request->prefix = value;
-    return true;
-}
-
-static const OptionGroup group = {options, sizeof(Request), apply};
+static const OptionTable own_options = {own_rows, .target_size = sizeof(Request)};
 
 static bool check(Invocation *invocation) {
-    const Request *request = arguments_state(invocation, &group);
-    return request->prefix || !request->options.with_symbols ||
+    const Request *request = arguments_target(invocation, &own_options);
+    const TraceOptions *options = arguments_target(invocation, &trace_options);
+    return request->prefix || !options->with_symbols ||
            diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT, "--export-symbols needs --export-csv");
 }
 
@@ -89,7 +52,8 @@ static bool export_tables(Request *request) {
 static bool show(void *state) {
     Request *request = state;
     Invocation *invocation = request->invocation;
-    if (!trace_open(&request->trace, invocation->model, &request->options, invocation->arena,
+    const TraceOptions *options = arguments_target(invocation, &trace_options);
+    if (!trace_open(&request->trace, invocation->model, options, invocation->arena,
                     invocation->diag) ||
         (request->prefix && !export_tables(request)))
         return false;
@@ -107,7 +71,7 @@ static bool show(void *state) {
 }
 
 static bool execute(Invocation *invocation) {
-    Request *request = arguments_state(invocation, &group);
+    Request *request = arguments_target(invocation, &own_options);
     request->invocation = invocation;
     bool ok = arena_guard(invocation->arena, invocation->diag, show, request);
     json_decref(request->document);
@@ -116,7 +80,6 @@ static bool execute(Invocation *invocation) {
 }
 
 const Command command_trace = {
-    .traits = REPORTS | DRAWS,
     .name = "trace",
     .usage = "PERF_DATA",
     .summary = "find hotspots, slow loads and false sharing in a perf recording",
@@ -126,6 +89,6 @@ const Command command_trace = {
         "bandwidth, and contended cache lines. PERF_DATA may be a pipe, or - for stdin.\n",
     .run = execute,
     .operand = "recording",
-    .groups = {&group},
+    .tables = {&own_options, &trace_options, &page_options},
     .check = check,
 };

@@ -1,42 +1,24 @@
 // `eaves tune`: searches for faster schedules, and keeps them in a file.
 #include "tune/tune.h"
 
-#include <stdlib.h>
-
 #include "base/clock.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
 #include "cli/timed.h"
 
-enum { OPTION_BUDGET, OPTION_TUNING };
-enum { MOST_SECONDS = 7 * 24 * 3600 };
+#define FIELD(name) OPTION_FIELD(eaves_tune_request, name)
 
-static bool apply(Invocation *invocation, void *state, const Option *option, const char *value) {
-    eaves_tune_request *request = state;
-    if (option->id == OPTION_TUNING) {
-        request->file = value;
-        return true;
-    }
-    char *end;
-    request->seconds = strtod(value, &end);
-    return (!*end && request->seconds > 0 && request->seconds <= MOST_SECONDS) ||
-           diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT,
-                     "--budget must be seconds, above 0 and at most %d, not '%s'", MOST_SECONDS,
-                     value);
-}
-
-static const OptionGroup request_options = {
-    (const Option[]){
-        {"--tuning", NULL, "FILE", OPTION_TUNING, 0, "where the winners go; it may exist"},
-        {"--budget", NULL, "SECONDS", OPTION_BUDGET, 0, "for the whole command (default: 60)"},
-        {0},
-    },
-    sizeof(eaves_tune_request),
-    apply,
+static const Option rows[] = {
+    {"tuning", OPTION_STRING, FIELD(file), .syntax = "FILE",
+     .help = "where the winners go; it may exist"},
+    {"budget", OPTION_REAL, FIELD(seconds), .syntax = "SECONDS", .least = OPTION_ABOVE_ZERO,
+     .most = 7 * 24 * 3600, .by_default = "60", .help = "for the whole command"},
+    {0},
 };
+static const OptionTable request_options = {rows, .target_size = sizeof(eaves_tune_request)};
 
 static bool check(Invocation *invocation) {
-    const eaves_tune_request *request = arguments_state(invocation, &request_options);
+    const eaves_tune_request *request = arguments_target(invocation, &request_options);
     return request->file ||
            diag_fail(invocation->diag, EAVES_ERROR_ARGUMENT, "`eaves tune` needs --tuning FILE");
 }
@@ -53,8 +35,6 @@ static void show_line(void *state, const char *line) {
 }
 
 static bool run_tune(void *state) {
-    static const char *const formats[] = {
-        [FORMAT_TEXT] = "text", [FORMAT_JSON] = "json", [FORMAT_JSONL] = "jsonl"};
     Session *session = state;
     Invocation *invocation = session->invocation;
     Tuner *tuner = &session->tuner;
@@ -66,12 +46,12 @@ static bool run_tune(void *state) {
         show_line(NULL, "stopped; the file has the winners so far");
     watch_end();
     Text text = {.arena = invocation->arena};
-    return ok && tuner_write_report(tuner, formats[invocation->format], &text) &&
+    return ok && tuner_write_report(tuner, format_names[invocation->format], &text) &&
            report_text(invocation, &text);
 }
 
 static bool execute(Invocation *invocation) {
-    const eaves_tune_request *request = arguments_state(invocation, &request_options);
+    const eaves_tune_request *request = arguments_target(invocation, &request_options);
     Session session = {.invocation = invocation,
                        .tuner = {invocation->model, invocation->options, *request, invocation->diag,
                                  .start = clock_seconds()}};
@@ -83,7 +63,6 @@ static bool execute(Invocation *invocation) {
 }
 
 const Command command_tune = {
-    .traits = COMPILES | THREADED | FEEDS | REPORTS,
     .name = "tune",
     .usage = "MODEL --tuning FILE [--budget SECONDS]",
     .summary = "search for faster schedules, and keep them in a file",
@@ -93,6 +72,8 @@ const Command command_tune = {
         "given --tuning FILE. Stopping it loses nothing, and running it again goes further.\n",
     .run = execute,
     .operand = "model",
-    .groups = {&request_options},
+    .needs_graph = true,
+    .tables = {&request_options, &input_option, &compile_options, &report_options},
+    .omits = {"engine", "optimize"},
     .check = check,
 };

@@ -5,9 +5,25 @@
 #include "cli/report.h"
 #include "cli/run.h"
 #include "cli/terminal.h"
+#include "driver/verify.h"
+
+typedef struct Request {
+    StringList expected; // NAME=FILE
+    const char *levels;
+} Request;
+
+static const Option rows[] = {
+    {"expect", OPTION_FILES, OPTION_FIELD(Request, expected), .syntax = "NAME=FILE",
+     .help = "what an output should be, likewise"},
+    {"levels", OPTION_STRING, OPTION_FIELD(Request, levels), .check = verify_check_levels,
+     .syntax = "LEVELS", .help = "some of naive,transpose,tiling,vectorize,parallel,fuse,O2"},
+    {0},
+};
+static const OptionTable own_options = {rows, .target_size = sizeof(Request)};
 
 typedef struct Verify {
     Invocation *invocation;
+    StringList expected;
     eaves_model *model; // only to describe the files
     eaves_verify_request request;
     eaves_verification *result;
@@ -177,11 +193,11 @@ static json_t *result_json(const Verify *verify) {
 static bool read_files(void *state) {
     Verify *verify = state;
     Invocation *invocation = verify->invocation;
-    if (!invocation->inputs.count && !invocation->expected.count)
+    if (!invocation->inputs.count && !verify->expected.count)
         return true;
     Feed inputs;
-    Feed outputs = feed_new(invocation->arena, invocation->diag, invocation->expected.items,
-                            invocation->expected.count);
+    Feed outputs = feed_new(invocation->arena, invocation->diag, verify->expected.items,
+                            verify->expected.count);
     if (!error_to_diag(eaves_options_set(invocation->options, "engine", "interpreter"),
                        invocation->diag) ||
         !run_load(invocation, &inputs, &verify->model))
@@ -217,7 +233,8 @@ static bool report_result(void *state) {
 }
 
 static bool execute(Invocation *invocation) {
-    Verify verify = {.invocation = invocation, .request = {.levels = invocation->levels}};
+    const Request *request = arguments_target(invocation, &own_options);
+    Verify verify = {invocation, request->expected, .request = {.levels = request->levels}};
     bool ok = arena_guard(invocation->arena, invocation->diag, read_files, &verify);
     eaves_model_free(verify.model);
     if (!ok)
@@ -233,7 +250,6 @@ static bool execute(Invocation *invocation) {
 }
 
 const Command command_verify = {
-    .traits = VERIFY | COMPILES | THREADED | FEEDS | EXPECTS | REPORTS,
     .name = "verify",
     .usage = "MODEL [--expect NAME=FILE]... [--input NAME=FILE]...",
     .summary = "check each optimisation level against the interpreter, or given outputs",
@@ -245,4 +261,7 @@ const Command command_verify = {
         "the interpreter. On a mismatch, it names the first node that differs.\n",
     .run = execute,
     .operand = "model",
+    .needs_graph = true,
+    .tables = {&input_option, &own_options, &compile_options, &report_options},
+    .omits = {"engine", "optimize"},
 };

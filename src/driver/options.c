@@ -2,19 +2,26 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "cuda/device.h"
 #include "driver/error.h"
 
-static const eaves_options defaults = {.math = MATH_REPRO};
+static eaves_options defaults; // written once
+
+static void set_defaults(void) {
+    option_set_defaults(&compile_options, &defaults);
+}
 
 const eaves_options *options_or_defaults(const eaves_options *options) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, set_defaults);
     return options ? options : &defaults;
 }
 
-// With no GPU to ask, the code suits any. Running it is what reports the lack.
+// If there is no such GPU, compile for the generic one: only a run reports that it is missing.
 static const Target *native_gpu(int number) {
     CudaAttributes gpu;
     Diag diag = {0};
@@ -32,7 +39,7 @@ const Target *options_target(const eaves_options *options) {
 eaves_options *eaves_options_new(void) {
     eaves_options *options = malloc(sizeof *options);
     if (options)
-        *options = defaults;
+        *options = *options_or_defaults(NULL);
     return options;
 }
 
@@ -65,150 +72,97 @@ bool progress_report(const Progress *progress, const char *phase, int done, int 
     return true;
 }
 
-typedef struct Setting {
-    eaves_options *options;
-    const char *key, *value;
-    Diag diag;
-} Setting;
-
-static bool refuse(Setting *setting, const char *wanted) {
-    return diag_fail(&setting->diag, EAVES_ERROR_ARGUMENT, "%s must be %s, not '%s'", setting->key,
-                     wanted, setting->value);
-}
-
-static bool parse_count(const char *text, int64_t most, int64_t *count) {
-    char *end;
-    *count = strtoll(text, &end, 10);
-    return *text >= '0' && *text <= '9' && !*end && *count <= most;
-}
-
-static bool set_math(Setting *setting) {
-    static const char *const names[] = {
-        [MATH_STRICT] = "strict", [MATH_REPRO] = "repro", [MATH_FAST] = "fast"};
-    for (int mode = 0; mode < COUNT_OF(names); mode++) {
-        if (strcmp(setting->value, names[mode]) == 0) {
-            setting->options->math = (MathMode)mode;
-            return true;
-        }
-    }
-    return refuse(setting, "strict, repro or fast");
-}
-
 const Target *options_find_isa(const char *name) {
     return strcmp(name, "sm_80") == 0    ? target_cuda()
            : strcmp(name, "sm_90a") == 0 ? target_cuda_for(9, 0)
                                          : target_find(name);
 }
 
-static bool set_isa(Setting *setting) {
-    const Target *target = options_find_isa(setting->value);
-    if (target) {
-        setting->options->on_gpu |= target->gpu;
-        setting->options->target = target;
-        return true;
-    }
-    Text names = {.arena = &setting->options->arena};
-    text_append(&names, "native");
-    for (int i = 0; target_at(i); i++)
-        text_printf(&names, ", %s", target_at(i)->name);
-    text_append(&names, ", sm_80 or sm_90a");
-    return refuse(setting, text_string(&names));
-}
-
-static bool set_device(Setting *setting) {
-    const char *name = setting->value;
-    int64_t number = 0;
-    bool on_gpu = strcmp(name, "cuda") == 0 ||
-                  (strncmp(name, "cuda:", 5) == 0 && parse_count(name + 5, INT32_MAX, &number));
-    if (!on_gpu && strcmp(name, "cpu") != 0)
-        return refuse(setting, "cpu, cuda or cuda:N");
-    setting->options->on_gpu = on_gpu;
-    setting->options->gpu_number = (int)number;
+static bool parse_isa(const OptionValue *value) {
+    eaves_options *options = value->target;
+    const Target *target = options_find_isa(value->text);
+    if (!target)
+        return option_refuse(value, NULL);
+    options->on_gpu |= target->gpu;
+    options->target = target;
     return true;
 }
 
-static bool set_threads(Setting *setting) {
-    int64_t count;
-    if (!parse_count(setting->value, RT_MAX_THREADS, &count))
-        return refuse(setting, arena_format(&setting->options->arena, "a number from 0 to %d",
-                                            RT_MAX_THREADS));
-    setting->options->threads = (int)count;
+static bool parse_device(const OptionValue *value) {
+    eaves_options *options = value->target;
+    const char *name = value->text;
+    int64_t number = 0;
+    bool on_gpu = strcmp(name, "cuda") == 0 ||
+                  (strncmp(name, "cuda:", 5) == 0 && option_is_count(name + 5, INT32_MAX, &number));
+    if (!on_gpu && strcmp(name, "cpu") != 0)
+        return option_refuse(value, "cpu, cuda or cuda:N");
+    options->on_gpu = on_gpu;
+    options->gpu_number = (int)number;
     return true;
 }
 
 // A negative seed stands for its two's complement.
-static bool set_seed(Setting *setting) {
-    const char *text = setting->value, *digits = text + (*text == '-');
+static bool parse_seed(const OptionValue *value) {
+    eaves_options *options = value->target;
+    const char *text = value->text, *digits = text + (*text == '-');
     char *end;
     errno = 0;
     uint64_t seed = digits > text ? (uint64_t)strtoll(text, &end, 10) : strtoull(text, &end, 10);
     if (*digits < '0' || *digits > '9' || *end || errno)
-        return refuse(setting, "an integer that fits 64 bits");
-    setting->options->seeded = true;
-    setting->options->seed = seed;
+        return option_refuse(value, "an integer that fits 64 bits");
+    options->seeded = true;
+    options->seed = seed;
     return true;
 }
 
-static const char *copy_up_to(Setting *setting, const char *end) {
-    return arena_format(&setting->options->arena, "%.*s", (int)(end - setting->value),
-                        setting->value);
+// The NAME of NAME=..., or NULL if it is empty or `equals` is NULL.
+static const char *name_before(const OptionValue *value, const char *equals) {
+    int length = equals ? (int)(equals - value->text) : 0;
+    return length ? arena_format(value->arena, "%.*s", length, value->text) : NULL;
 }
 
-static bool set_dim(Setting *setting) {
-    eaves_options *options = setting->options;
-    const char *equals = strrchr(setting->value, '=');
-    DimBinding binding;
-    if (!equals || equals == setting->value ||
-        !parse_count(equals + 1, EXPR_SYMBOL_MAX, &binding.value))
-        return refuse(setting, "NAME=N, with N from 0 to 2147483647");
-    binding.name = copy_up_to(setting, equals);
-    LIST_EACH (earlier, options->dims) {
-        if (strcmp(earlier->name, binding.name) == 0) {
-            *earlier = binding;
-            return true;
-        }
-    }
-    LIST_PUSH(&options->arena, options->dims, binding);
+// Adds `item` to the list, or replaces the item that has the same string in the field `key`.
+#define PUT(arena, list, key, item)                                                \
+    do {                                                                           \
+        int at = 0;                                                                \
+        while (at < (list).count && strcmp((list).items[at].key, (item).key) != 0) \
+            at++;                                                                  \
+        if (at == (list).count)                                                    \
+            LIST_PUSH(arena, list, item);                                          \
+        (list).items[at] = (item);                                                 \
+    } while (0)
+
+static bool parse_dim(const OptionValue *value) {
+    eaves_options *options = value->target;
+    const char *equals = strrchr(value->text, '=');
+    DimBinding binding = {.name = name_before(value, equals)};
+    if (!binding.name || !option_is_count(equals + 1, EXPR_SYMBOL_MAX, &binding.value))
+        return option_refuse(value, "NAME=N, with N from 0 to 2147483647");
+    PUT(value->arena, options->dims, name, binding);
     return true;
 }
 
-static bool set_schedule(Setting *setting) {
-    eaves_options *options = setting->options;
-    const char *equals = strchr(setting->value, '=');
-    if (!equals || equals == setting->value)
-        return refuse(setting, "KERNEL=TEXT");
-    ScheduleText schedule = {copy_up_to(setting, equals),
-                             arena_format(&options->arena, "%s", equals + 1)};
-    LIST_EACH (earlier, options->schedules) {
-        if (strcmp(earlier->kernel, schedule.kernel) == 0) {
-            *earlier = schedule;
-            return true;
-        }
-    }
-    LIST_PUSH(&options->arena, options->schedules, schedule);
+static bool parse_schedule(const OptionValue *value) {
+    eaves_options *options = value->target;
+    const char *equals = strchr(value->text, '='), *kernel = name_before(value, equals);
+    if (!kernel)
+        return option_refuse(value, "KERNEL=TEXT");
+    ScheduleText schedule = {kernel, equals + 1};
+    PUT(value->arena, options->schedules, kernel, schedule);
     return true;
 }
 
-static bool set_input_text(Setting *setting, InputTexts *texts, const char *end_of_name) {
-    Arena *arena = &setting->options->arena;
-    InputText item = {copy_up_to(setting, end_of_name),
-                      arena_format(arena, "%s", end_of_name + (*end_of_name == '='))};
-    LIST_EACH (earlier, *texts) {
-        if (strcmp(earlier->name, item.name) == 0) {
-            *earlier = item;
-            return true;
-        }
-    }
-    LIST_PUSH(arena, *texts, item);
+static bool put_input_text(const OptionValue *value, const char *name, const char *text) {
+    InputTexts *texts = (InputTexts *)((char *)value->target + value->option->offset);
+    InputText item = {name, text};
+    PUT(value->arena, *texts, name, item);
     return true;
 }
 
-// The numbers are read once the input's type is known.
-static bool set_value(Setting *setting) {
-    const char *equals = strrchr(setting->value, '=');
-    if (!equals || equals == setting->value)
-        return refuse(setting, "NAME=A,B,...");
-    return set_input_text(setting, &setting->options->values, equals);
+// The importer reads the numbers, once it knows the input's type.
+static bool parse_input_value(const OptionValue *value) {
+    const char *equals = strrchr(value->text, '='), *name = name_before(value, equals);
+    return name ? put_input_text(value, name, equals + 1) : option_refuse(value, "NAME=A,B,...");
 }
 
 static bool is_identifier(const char *text) {
@@ -219,146 +173,134 @@ static bool is_identifier(const char *text) {
 }
 
 static bool is_shape(Arena *arena, const char *text) {
-    for (const char *end = text; *end; text = end + 1) {
-        end = text + strcspn(text, ",");
-        const char *item = arena_format(arena, "%.*s", (int)(end - text), text);
-        int64_t extent;
-        if (strcmp(item, "?") != 0 && !is_identifier(item) &&
-            !parse_count(item, EXPR_SYMBOL_MAX, &extent))
+    StringList items = *text ? option_split(arena, text) : (StringList){0};
+    int64_t extent;
+    LIST_EACH (item, items)
+        if (strcmp(*item, "?") != 0 && !is_identifier(*item) &&
+            !option_is_count(*item, EXPR_SYMBOL_MAX, &extent))
             return false;
-    }
     return true;
 }
 
-static bool set_shape(Setting *setting) {
-    const char *equals = strrchr(setting->value, '=');
-    if (!equals || equals == setting->value || !is_shape(&setting->options->arena, equals + 1))
-        return refuse(setting, "NAME=A,B,..., each a number from 0 to 2147483647, a name, or ?");
-    return set_input_text(setting, &setting->options->shapes, equals);
+static bool parse_input_shape(const OptionValue *value) {
+    const char *equals = strrchr(value->text, '='), *name = name_before(value, equals);
+    if (!name || !is_shape(value->arena, equals + 1))
+        return option_refuse(value,
+                             "NAME=A,B,..., each a number from 0 to 2147483647, a name, or ?");
+    return put_input_text(value, name, equals + 1);
 }
 
-static bool set_extents(Setting *setting) {
-    bool any = strcmp(setting->value, "any") == 0;
-    if (!any && strcmp(setting->value, "usual") != 0)
-        return refuse(setting, "usual or any");
-    setting->options->any_extents = any;
-    return true;
+static bool parse_feed(const OptionValue *value) {
+    return put_input_text(value, value->text, "");
 }
 
-static bool set_ranks(Setting *setting) {
+static bool parse_ranks(const OptionValue *value) {
     RankValues ranks = {.given = true};
-    const char *item = setting->value;
-    for (bool more = strcmp(item, "usual") != 0; more; more = *item++ != '\0') {
-        int length = (int)strcspn(item, ",");
-        int64_t value;
-        if (ranks.count == MAX_RANK_CHOICES ||
-            !parse_count(arena_format(&setting->options->arena, "%.*s", length, item), INT32_MAX,
-                         &value))
-            return refuse(setting, "usual, or up to 64 numbers between commas");
-        ranks.at[ranks.count++] = (int)value;
-        item += length;
+    bool usual = strcmp(value->text, "usual") == 0;
+    StringList items = usual ? (StringList){0} : option_split(value->arena, value->text);
+    LIST_EACH (item, items) {
+        int64_t number;
+        if (ranks.count == MAX_RANK_CHOICES || !option_is_count(*item, INT32_MAX, &number))
+            return option_refuse(value, "usual, or up to 64 numbers between commas");
+        ranks.at[ranks.count++] = (int)number;
     }
-    setting->options->ranks = ranks;
+    ((eaves_options *)value->target)->ranks = ranks;
     return true;
 }
 
-static bool set_feed(Setting *setting) {
-    return set_input_text(setting, &setting->options->feeds, strchr(setting->value, '\0'));
-}
-
-static bool add_steps(const char *word, size_t length, unsigned *steps) {
-    static const struct {
-        const char *name;
-        unsigned steps;
-    } words[] = {
-        {"O2", ALL_STEPS},
-        {"none", 0},
-        {"transpose", STEP_TRANSPOSE},
-        {"tiling", STEP_TILING},
-        {"vectorize", STEP_VECTORIZE},
-        {"parallel", STEP_PARALLEL},
-        {"fuse", STEP_FUSE},
-    };
-    for (int i = 0; i < COUNT_OF(words); i++) {
-        if (strlen(words[i].name) == length && memcmp(words[i].name, word, length) == 0) {
-            *steps |= words[i].steps;
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool set_optimize(Setting *setting) {
+static bool parse_optimize(const OptionValue *value) {
+    static const char *const names[] = {"O2",        "none",     "transpose", "tiling",
+                                        "vectorize", "parallel", "fuse",      NULL};
+    static const unsigned named_steps[] = {
+        ALL_STEPS, 0, STEP_TRANSPOSE, STEP_TILING, STEP_VECTORIZE, STEP_PARALLEL, STEP_FUSE};
     unsigned steps = 0;
-    const char *word = setting->value;
-    do {
-        size_t length = strcspn(word, ",");
-        if (!add_steps(word, length, &steps))
-            return refuse(setting, "O2, none, or some of transpose,tiling,vectorize,parallel,fuse");
-        word += length;
-    } while (*word++);
-    setting->options->skipped = ALL_STEPS & ~steps;
+    StringList words = option_split(value->arena, value->text);
+    LIST_EACH (word, words) {
+        int index = option_find_choice(names, *word);
+        if (index < 0)
+            return option_refuse(value,
+                                 "O2, none, or some of transpose,tiling,vectorize,parallel,fuse");
+        steps |= named_steps[index];
+    }
+    ((eaves_options *)value->target)->skipped = ALL_STEPS & ~steps;
     return true;
 }
 
-static bool set_engine(Setting *setting) {
-    bool interpret = strcmp(setting->value, "interpreter") == 0;
-    if (!interpret && strcmp(setting->value, "compiler") != 0)
-        return refuse(setting, "compiler or interpreter");
-    setting->options->interpret = interpret;
-    return true;
-}
-
-static bool set_entry(Setting *setting) {
-    const char *name = setting->value + (*setting->value == '@');
+static bool parse_entry(const OptionValue *value) {
+    const char *name = value->text + (*value->text == '@');
     if (!*name)
-        return refuse(setting, "the name of a function");
-    setting->options->entry = arena_format(&setting->options->arena, "%s", name);
+        return option_refuse(value, "the name of a function");
+    ((eaves_options *)value->target)->entry = name;
     return true;
 }
 
-// Each compile reads the file anew.
-static bool set_tuning(Setting *setting) {
-    if (!*setting->value)
-        return refuse(setting, "the path of a file");
-    setting->options->tuning = arena_format(&setting->options->arena, "%s", setting->value);
-    return true;
-}
+#define FIELD(name) OPTION_FIELD(eaves_options, name)
 
-static bool remember(Setting *setting) {
-    Arena *arena = &setting->options->arena;
-    LIST_PUSH(arena, setting->options->history,
-              (OptionText){arena_format(arena, "%s", setting->key),
-                           arena_format(arena, "%s", setting->value)});
-    return true;
-}
+static const char *const math_names[] = {
+    [MATH_STRICT] = "strict", [MATH_REPRO] = "repro", [MATH_FAST] = "fast", NULL};
 
-static const struct {
-    const char *key;
-    bool (*set)(Setting *setting);
-} setters[] = {
-    {"math", set_math},       {"isa", set_isa},           {"device", set_device},
-    {"threads", set_threads}, {"dim", set_dim},           {"schedule", set_schedule},
-    {"value", set_value},     {"shape", set_shape},       {"feed", set_feed},
-    {"engine", set_engine},   {"optimize", set_optimize}, {"entry", set_entry},
-    {"tuning", set_tuning},   {"extents", set_extents},   {"ranks", set_ranks},
-    {"seed", set_seed},
+static const Option rows[] = {
+    {"dim", OPTION_CUSTOM, .parse = parse_dim, .syntax = "NAME=N",
+     .help = "bind a symbolic dimension"},
+    {"value", OPTION_CUSTOM, FIELD(values), .parse = parse_input_value, .syntax = "NAME=A,B",
+     .help = "compile for this value of an input"},
+    {"shape", OPTION_CUSTOM, FIELD(shapes), .parse = parse_input_shape, .syntax = "NAME=A,B",
+     .help = "give or narrow an input's shape"},
+    {"feed", OPTION_CUSTOM, FIELD(feeds), .parse = parse_feed, .syntax = "NAME",
+     .help = "make an overridable initializer an input"},
+    {"extents", OPTION_CHOICE, FIELD(any_extents), OPTION_CHOICES("usual", "any"),
+     .help = "any: slower code that assumes nothing of extents"},
+    {"ranks", OPTION_CUSTOM, .parse = parse_ranks, .syntax = "A,B,...",
+     .help = "choose the ranks that depend on data"},
+    {"entry", OPTION_CUSTOM, .parse = parse_entry, .syntax = "@NAME",
+     .help = "the function to use, in a text program"},
+    {"math", OPTION_CHOICE, FIELD(math), .choices = math_names, .by_default = "repro",
+     .help = "how floats are rounded"},
+    {"isa", OPTION_CUSTOM, .parse = parse_isa,
+     OPTION_CHOICES("native", "generic", "avx2", "avx512", "avx512vnni", "neon", "sm_80", "sm_90a"),
+     .by_default = "native", .help = "the instruction set"},
+    {"threads", OPTION_INTEGER, FIELD(threads), .syntax = "N", .most = RT_MAX_THREADS,
+     .help = "default: EAVES_THREADS, or all the available CPUs"},
+    {"seed", OPTION_CUSTOM, .parse = parse_seed, .syntax = "N",
+     .help = "of the model's random nodes that have none"},
+    {"device", OPTION_CUSTOM, .parse = parse_device, .syntax = "DEVICE", .by_default = "cpu",
+     .help = "cpu, cuda or cuda:N"},
+    {"schedule", OPTION_CUSTOM, .parse = parse_schedule, .syntax = "KERNEL=TEXT",
+     .help = "schedule a kernel by hand"},
+    {"tuning", OPTION_STRING, FIELD(tuning), .syntax = "FILE",
+     .help = "use the schedules that `tune` found"},
+    {"optimize", OPTION_CUSTOM, .parse = parse_optimize, .syntax = "STEPS",
+     .help = "O2, none, or some of transpose,tiling,vectorize,parallel,fuse"},
+    {"engine", OPTION_CHOICE, FIELD(interpret), OPTION_CHOICES("compiler", "interpreter"),
+     .help = "the interpreter is slow, and gives the same bits"},
+    {0},
 };
 
-static bool apply(void *state) {
-    Setting *setting = state;
-    for (int i = 0; i < COUNT_OF(setters); i++) {
-        if (strcmp(setting->key, setters[i].key) == 0)
-            return setters[i].set(setting) && remember(setting);
-    }
-    return diag_fail(&setting->diag, EAVES_ERROR_ARGUMENT, "there is no option '%s'", setting->key);
-}
+const OptionTable compile_options = {rows, sizeof(eaves_options), .unknown = "there is no option",
+                                     .history = offsetof(eaves_options, history)};
 
 eaves_error *eaves_options_set(eaves_options *options, const char *key, const char *value) {
-    Setting setting = {options, key, value, {0}};
-    if (!options)
-        fail_for_memory(&setting.diag); // the result of eaves_options_new
-    else if (arena_guard(&options->arena, &setting.diag, apply, &setting))
-        return NULL;
-    return error_from_diag(&setting.diag);
+    return options_set_from_api(&compile_options, options, options ? &options->arena : NULL, key,
+                                value);
+}
+
+typedef struct Call {
+    const OptionTable *table;
+    void *target;
+    Arena *arena;
+    const char *key, *value;
+    Diag diag;
+} Call;
+
+static bool set_guarded(void *state) {
+    Call *call = state;
+    return option_set(call->table, call->target, call->key, call->value, call->arena, &call->diag);
+}
+
+eaves_error *options_set_from_api(const OptionTable *table, void *target, Arena *arena,
+                                  const char *key, const char *value) {
+    Call call = {table, target, arena, key, value, {0}};
+    bool ok =
+        target ? arena_guard(arena, &call.diag, set_guarded, &call) : fail_for_memory(&call.diag);
+    return ok ? NULL : error_from_diag(&call.diag);
 }

@@ -1,16 +1,17 @@
-// What the user has asked for, parsed.
+// The options of a compile: eaves_options, and the table that parses them.
 #ifndef EAVES_DRIVER_OPTIONS_H
 #define EAVES_DRIVER_OPTIONS_H
 
+#include "base/option.h"
 #include "driver/pipeline.h"
 #include "import/onnx/onnx.h"
 
-// Starts zeroed, which reports to nobody.
+// Callbacks for a long operation. Either may be NULL.
 typedef struct Progress {
     eaves_progress *report;
     void *state;
-    // If set, hears of a context just before a run that may be long, and NULL just after. Meanwhile
-    // it may terminate that run, which gives no report.
+    // Called with a context before a run that may be long, and with NULL after it. A run reports no
+    // progress, so this is how the caller gets the chance to terminate it.
     void (*watch_run)(eaves_context *context);
 } Progress;
 
@@ -20,15 +21,11 @@ void progress_watch_run(const Progress *progress, eaves_context *context);
 MUST_USE bool progress_report(const Progress *progress, const char *phase, int done, int total,
                               Diag *diag);
 
-// Starts zeroed, which is nobody.
+// A callback that receives text. `hear` may be NULL.
 typedef struct Listener {
     eaves_listener *hear;
     void *state;
 } Listener;
-
-typedef struct OptionText {
-    const char *key, *value;
-} OptionText;
 
 struct eaves_options {
     Arena arena;
@@ -47,16 +44,22 @@ struct eaves_options {
     InputTexts values, shapes, feeds;
     bool any_extents;
     RankValues ranks;
-    const char *entry;        // a function of a text program; NULL for the default
-    const char *tuning;       // the path of a tuning file, or NULL
-    unsigned sanitizers;      // a set of Sanitizer, which only a benchmark sets
-    LIST(OptionText) history; // each eaves_options_set that succeeded, for repeating them
+    const char *entry;   // a function of a text program; NULL for the default
+    const char *tuning;  // the path of a tuning file, which each compile reads; or NULL
+    unsigned sanitizers; // a set of Sanitizer, which only a benchmark sets
+    OptionTexts history; // each option that was set, in order, so that they can be set again
     Progress progress;
     Listener warning, dump;
     // For a caller that keeps a model's files, so as to compile it again when they have gone.
     Listener external_found; // hears the location of each file of external data
     ExternalPaths external_paths;
 };
+
+extern const OptionTable compile_options; // its target is an eaves_options
+
+// option_set for the public API. A NULL target is one whose allocation failed, and is reported so.
+MUST_USE eaves_error *options_set_from_api(const OptionTable *table, void *target, Arena *arena,
+                                           const char *key, const char *value);
 
 const eaves_options *options_or_defaults(const eaves_options *options);
 const Target *options_target(const eaves_options *options);

@@ -5,7 +5,7 @@
 
 #include "driver/options.h"
 
-typedef LIST(const char *) Settings;
+typedef StringList Settings;
 
 // Always has "math" and "optimize". Leaves out the target, and the thread count.
 Settings settings_of(Arena *arena, const eaves_options *options);

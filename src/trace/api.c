@@ -49,7 +49,8 @@ static eaves_error *perform(bool (*work)(void *state), Call *call, bool needs_op
 static bool set_option(void *state) {
     const Call *call = state;
     eaves_trace *self = call->self;
-    return trace_options_set(&self->options, call->first, call->second, &self->arena, &self->diag);
+    return option_set(&trace_options, &self->options, call->first, call->second, &self->arena,
+                      &self->diag);
 }
 
 eaves_error *eaves_trace_set(eaves_trace *trace, const char *key, const char *value) {

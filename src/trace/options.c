@@ -2,48 +2,16 @@
 
 #include <ctype.h>
 #include <fnmatch.h>
-#include <inttypes.h>
 
 #include "base/text.h"
 #include "trace/recording.h"
 
-typedef struct Setting {
-    TraceOptions *options;
-    const char *key, *value;
-    Arena *arena;
-    Diag *diag;
-} Setting;
-
-static bool refuse(const Setting *s, const char *wanted) {
-    return diag_fail(s->diag, EAVES_ERROR_ARGUMENT, "%s must be %s, not '%s'", s->key, wanted,
-                     s->value);
-}
-
-bool parse_whole_number(const char *name, const char *text, uint64_t least, uint64_t most,
-                        uint64_t *number, Diag *diag) {
-    const char *rest = text;
-    uint64_t last;
-    return (!text[strspn(text, "0123456789")] && take_range(&rest, number, &last) &&
-            *number >= least && *number <= most) ||
-           diag_fail(diag, EAVES_ERROR_ARGUMENT,
-                     "%s must be a whole number from %" PRIu64 " to %" PRIu64 ", not '%s'", name,
-                     least, most, text);
-}
-
-static bool set_number(const Setting *s, uint64_t *number, uint64_t least, uint64_t most) {
-    return parse_whole_number(s->key, s->value, least, most, number, s->diag);
-}
-
-static bool set_switch(const Setting *s, bool *on) {
-    *on = strcmp(s->value, "1") == 0;
-    return *on || strcmp(s->value, "0") == 0 || refuse(s, "0 or 1");
-}
-
-static bool add_ranges(const Setting *s, NumberRanges *ranges) {
-    const char *rest = s->value;
+static bool parse_ranges(const OptionValue *value) {
+    NumberRanges *ranges = (NumberRanges *)((char *)value->target + value->option->offset);
+    const char *rest = value->text;
     for (NumberRange range; take_range(&rest, &range.first, &range.last);)
-        LIST_PUSH(s->arena, *ranges, range);
-    return (*s->value && !*rest) || refuse(s, "numbers or ranges, as in 0,4-7");
+        LIST_PUSH(value->arena, *ranges, range);
+    return (*value->text && !*rest) || option_refuse(value, "numbers or ranges, as in 0,4-7");
 }
 
 // Reads seconds as nanoseconds, exactly: a double cannot hold the times that perf prints. Leaves
@@ -60,76 +28,90 @@ static const char *take_seconds(const char *text, uint64_t *time) {
     return text;
 }
 
-static bool add_times(const Setting *s) {
+static bool parse_time(const OptionValue *value) {
+    TraceOptions *options = value->target;
     NumberRange range = {0, NO_TIME - 1};
-    const char *rest = take_seconds(s->value, &range.first);
+    const char *rest = take_seconds(value->text, &range.first);
     if (*rest != ',' || *take_seconds(rest + 1, &range.last) || range.last < range.first)
-        return refuse(s, "START,END in seconds, as in 12.5,13 or 12.5, or ,13");
-    LIST_PUSH(s->arena, s->options->times, range);
+        return option_refuse(value, "START,END in seconds, as in 12.5,13 or 12.5, or ,13");
+    LIST_PUSH(value->arena, options->times, range);
     return true;
 }
 
-static NumberRange *latency_range(const Setting *s) {
-    if (!s->options->latencies.count)
-        LIST_PUSH(s->arena, s->options->latencies, (NumberRange){0, UINT64_MAX});
-    return s->options->latencies.items;
+// "min-latency" and "max-latency" are the two ends of one range.
+static NumberRange *latency_range(const OptionValue *value) {
+    TraceOptions *options = value->target;
+    if (!options->latencies.count)
+        LIST_PUSH(value->arena, options->latencies, (NumberRange){0, UINT64_MAX});
+    return options->latencies.items;
 }
 
-static bool set_cpu_model(const Setting *s) {
-    s->options->cpu_model = cpu_model_named(s->value);
-    Text names = {.arena = s->arena};
+static bool parse_min_latency(const OptionValue *value) {
+    return option_read_integer(value, &latency_range(value)->first);
+}
+
+static bool parse_max_latency(const OptionValue *value) {
+    return option_read_integer(value, &latency_range(value)->last);
+}
+
+static bool parse_cpu_model(const OptionValue *value) {
+    TraceOptions *options = value->target;
+    options->cpu_model = cpu_model_named(value->text);
+    Text names = {.arena = value->arena};
     for (int i = 0; cpu_model_at(i); i++)
         text_printf(&names, "%s%s", i ? ", " : "one of ", cpu_model_at(i)->name);
-    return s->options->cpu_model || refuse(s, text_string(&names));
+    return options->cpu_model || option_refuse(value, text_string(&names));
 }
 
-static bool set_line_size(const Setting *s) {
-    uint64_t *size = &s->options->line_size;
-    return set_number(s, size, 16, 1024) &&
-           ((*size & (*size - 1)) == 0 || refuse(s, "a power of two"));
+static bool parse_line_size(const OptionValue *value) {
+    uint64_t *size = &((TraceOptions *)value->target)->line_size;
+    return option_read_integer(value, size) &&
+           ((*size & (*size - 1)) == 0 || option_refuse(value, "a power of two"));
 }
 
-static bool is(const Setting *s, const char *key) {
-    return strcmp(s->key, key) == 0;
-}
+#define FIELD(name) OPTION_FIELD(TraceOptions, name)
 
-static bool set_text(const Setting *s) {
-    TraceOptions *o = s->options;
-    const char *copy = arena_format(s->arena, "%s", s->value);
-    if (is(s, "symfs"))
-        o->symfs = copy;
-    else if (is(s, "kallsyms"))
-        o->kallsyms = copy;
-    else if (is(s, "map"))
-        o->map = copy;
-    else if (is(s, "symbol"))
-        LIST_PUSH(s->arena, o->symbols, copy);
-    else if (is(s, "event"))
-        LIST_PUSH(s->arena, o->events, copy);
-    else
-        return diag_fail(s->diag, EAVES_ERROR_ARGUMENT, "a trace has no option '%s'", s->key);
-    return *copy || diag_fail(s->diag, EAVES_ERROR_ARGUMENT, "%s must not be empty", s->key);
-}
+static const Option rows[] = {
+    {"raw", OPTION_FLAG, FIELD(raw), .help = "the file is a bare stream of SPE packets"},
+    {"export-symbols", OPTION_FLAG, FIELD(with_symbols),
+     .help = "give the exported tables a column of symbols"},
+    {"time", OPTION_CUSTOM, .parse = parse_time, .syntax = "START,END",
+     .help = "only between these seconds of perf's clock; either may be left out"},
+    {"pid", OPTION_CUSTOM, FIELD(pids), .parse = parse_ranges, .syntax = "LIST",
+     .help = "only these processes, as in 12,20-23"},
+    {"tid", OPTION_CUSTOM, FIELD(tids), .parse = parse_ranges, .syntax = "LIST",
+     .alias = "--thread", .help = "only these threads"},
+    {"cpu", OPTION_CUSTOM, FIELD(cpus), .parse = parse_ranges, .syntax = "LIST",
+     .help = "only these CPUs"},
+    {"symbol", OPTION_STRINGS, FIELD(symbols), .syntax = "PATTERN",
+     .help = "only this function or node; * and ? are wildcards"},
+    {"event", OPTION_STRINGS, FIELD(events), .syntax = "PATTERN", .help = "only this event"},
+    {"min-latency", OPTION_CUSTOM, .parse = parse_min_latency, .syntax = "CYCLES",
+     .most = UINT32_MAX, .help = "only operations that took this or more"},
+    {"max-latency", OPTION_CUSTOM, .parse = parse_max_latency, .syntax = "CYCLES",
+     .most = UINT32_MAX, .help = "only operations that took this or less"},
+    {"top", OPTION_INTEGER, FIELD(top), .syntax = "N", .least = 1, .most = 1e6,
+     .help = "rows in each list (default: 10 in text, or 1000)"},
+    {"symfs", OPTION_STRING, FIELD(symfs), .syntax = "DIR",
+     .help = "where the recorded machine's files are"},
+    {"kallsyms", OPTION_STRING, FIELD(kallsyms), .syntax = "FILE",
+     .help = "a copy of its /proc/kallsyms"},
+    {"map", OPTION_STRING, FIELD(map), .syntax = "FILE",
+     .help = "a model's kernels and tensors (default: PERF_DATA.map.json)"},
+    {"cpu-model", OPTION_CUSTOM, .parse = parse_cpu_model, .syntax = "NAME",
+     .help = "decode data sources as on this CPU, such as neoverse-n1"},
+    {"period", OPTION_INTEGER, FIELD(period), .syntax = "N", .least = 1, .most = UINT32_MAX,
+     .help = "operations for each sample (default: as recorded)"},
+    {"timer-hz", OPTION_INTEGER, FIELD(timer_hz), .syntax = "N", .least = 1000, .most = 1e10,
+     .help = "the rate of SPE's timestamps, if not recorded"},
+    {"access-size", OPTION_INTEGER, FIELD(access_size), .syntax = "BYTES", .least = 1, .most = 1024,
+     .help = "of each load and store (default: guessed from its kind)"},
+    {"line-size", OPTION_CUSTOM, .parse = parse_line_size, .syntax = "BYTES", .least = 16,
+     .most = 1024, .help = "of a cache line (default: as recorded, or 64)"},
+    {0},
+};
 
-bool trace_options_set(TraceOptions *o, const char *key, const char *value, Arena *arena,
-                       Diag *diag) {
-    const Setting *s = &(Setting){o, key, value, arena, diag};
-    return is(s, "raw")              ? set_switch(s, &o->raw)
-           : is(s, "export-symbols") ? set_switch(s, &o->with_symbols)
-           : is(s, "cpu-model")      ? set_cpu_model(s)
-           : is(s, "period")         ? set_number(s, &o->period, 1, UINT32_MAX)
-           : is(s, "timer-hz")       ? set_number(s, &o->timer_hz, 1000, 10000000000)
-           : is(s, "access-size")    ? set_number(s, &o->access_size, 1, 1024)
-           : is(s, "line-size")      ? set_line_size(s)
-           : is(s, "top")            ? set_number(s, &o->top, 1, 1000000)
-           : is(s, "time")           ? add_times(s)
-           : is(s, "pid")            ? add_ranges(s, &o->pids)
-           : is(s, "tid")            ? add_ranges(s, &o->tids)
-           : is(s, "cpu")            ? add_ranges(s, &o->cpus)
-           : is(s, "min-latency")    ? set_number(s, &latency_range(s)->first, 0, UINT32_MAX)
-           : is(s, "max-latency")    ? set_number(s, &latency_range(s)->last, 0, UINT32_MAX)
-                                     : set_text(s);
-}
+const OptionTable trace_options = {rows, sizeof(TraceOptions), .unknown = "a trace has no option"};
 
 static bool within(const NumberRanges *ranges, bool known, uint64_t value) {
     LIST_EACH (range, *ranges)

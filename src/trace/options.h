@@ -2,14 +2,14 @@
 #ifndef EAVES_TRACE_OPTIONS_H
 #define EAVES_TRACE_OPTIONS_H
 
-#include "base/arena.h"
+#include "base/option.h"
 #include "trace/sources.h"
 
 typedef struct NumberRange {
     uint64_t first, last;
 } NumberRange;
 
-// An empty one lets everything through.
+// A filter. An empty list filters nothing out.
 typedef LIST(NumberRange) NumberRanges;
 
 // Starts zeroed. A number that is 0 has not been given.
@@ -20,15 +20,10 @@ typedef struct TraceOptions {
     uint64_t period, timer_hz, access_size, line_size, top;
 
     NumberRanges times, pids, tids, cpus, latencies;
-    LIST(const char *) symbols, events; // patterns
+    StringList symbols, events; // patterns
 } TraceOptions;
 
-MUST_USE bool trace_options_set(TraceOptions *options, const char *key, const char *value,
-                                Arena *arena, Diag *diag);
-
-// `name` is for the message.
-MUST_USE bool parse_whole_number(const char *name, const char *text, uint64_t least, uint64_t most,
-                                 uint64_t *number, Diag *diag);
+extern const OptionTable trace_options; // its target is a TraceOptions
 
 // Applies the filters that need nothing but the record.
 bool trace_options_admit(const TraceOptions *options, const Record *record);

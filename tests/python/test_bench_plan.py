@@ -151,7 +151,7 @@ def test_a_fixture_must_have_its_declared_type(cli, write, tmp_path):
         ("--compare=default,math=slow", 2, "math must be"),
         ("--compare=@one,@one,@one --interleave=ABABA", 2, "round_robin"),
         ("--min-speed=0.5", 2, "need --compare"),
-        ("--measure=all", 2, "'case_end_to_end' or 'dispatch_complete'"),
+        ("--measure=all", 2, "case_end_to_end or dispatch_complete"),
         ("--batch-size=0", 2, "from 1"),
         ("--min-time-ms=nan", 2, "a number"),
         ("--input-ring-count=4", 2, "needs --measure=dispatch_complete"),

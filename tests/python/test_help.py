@@ -60,6 +60,20 @@ def test_every_command_and_option_is_in_the_docs(options):
     assert set(options).union(*options.values()) - words == set()
 
 
+@pytest.mark.parametrize(
+    ("command", "header", "own"),
+    [
+        ("run", "eaves.h", "input random-inputs output-dir"),
+        ("bench", "eaves/bench.h", "schema"),
+        ("trace", "eaves/trace.h", "export-csv"),
+    ],
+)
+def test_the_headers_list_every_option_of_the_library(options, command, header, own):
+    text = "".join((DOCS.parent / "include" / name).read_text() for name in ("eaves.h", header))
+    names = {option[2:] for option in options[command]} - {"help", "format", "output", *own.split()}
+    assert names - set(re.findall(r"[\w-]+", text)) == set()
+
+
 def test_the_manual_page_is_sound_and_complete(cli, options):
     need("groff")
     groff = ["groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=200n"]

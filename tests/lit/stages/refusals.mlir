@@ -17,7 +17,7 @@ func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
 // HELP: -vectorize
 
 // RUN: not %eaves run --optimize=tiling,unroll %s 2>&1 | FileCheck %s --check-prefix=STEP
-// STEP: error: optimize must be {{.*}}, not 'tiling,unroll'
+// STEP: error: --optimize must be {{.*}}, not 'tiling,unroll'
 
 // RUN: rm -rf %t && mkdir %t
 // RUN: not env PATH=%t CC=gcc %eaves -emit=llvm %s 2>&1 | FileCheck %s --check-prefix=CLANG
