@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 bool diag_vfail(Diag *diag, eaves_status status, const char *format, va_list values) {
     if (diag_failed(diag))
@@ -17,6 +18,13 @@ bool diag_fail(Diag *diag, eaves_status status, const char *format, ...) {
     va_start(values, format);
     diag_vfail(diag, status, format, values);
     va_end(values);
+    return false;
+}
+
+bool diag_note_broken(Diag *diag, AssumptionKind kind, const char *ranks) {
+    char *copy = ranks ? strdup(ranks) : NULL;
+    free(diag->broken.ranks);
+    diag->broken = (BrokenAssumption){ranks && !copy ? ASSUME_NOTHING : kind, copy};
     return false;
 }
 
@@ -45,5 +53,6 @@ const char *diag_message(const Diag *diag) {
 
 void diag_clear(Diag *diag) {
     free(diag->message);
+    free(diag->broken.ranks);
     *diag = (Diag){0};
 }

@@ -51,6 +51,8 @@ static Text start_file(Arena *arena) {
     text_append(&text,
                 "#define RT_LINKAGE\n"
                 "extern const RtModule eaves_module __attribute__((visibility(\"default\")));"
+                "\nextern const RtAssumption eaves_assumptions[] "
+                "__attribute__((visibility(\"default\")));"
                 "\nextern const char *const eaves_declared_names[] "
                 "__attribute__((visibility(\"default\")));\n");
     return text;

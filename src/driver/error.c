@@ -15,7 +15,7 @@ struct eaves_error {
 };
 
 // Stands in for an error that there is no memory to make.
-static const eaves_error no_memory = {{EAVES_ERROR_MEMORY, NULL}};
+static const eaves_error no_memory = {{.status = EAVES_ERROR_MEMORY}};
 
 eaves_error *error_from_diag(Diag *diag) {
     if (!diag_failed(diag))
@@ -39,6 +39,8 @@ eaves_error *error_from_runtime(const RtError *error) {
 bool error_to_diag(eaves_error *error, Diag *diag) {
     if (!error)
         return true;
+    if (!diag_failed(diag))
+        diag_note_broken(diag, error->diag.broken.kind, error->diag.broken.ranks);
     diag_fail(diag, eaves_error_status(error), "%s", eaves_error_message(error));
     eaves_error_free(error);
     return false;

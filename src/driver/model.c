@@ -13,11 +13,15 @@ _Static_assert(sizeof(eaves_tensor) == sizeof(RtTensor) &&
                    offsetof(eaves_tensor, rank) == offsetof(RtTensor, rank) &&
                    offsetof(eaves_tensor, data) == offsetof(RtTensor, data),
                "tensors are cast");
+_Static_assert(sizeof(Assumption) == sizeof(RtAssumption) &&
+                   offsetof(Assumption, earlier_ranks) == offsetof(RtAssumption, earlier_ranks),
+               "assumptions are cast");
 
 struct eaves_model {
     RtModel runtime;
     eaves_port *ports; // the inputs, then the outputs
     void *library;
+    const Assumption *assumptions; // one for each check; NULL in code from the first release
     Binary binary;
     bool narrowed;  // some of `ports` have extents that the code leaves free
     Oracle *oracle; // if set, it runs the model, and there is no library
@@ -67,6 +71,8 @@ static bool adopt_module(eaves_model *model, const RtModule *module, int threads
         model->ports[i] = public_port(&module->inputs[i]);
     for (int i = 0; i < module->output_count; i++)
         model->ports[module->input_count + i] = public_port(&module->outputs[i]);
+    model->assumptions = model->oracle ? oracle_assumptions(model->oracle)
+                                       : dlsym(model->library, "eaves_assumptions");
     const char *const *declared = model->oracle ? oracle_declared_names(model->oracle)
                                                 : dlsym(model->library, "eaves_declared_names");
     for (int i = 0; i < module->input_count + module->output_count; i++) {
@@ -290,13 +296,43 @@ static bool check_narrowed(const eaves_model *model, const eaves_tensor *inputs,
     return true;
 }
 
+static void forget_failure(eaves_context *context) {
+    context->runtime.failed_check = NULL;
+    context->runtime.names_differ = false;
+}
+
+// The error for a failed bind or run, with the assumption that it has broken, if any.
+static eaves_error *run_error(const eaves_context *context, Diag *diag) {
+    const RtContext *runtime = &context->runtime;
+    const eaves_model *model = context->model;
+    const RtCheck *check = runtime->failed_check;
+    if (runtime->names_differ) {
+        diag_note_broken(diag, ASSUME_EQUAL_NAMES, NULL);
+    } else if (check) {
+        // With no table, any equality may be that of a broadcast.
+        Assumption assumption = {.kind = check->equal ? ASSUME_NO_BROADCAST : ASSUME_NOTHING};
+        if (model->assumptions)
+            assumption = model->assumptions[check - model->runtime.module->checks];
+        assumption_note_broken(assumption, runtime->values[check->left],
+                               runtime->values[check->right], diag);
+    }
+    return error_from_diag(diag);
+}
+
+static eaves_error *run_error_from_runtime(const eaves_context *context, const RtError *error) {
+    Diag diag = {0};
+    fail_as_runtime(&diag, error);
+    return run_error(context, &diag);
+}
+
 eaves_error *eaves_context_bind(eaves_context *context, const eaves_tensor *inputs,
                                 eaves_tensor *outputs) {
     RtError error;
+    forget_failure(context);
     bool ok =
         check_narrowed(context->model, inputs, &error) &&
         rt_context_bind(&context->runtime, (const RtTensor *)inputs, (RtTensor *)outputs, &error);
-    return ok ? NULL : error_from_runtime(&error);
+    return ok ? NULL : run_error_from_runtime(context, &error);
 }
 
 static eaves_error *run_on_gpu(eaves_context *context, const eaves_tensor *inputs,
@@ -306,10 +342,11 @@ static eaves_error *run_on_gpu(eaves_context *context, const eaves_tensor *input
         return error_from_runtime(&error);
     Diag diag = {0};
     context->enqueued = !wait;
+    forget_failure(context);
     return cuda_context_run(context->cuda, (const RtTensor *)inputs, (const RtTensor *)outputs,
                             stream, wait, &diag)
                ? NULL
-               : error_from_diag(&diag);
+               : run_error(context, &diag);
 }
 
 eaves_error *eaves_context_enqueue(eaves_context *context, const eaves_tensor *inputs,
@@ -330,11 +367,13 @@ eaves_error *eaves_context_run(eaves_context *context, const eaves_tensor *input
     RtError error;
     if (!check_narrowed(context->model, inputs, &error))
         return error_from_runtime(&error);
+    forget_failure(context);
     if (!oracle)
-        return rt_context_run(&context->runtime, in, out, &error) ? NULL
-                                                                  : error_from_runtime(&error);
+        return rt_context_run(&context->runtime, in, out, &error)
+                   ? NULL
+                   : run_error_from_runtime(context, &error);
     if (!rt_context_prepare(&context->runtime, in, out, &error))
-        return error_from_runtime(&error);
+        return run_error_from_runtime(context, &error);
     Diag diag = {0};
     return oracle_run(oracle, &context->runtime, in, out, &diag) ? NULL : error_from_diag(&diag);
 }

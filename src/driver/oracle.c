@@ -14,6 +14,7 @@ struct Oracle {
     Graph *graph;
     RtModule module;
     const char **declared_names;
+    LIST(Assumption) assumptions;
     LIST(Expr) values;
     atomic_int callers;    // that hold the lock, or wait for it
     _Atomic pid_t process; // theirs
@@ -74,10 +75,12 @@ static void describe_graph(Oracle *oracle) {
     LIST(RtCheck) checks = {0};
     for (int i = 0; i < graph->checks.count; i++) {
         const Check *check = &graph->checks.items[i];
-        if (outline.check_stretch[i] == 0)
-            LIST_PUSH(graph->arena, checks,
-                      (RtCheck){add_value(oracle, check->left), add_value(oracle, check->right),
-                                check->equal, check->origin, check->message});
+        if (outline.check_stretch[i] != 0)
+            continue;
+        LIST_PUSH(graph->arena, oracle->assumptions, check->assumption);
+        LIST_PUSH(graph->arena, checks,
+                  (RtCheck){add_value(oracle, check->left), add_value(oracle, check->right),
+                            check->equal, check->origin, check->message});
     }
     oracle->module = (RtModule){
         .isa = "interpreter",
@@ -142,6 +145,10 @@ bool oracle_draws(const Oracle *oracle) {
         if (node_is_generator(*node))
             return true;
     return false;
+}
+
+const Assumption *oracle_assumptions(const Oracle *oracle) {
+    return oracle->assumptions.items;
 }
 
 const char *const *oracle_declared_names(const Oracle *oracle) {

@@ -1,15 +1,30 @@
 #include "graph/assumptions.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "graph/builder_core.h"
+
+bool assumption_note_broken(Assumption assumption, int64_t left, int64_t right, Diag *diag) {
+    if (assumption.kind == ASSUME_NO_BROADCAST && left != 1 && right != 1)
+        return false; // they could not broadcast in any code
+    if (assumption.kind != ASSUME_RANK)
+        return diag_note_broken(diag, (AssumptionKind)assumption.kind, NULL);
+    char ranks[4 * MAX_RANK_CHOICES + 24];
+    snprintf(ranks, sizeof ranks, "%s%" PRId64, assumption.earlier_ranks, right);
+    return diag_note_broken(diag, ASSUME_RANK, ranks);
+}
 
 void build_assume_le(Builder *b, Expr x, Expr y, const char *exception) {
     if (expr_proves_le(x, y))
         return;
     Check *check = builder_new_check(b, x, y, false);
-    if (check)
-        check->message =
-            arena_format(b->graph->arena, "%s, which " NEEDS_ANY_EXTENTS ": %s must be at most %s",
-                         exception, expr_string(x), expr_string(y));
+    if (!check)
+        return;
+    check->assumption.kind = ASSUME_USUAL_EXTENTS;
+    check->message =
+        arena_format(b->graph->arena, "%s, which " NEEDS_ANY_EXTENTS ": %s must be at most %s",
+                     exception, expr_string(x), expr_string(y));
 }
 
 // The message lists the choices up to this one. The later ones may not even exist for another
@@ -19,12 +34,14 @@ static void check_choice(Builder *b, int number) {
     Check *check = builder_new_check(b, choice->subject, build_extent(b, choice->value), true);
     if (!check)
         return;
-    Text text = {.arena = b->graph->arena};
-    text_append(&text, COMPILED_FOR_RANKS);
-    for (int i = 0; i <= number; i++)
-        text_printf(&text, "%s%d", i ? "," : "", choices[i].value);
-    text_append(&text, ": its last number must equal the run's");
-    *check = (Check){check->right, check->left, true, check->origin, text_string(&text)};
+    Text earlier = {.arena = b->graph->arena};
+    for (int i = 0; i < number; i++)
+        text_printf(&earlier, "%d,", choices[i].value);
+    const char *message = arena_format(
+        b->graph->arena, COMPILED_FOR_RANKS "%s%d: its last number must equal the run's",
+        text_string(&earlier), choice->value);
+    *check = (Check){check->right,  check->left, true,
+                     check->origin, message,     {ASSUME_RANK, text_string(&earlier)}};
 }
 
 int build_choose_for_rank(Builder *b, Expr subject, int usual, int count) {

@@ -1,18 +1,28 @@
 // What a compile may take for granted, where code that allowed for every case would be slow or
 // would need a rank that is not static.
 //
-// Each assumption becomes a check, whose message names the option that lifts it. So a run either
-// gives the right result, or fails and tells its caller what to compile instead.
+// Each assumption becomes a check that carries an `Assumption`. So a run either gives the right
+// result, or fails with a diagnostic from which its caller knows what to compile instead.
 #ifndef EAVES_GRAPH_ASSUMPTIONS_H
 #define EAVES_GRAPH_ASSUMPTIONS_H
 
 #include "expr/expr.h"
 
-// In the messages of those checks, for eaves_options_mend to find.
+// For the messages of those checks. A user whose code cannot be compiled again reads the option
+// there.
 #define NEEDS_ANY_EXTENTS "needs the option extents=any"
 #define COMPILED_FOR_RANKS "a rank depends on data, and this code is for the option ranks="
 
 enum { MAX_RANK_CHOICES = 64 };
+
+// What a check stands for. Generated code has an array of these, in the order of its checks.
+typedef struct Assumption {
+    int kind;                  // an AssumptionKind
+    const char *earlier_ranks; // for ASSUME_RANK: the choices before this one, as in "1,0,"
+} Assumption;
+
+// Records in `diag` what was broken by a check that has failed with these two sides. Returns false.
+bool assumption_note_broken(Assumption assumption, int64_t left, int64_t right, Diag *diag);
 
 // A number that sets a rank, and that only the run gives.
 typedef struct RankChoice {

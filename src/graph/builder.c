@@ -91,18 +91,20 @@ Check *builder_new_check(Builder *b, Expr left, Expr right, bool equal) {
     if (!still_sound(b) || table_get(&graph->checked, fact, sizeof(fact)))
         return NULL;
     table_put(&graph->checked, fact, sizeof(fact), graph);
-    LIST_PUSH(graph->arena, graph->checks, (Check){left, right, equal, b->origin, NULL});
+    LIST_PUSH(graph->arena, graph->checks, (Check){left, right, equal, .origin = b->origin});
     return &graph->checks.items[graph->checks.count - 1];
 }
 
 static void add_check(Builder *b, Expr left, Expr right, bool equal, const char *what) {
     Check *check = builder_new_check(b, left, right, equal);
     bool may_follow = b->assumptions && b->assumptions->awaits_run;
-    if (check)
-        check->message =
-            arena_format(b->graph->arena, "%s%s: %s must %s %s", what,
-                         may_follow ? " (a 1 that broadcasts " NEEDS_ANY_EXTENTS ")" : "",
-                         expr_string(left), equal ? "equal" : "be at most", expr_string(right));
+    if (!check)
+        return;
+    check->assumption.kind = may_follow ? ASSUME_USUAL_EXTENTS : ASSUME_NOTHING;
+    check->message =
+        arena_format(b->graph->arena, "%s%s: %s must %s %s", what,
+                     may_follow ? " (a 1 that broadcasts " NEEDS_ANY_EXTENTS ")" : "",
+                     expr_string(left), equal ? "equal" : "be at most", expr_string(right));
 }
 
 bool builder_extents_differ(Expr x, Expr y) {
@@ -123,6 +125,15 @@ Expr build_same_extent(Builder *b, Expr x, Expr y, const char *what) {
     Expr simpler = builder_simpler_extent(x, y);
     add_check(b, simpler == x ? y : x, simpler, true, what);
     return simpler;
+}
+
+// For two extents that are taken to be equal, though either could also be 1.
+static Expr same_unless_broadcast(Builder *b, Expr x, Expr y) {
+    int next = b->graph->checks.count;
+    Expr extent = build_same_extent(b, x, y, "broadcasting");
+    if (next < b->graph->checks.count && !b->graph->checks.items[next].assumption.kind)
+        b->graph->checks.items[next].assumption.kind = ASSUME_NO_BROADCAST;
+    return extent;
 }
 
 void build_require_le(Builder *b, Expr x, Expr y, const char *what) {
@@ -167,14 +178,16 @@ Expr build_broadcast_position(Builder *b, Expr from, int axis, Expr to) {
     if (expr_equals_int(from, 1))
         return last;
     if (from == to || !builder_may_stretch(b, from)) {
-        build_same_extent(b, from, to, "broadcasting");
+        same_unless_broadcast(b, from, to);
         return position;
     }
     Check *check = builder_new_check(
         b, expr_add(from, expr_mul(expr_is_one(from), expr_sub(to, from))), to, true);
-    if (check)
+    if (check) {
         check->message = arena_format(b->graph->arena, "broadcasting: %s must be 1 or equal %s",
                                       expr_string(from), expr_string(to));
+        check->assumption.kind = ASSUME_NO_BROADCAST; // `to` may be the one that is 1
+    }
     return is_at_most_one(from) ? build_extent(b, 0) : expr_min(position, last);
 }
 
@@ -212,7 +225,7 @@ static Expr broadcast_extent(Builder *b, Expr x, Expr y) {
         return builder_may_stretch(b, y) ? stretched_extent(b, x, y) : kept_extent(b, y, x);
     if (builder_may_stretch(b, y))
         return kept_extent(b, x, y);
-    return builder_cannot_broadcast(b, x, y) ? NULL : build_same_extent(b, x, y, "broadcasting");
+    return builder_cannot_broadcast(b, x, y) ? NULL : same_unless_broadcast(b, x, y);
 }
 
 Shape build_broadcast_shape(Builder *b, const Shape *x, const Shape *y) {

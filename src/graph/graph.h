@@ -23,6 +23,7 @@
 #ifndef EAVES_GRAPH_GRAPH_H
 #define EAVES_GRAPH_GRAPH_H
 
+#include "graph/assumptions.h"
 #include "graph/op.h"
 #include "graph/shape.h"
 
@@ -200,7 +201,8 @@ typedef struct Check {
     Expr left, right;
     bool equal; // left == right; otherwise left <= right
     const char *origin;
-    const char *message; // what is wrong when the fact does not hold
+    const char *message;   // what is wrong when the fact does not hold
+    Assumption assumption; // zeroed, unless other code could do without the fact
 } Check;
 
 typedef struct Graph {

@@ -166,10 +166,11 @@ static int64_t evaluate(const Run *run, Expr e) {
 
 static bool run_check(Run *run, const Check *check) {
     int64_t left = evaluate(run, check->left), right = evaluate(run, check->right);
-    return (check->equal ? left == right : left <= right) ||
-           diag_fail(run->diag, EAVES_ERROR_ARGUMENT,
-                     "%s%s%s, but they are %" PRId64 " and %" PRId64, check->origin,
-                     *check->origin ? ": " : "", check->message, left, right);
+    if (check->equal ? left == right : left <= right)
+        return true;
+    diag_fail(run->diag, EAVES_ERROR_ARGUMENT, "%s%s%s, but they are %" PRId64 " and %" PRId64,
+              check->origin, *check->origin ? ": " : "", check->message, left, right);
+    return assumption_note_broken(check->assumption, left, right, run->diag);
 }
 
 static bool run_checks(Run *run, int stretch) {

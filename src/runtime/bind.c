@@ -69,8 +69,10 @@ static const char *rt_dim_source(const RtModule *module, int dim) {
     return "";
 }
 
-static bool rt_read_input(const RtModule *module, const RtPort *port, const RtTensor *input,
-                          int64_t *dims, RtError *error) {
+static bool rt_read_input(RtContext *context, const RtPort *port, const RtTensor *input,
+                          RtError *error) {
+    const RtModule *module = context->model->module;
+    int64_t *dims = context->given_dims;
     if (input->dtype != port->dtype)
         return rt_fail(error, RT_ERROR_ARGUMENT,
                        "input '%.200s' has type %s, but the model takes %s", port->name,
@@ -103,7 +105,8 @@ static bool rt_read_input(const RtModule *module, const RtPort *port, const RtTe
                            "input '%.200s' has shape [%s], but dimension '%.200s' must be 0 to %d",
                            port->name, rt_shape_phrase(input).text, module->dim_names[dim],
                            INT32_MAX);
-        if (dims[dim] >= 0 && dims[dim] != extent)
+        context->names_differ = dims[dim] >= 0 && dims[dim] != extent;
+        if (context->names_differ)
             return rt_fail(error, RT_ERROR_ARGUMENT,
                            "dimension '%.200s' is %" PRId64 " in input '%.200s', but %" PRId64
                            " in input '%.200s', which has shape [%s]" RT_ANY_EXTENTS_ADVICE,
@@ -143,12 +146,13 @@ static bool rt_measure_ports(RtContext *context) {
     return true;
 }
 
-bool rt_context_check(const RtContext *context, int check, RtError *error) {
+bool rt_context_check(RtContext *context, int check, RtError *error) {
     const RtModule *module = context->model->module;
     const RtCheck *fact = &module->checks[check];
     int64_t left = context->values[fact->left], right = context->values[fact->right];
     if (fact->equal ? left == right : left <= right)
         return true;
+    context->failed_check = fact;
     bool named = module->dim_count > 0;
     bool could_broadcast = (left == 1 || right == 1) && strstr(fact->message, "broadcasting: ");
     return rt_fail(error, RT_ERROR_ARGUMENT,
@@ -185,7 +189,7 @@ static bool rt_plan_for_inputs(RtContext *context, const RtTensor *inputs, RtErr
     for (int dim = 0; dim < module->dim_count; dim++)
         context->given_dims[dim] = -1;
     for (int i = 0; i < module->input_count; i++) {
-        if (!rt_read_input(module, &module->inputs[i], &inputs[i], context->given_dims, error))
+        if (!rt_read_input(context, &module->inputs[i], &inputs[i], error))
             return false;
     }
     return rt_plan(context, context->given_dims, error);

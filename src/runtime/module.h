@@ -79,6 +79,12 @@ typedef struct RtCheck {
     const char *origin, *message;
 } RtCheck;
 
+// What a check takes for granted. Only the library reads these: see graph/assumptions.h.
+typedef struct RtAssumption {
+    int kind;
+    const char *earlier_ranks;
+} RtAssumption;
+
 // The host program.
 typedef enum RtAction {
     RT_LAUNCH,  // the `operand` launches from number `subject` on

@@ -195,7 +195,10 @@ typedef struct RtContext {
     RtGenerator *generator; // the model's at first
     uint64_t drawn[2];      // the contents of RT_GENERATOR in this run
     bool repeats_draws;     // runs leave `drawn` as it is
-    atomic_int stop;        // nonzero if the run is to stop
+    // Why a bind or a run has failed, for a caller that clears these first.
+    const RtCheck *failed_check;
+    bool names_differ; // two axes of one name do
+    atomic_int stop;   // nonzero if the run is to stop
     // For each output: whether it overlaps an input in this run. It is then computed in `staging`,
     // at which `staged` points, and copied when the run has succeeded.
     bool *overlaps_input;
@@ -226,7 +229,7 @@ RT_CHECKED bool rt_context_prepare(RtContext *context, const RtTensor *inputs,
 RT_CHECKED bool rt_context_output(const RtContext *context, int index, RtTensor *output,
                                   RtError *error);
 // Fails unless a check holds.
-RT_CHECKED bool rt_context_check(const RtContext *context, int check, RtError *error);
+RT_CHECKED bool rt_context_check(RtContext *context, int check, RtError *error);
 // Follows rt_context_prepare, in every kind of run. Fills `drawn`, and fails if runs are to
 // terminate.
 RT_CHECKED bool rt_context_begin(RtContext *context, RtError *error);

@@ -80,6 +80,9 @@ static int add_check(Writer *w, const Check *check) {
     int left = plan_value(w->plan, check->left), right = plan_value(w->plan, check->right);
     text_printf(&w->host.checks.text, "\n    {%d, %d, %d, %s, %s},", left, right, check->equal,
                 c_quoted(arena, check->origin), c_quoted(arena, check->message));
+    const char *ranks = check->assumption.earlier_ranks;
+    text_printf(&w->host.assumptions, "{%d, %s}, ", check->assumption.kind,
+                ranks ? c_quoted(arena, ranks) : "NULL");
     return w->host.checks.count++;
 }
 
@@ -211,7 +214,11 @@ Host host_program(const Executable *executable, const char *const *functions, Pl
                 .program = program,
                 .graph = graph,
                 .plan = plan,
-                .host = {.launches = none, .buffers = none, .checks = none, .steps = none},
+                .host = {.launches = none,
+                         .buffers = none,
+                         .checks = none,
+                         .steps = none,
+                         .assumptions = none.text},
                 .zero = plan_value(plan, expr_const(graph->pool, 0)),
                 .jumps = ARENA_NEW(arena, int, control_count),
                 .loop_tops = ARENA_NEW(arena, int, control_count),

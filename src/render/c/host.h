@@ -13,6 +13,7 @@ typedef struct Rows {
 
 typedef struct Host {
     Rows launches, buffers, checks, steps;
+    Text assumptions; // a row for each of `checks`
     int early_checks;
     int workspace_size, scratch_size; // values
     int *output_extents;              // values: MAX_RANK for each output

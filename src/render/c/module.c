@@ -83,7 +83,16 @@ static void define_declared_names(Module *m) {
     text_append(&m->text, "NULL};\n");
 }
 
+// Likewise.
+static void define_assumptions(Module *m, const Host *host) {
+    text_printf(&m->text,
+                "__attribute__((unused)) RT_LINKAGE const RtAssumption eaves_assumptions[] = "
+                "{%s{0, NULL}};\n",
+                text_string(&host->assumptions));
+}
+
 static void define_host(Module *m, const Host *host, Text *fields) {
+    define_assumptions(m, host);
     text_printf(fields, "    .check_count = %d, .checks = %s,\n", host->early_checks,
                 define_array(m, "RtCheck", "model_checks", &host->checks.text));
     text_printf(fields, "    .launch_count = %d, .launches = %s,\n", host->launches.count,
