@@ -8,6 +8,8 @@
 //     ... point each outputs[i].data at eaves_tensor_bytes(&outputs[i]) bytes ...
 //     eaves_context_run(context, inputs, outputs);
 //
+// For a model that must be compiled again for some inputs, see eaves/session.h.
+//
 // A function that can fail returns an error, which the caller frees, or NULL on success. The
 // library never prints or exits. Every `free` function accepts NULL.
 #ifndef EAVES_H
@@ -120,7 +122,7 @@ EAVES_API void eaves_options_free(eaves_options *options);
 //             order. These three are for ONNX, and may be repeated
 // "extents"   "usual" (the default), or "any": slower code for ONNX, in which axes of one name may
 //             differ, every extent of 1 broadcasts, and so on
-// "ranks"     "A,B,..." or "usual" chooses the ranks that depend on data; see eaves_options_mend
+// "ranks"     "A,B,..." or "usual" chooses the ranks that depend on data
 // "schedule"  "KERNEL=TEXT" schedules a kernel by hand; may be repeated
 // "tuning"    the path of a file that eaves_tune wrote, which each compile reads
 // "optimize"  "O2" (the default: everything), "none" (naive loops), or the steps to take, between
@@ -269,14 +271,10 @@ typedef struct eaves_need {
     const char *dim; // likewise, and otherwise NULL
 } eaves_need;
 
-// Sets the option that meets a need, from the input that it names.
+// Sets the option that a need asks for, from the input that it names. A session does this by
+// itself.
 EAVES_API EAVES_MUST_USE eaves_error *
 eaves_options_meet(eaves_options *options, const eaves_need *need, const eaves_tensor *input);
-
-// Code may assume usual extents, and one of the ranks that depend on data. If `error` is that of a
-// bind or a run for which this did not hold, this changes the options and returns nonzero: load the
-// model with them, and run it again. It does not free the error, which may be NULL.
-EAVES_API int eaves_options_mend(eaves_options *options, const eaves_error *error);
 
 // The code and weights that a .eaves file has for one instruction set.
 typedef struct eaves_build {
@@ -298,7 +296,7 @@ typedef struct eaves_inspection {
     const char *const *dim_names; // the inputs' symbolic dimensions
     const eaves_problem *problems;
     int need_count, overridable_count;
-    const eaves_need *needs;                   // each is a problem too. Meeting them may show more
+    const eaves_need *needs;                   // each is a problem too. Their options may show more
     const eaves_port_description *overridable; // the initializers that are listed as inputs
     // Only a .eaves file has these. It has no opset or nodes, and a problem if it cannot run here.
     int build_count, setting_count;
@@ -429,7 +427,7 @@ typedef struct eaves_verification {
 } eaves_verification;
 
 // A level that fails is no error here. The options "engine" and "optimize" are ignored, and
-// "schedule" applies to the level O2 alone. The given inputs meet the model's needs.
+// "schedule" applies to the level O2 alone. The model is compiled for the given inputs.
 EAVES_API EAVES_MUST_USE eaves_error *eaves_verify(const char *path, const eaves_options *options,
                                                    const eaves_verify_request *request,
                                                    eaves_verification **verification);
@@ -455,6 +453,7 @@ EAVES_API EAVES_MUST_USE eaves_error *eaves_deploy(const char *path, const eaves
 
 #include "eaves/analyze.h"
 #include "eaves/bench.h"
+#include "eaves/session.h"
 #include "eaves/trace.h"
 #include "eaves/tune.h"
 

@@ -20,9 +20,15 @@ class Error(Exception):
 
     __module__ = "eaves"
 
+    _broken: tuple[int, str | None] = (0, None)  # the library's BrokenAssumption, if a run set it
+
     def __init__(self, message: str, status: Status = "argument") -> None:
         super().__init__(message)
         self.status = status
+
+    def _as_diagnostic(self) -> tuple[bytes, Status, int, str | None]:
+        """For the way back into the library, which chooses a variant by it."""
+        return str(self).encode(errors="backslashreplace"), self.status, *self._broken
 
 
 class CompileWarning(UserWarning):

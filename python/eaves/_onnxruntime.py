@@ -11,7 +11,7 @@ from eaves._error import Error
 from eaves._origin import Origin
 from eaves._request import Settings, Source
 from eaves._results import Difference
-from eaves._variants import Variants
+from eaves._variants import Variants, VariantsOnly
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -49,7 +49,7 @@ class Reference:
         probed = model.SerializeToString()
         expected = self._run(probed)
         variants = Variants(Origin(probed), [*settings, ("engine", "interpreter")])
-        actual = variants.run([value for _, value in results], self._inputs)
+        actual = VariantsOnly(variants).run([value for _, value in results], self._inputs)
         return [
             (node, _compare(array, expected[value]))
             for (node, value), array in zip(results, actual, strict=False)

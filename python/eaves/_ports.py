@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,18 +28,10 @@ class Port(NamedTuple):
         return NodeArg(self.name, _tensor_of(element), list(self.shape))
 
 
-class NeedKind(IntEnum):
-    """As `eaves_need_kind`."""
-
-    VALUE = 0
-    SHAPE = 1
-    DIM = 2
-
-
 class Need(NamedTuple):
     """What must be known about an input before the model can compile."""
 
-    kind: int
+    kind: int  # an eaves_need_kind
     input: str
     axis: int
     dim: str | None

@@ -6,16 +6,13 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from numpy.typing import NDArray
-
 from eaves._error import CompileWarning, Error
-from eaves._ports import Need
 
 Source = str | bytes | bytearray | memoryview
 ModelSource = Source | os.PathLike[str]
 Math = Literal["strict", "repro", "fast"]
 Isa = Literal["native", "generic", "avx2", "avx512", "avx512vnni", "neon"]
-Settings = list[tuple[str, str] | tuple[Need, NDArray[Any]]]
+Settings = list[tuple[str, str]]
 
 ERASE_LINE = "\r\x1b[K"
 

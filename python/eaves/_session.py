@@ -6,8 +6,6 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from numpy.typing import ArrayLike
-
 from eaves import _core
 from eaves._cuda import CPU_PROVIDER, CUDA_PROVIDER, Provider, choose_device
 from eaves._error import Error
@@ -115,16 +113,6 @@ class InferenceSession(_core.Model):
             self._variants, self._waits_for_inputs = variants, True
         stored_seed, _ = self._generator()  # that of a .eaves file
         start_generator(self, stored_seed if seed is None else seed)
-
-    def _model_for(self, feed: Mapping[str, ArrayLike], /) -> _core.Model:
-        if not self._variants:
-            return self
-        return self._variants.model_for(feed, None if self._waits_for_inputs else self)
-
-    def _model_instead(
-        self, feed: Mapping[str, ArrayLike], error: BaseException, tried: list[Any], /
-    ) -> _core.Model | None:
-        return self._variants.model_instead(feed, error, tried) if self._variants else None
 
     def get_inputs(self) -> list[NodeArg]:
         if self._variants and self._waits_for_inputs:

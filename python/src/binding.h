@@ -21,6 +21,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "driver/model.h"
 #include "eaves.h"
 #include "runtime/runtime.h"
 
@@ -36,6 +37,9 @@ static inline bool library_succeeded(eaves_error *error) {
         raise_library_error(error);
     return !error;
 }
+// Moves the pending exception into a zeroed `diag`, if it is an eaves.Error and, with
+// `only_if_broken`, that of a run which has broken an assumption. Otherwise it stays pending.
+void error_take(Diag *diag, bool only_if_broken);
 // Raises eaves.Error for a wrong argument. The format is PyUnicode_FromFormat's. Returns NULL.
 void *raise_argument_error(const char *format, ...);
 // A file's names need not be UTF-8.
@@ -73,9 +77,8 @@ typedef struct Request {
 } Request;
 
 // `source` is a path as a string, a buffer that holds the file's contents, or a Relocated.
-// `settings` is a list of (key, value) pairs of strings, and of (Need, array) pairs. `listener` has
-// the methods `progress`, `warning` and `external`. If this succeeds, the GIL is released until
-// request_end.
+// `settings` is a list of (key, value) pairs of strings. `listener` has the methods `progress`,
+// `warning` and `external`. If this succeeds, the GIL is released until request_end.
 bool request_begin(Request *request, PyObject *source, PyObject *settings, PyObject *listener);
 // Takes over the call's error, and returns whether the call succeeded.
 bool request_end(Request *request, eaves_error *error);
@@ -87,8 +90,8 @@ PyObject *binding_compare(PyObject *module, PyObject *args);
 
 // The functions that each of these files adds to the module.
 
-extern PyMethodDef variant_functions[], saving_functions[], analyze_functions[], bench_functions[],
-    trace_functions[], stopping_functions[];
+extern PyMethodDef variant_functions[], variant_set_functions[], saving_functions[],
+    analyze_functions[], bench_functions[], trace_functions[], stopping_functions[];
 
 // model.c
 
@@ -108,6 +111,11 @@ PyObject *model_type_new(void);
 bool model_check_loaded(const Model *self);
 // (name, type, shape), where a symbolic extent is a string.
 PyObject *describe_port(const eaves_port_description *port);
+
+// variant.c
+
+// An eaves_need as a tuple.
+PyObject *describe_need(const void *item);
 
 // saving.c
 
@@ -141,6 +149,23 @@ void interrupt_watch(eaves_context *context);
 
 // run.c
 
+// One call of `run`, which may try several variants.
+typedef struct Call {
+    Model *session;
+    PyObject *names; // of the outputs, as a tuple; NULL for all
+    PyObject *feed;  // a dict
+    // NULL, or a dict from output names to the arrays that receive them. None there stands for a
+    // new NumPy array, and True for a new one on the GPU.
+    PyObject *buffers;
+    PyObject *run_options; // or NULL
+    Draws draws;
+    PyObject *outputs; // a new reference, once a model has run
+} Call;
+
+bool call_model(Call *call, Model *model);
+// variant_run.c. Runs the variant that takes the feed. If an exception is pending, it is that of
+// the session's own model, and stands unless a variant can do better.
+bool call_variants(Call *call);
 PyObject *model_run(PyObject *object, PyObject *const *args, Py_ssize_t count, PyObject *keywords);
 PyObject *model_run_into(PyObject *object, PyObject *args);
 void runners_free(Runner *list);

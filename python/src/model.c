@@ -123,14 +123,6 @@ static PyObject *model_outputs(PyObject *object, PyObject *Py_UNUSED(args)) {
     return map_ports(self->model, eaves_model_output, self->output_count, port_description);
 }
 
-static PyObject *model_for(PyObject *object, PyObject *Py_UNUSED(feed)) {
-    return Py_NewRef(object);
-}
-
-static PyObject *model_instead(PyObject *Py_UNUSED(object), PyObject *Py_UNUSED(args)) {
-    return Py_NewRef(Py_None); // the macro of Python 3.12 would not count it, as 3.11 needs
-}
-
 static PyObject *get_generator(PyObject *object, PyObject *Py_UNUSED(args)) {
     const RtGenerator *generator = &((Model *)object)->generator;
     PyObject *seed =
@@ -158,11 +150,6 @@ PyObject *model_type_new(void) {
          "Runs the model on a dict of arrays, and returns a list of the named outputs.\n\n"
          "With no names, it returns them all. Any number of threads may call it at once."},
         {"_run_into", model_run_into, METH_VARARGS, NULL},
-        {"_model_for", model_for, METH_O,
-         "The model that runs a feed, where this one is not loaded or has other inputs."},
-        {"_model_instead", model_instead, METH_VARARGS,
-         "The model to try on a feed that has raised an error, or None. The list is for notes"
-         " that last from one try to the next."},
         {"_generator", get_generator, METH_NOARGS,
          "The seed or None, and how many runs have drawn."},
         {"_set_generator", set_generator, METH_VARARGS, NULL},

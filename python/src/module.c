@@ -18,24 +18,69 @@ static const char *status_name(eaves_status status) {
     return "internal";
 }
 
-void raise_error(eaves_status status, PyObject *message) {
-    PyObject *module = message ? PyImport_ImportModule("eaves._error") : NULL;
-    PyObject *error =
-        module ? PyObject_CallMethod(module, "Error", "Os", message, status_name(status)) : NULL;
-    if (error)
-        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
-    Py_XDECREF(error);
+static PyObject *error_class(void) {
+    PyObject *module = PyImport_ImportModule("eaves._error");
+    PyObject *type = module ? PyObject_GetAttrString(module, "Error") : NULL;
     Py_XDECREF(module);
+    return type;
+}
+
+static void raise_broken(eaves_status status, PyObject *message, BrokenAssumption broken) {
+    PyObject *type = message ? error_class() : NULL;
+    PyObject *error = type ? PyObject_CallFunction(type, "Os", message, status_name(status)) : NULL;
+    PyObject *note = error && broken.kind ? Py_BuildValue("iz", broken.kind, broken.ranks) : NULL;
+    if (error && (!broken.kind || (note && PyObject_SetAttrString(error, "_broken", note) == 0)))
+        PyErr_SetObject(type, error);
+    Py_XDECREF(note);
+    Py_XDECREF(error);
+    Py_XDECREF(type);
     Py_XDECREF(message);
 }
 
+void raise_error(eaves_status status, PyObject *message) {
+    raise_broken(status, message, (BrokenAssumption){0});
+}
+
 void *raise_library_error(eaves_error *error) {
+    Diag diag = {0};
+    if (error_to_diag(error, &diag))
+        return NULL;
     // A message quotes paths and node names, and neither need be UTF-8.
-    const char *text = eaves_error_message(error);
-    raise_error(eaves_error_status(error),
-                PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace"));
-    eaves_error_free(error);
+    const char *text = diag_message(&diag);
+    raise_broken(diag.status,
+                 PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace"),
+                 diag.broken);
+    diag_clear(&diag);
     return NULL;
+}
+
+// Leaves `diag` as it is if the exception is no eaves.Error.
+static void read_error(PyObject *error, Diag *diag) {
+    PyObject *parts = PyObject_HasAttrString(error, "_as_diagnostic")
+                          ? PyObject_CallMethod(error, "_as_diagnostic", NULL)
+                          : NULL;
+    const char *message, *name, *ranks;
+    int kind;
+    if (parts && PyArg_ParseTuple(parts, "ysiz", &message, &name, &kind, &ranks)) {
+        eaves_status status = EAVES_ERROR_DEVICE;
+        while (status > EAVES_ERROR_ARGUMENT && strcmp(status_name(status), name) != 0)
+            status--;
+        diag_fail(diag, status, "%s", message);
+        diag_note_broken(diag, (AssumptionKind)kind, ranks);
+    }
+    Py_XDECREF(parts);
+}
+
+void error_take(Diag *diag, bool only_if_broken) {
+    PyObject *type, *error, *trace;
+    PyErr_Fetch(&type, &error, &trace);
+    PyErr_NormalizeException(&type, &error, &trace);
+    read_error(error, diag);
+    if (only_if_broken && !diag->broken.kind)
+        diag_clear(diag);
+    PyErr_Restore(type, error, trace);
+    if (diag_failed(diag))
+        PyErr_Clear();
 }
 
 void *raise_argument_error(const char *format, ...) {
@@ -84,6 +129,7 @@ PyMODINIT_FUNC PyInit__core(void) {
     if (!model || PyModule_AddObjectRef(module, "Model", model) < 0 ||
         !device_array_add_type(module) || PyModule_AddFunctions(module, gpu_functions) < 0 ||
         PyModule_AddFunctions(module, variant_functions) < 0 ||
+        PyModule_AddFunctions(module, variant_set_functions) < 0 ||
         PyModule_AddFunctions(module, saving_functions) < 0 ||
         PyModule_AddFunctions(module, analyze_functions) < 0 ||
         PyModule_AddFunctions(module, bench_functions) < 0 ||

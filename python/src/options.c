@@ -3,34 +3,15 @@
 
 #include "driver/options.h"
 
-static bool meet_need(eaves_options *options, PyObject *pair) {
-    PyObject *input = NULL, *dim = NULL, *dim_name, *value;
-    eaves_need need = {0};
-    eaves_tensor tensor;
-    PyArrayObject *array = NULL;
-    if (PyArg_Parse(pair, "((iO&iO)O)", &need.kind, encode_name, &input, &need.axis, &dim_name,
-                    &value) &&
-        (dim_name == Py_None || encode_name(dim_name, (void *)&dim))) {
-        need.input = PyBytes_AsString(input);
-        need.dim = dim ? PyBytes_AsString(dim) : NULL;
-        array = array_for_tensor(value, "input", need.input, &tensor);
-    }
-    bool ok = array && library_succeeded(eaves_options_meet(options, &need, &tensor));
-    Py_XDECREF((PyObject *)array);
-    Py_XDECREF(dim);
-    Py_XDECREF(input);
-    return ok;
-}
-
+// A value may hold a name from the model, which need not be UTF-8.
 static bool set_option(eaves_options *options, PyObject *pair) {
-    PyObject *first, *second;
+    PyObject *encoded = NULL;
     const char *key, *value;
-    if (!PyArg_Parse(pair, "(OO)", &first, &second))
-        return false;
-    if (PyTuple_Check(first))
-        return meet_need(options, pair);
-    return PyArg_Parse(pair, "(ss)", &key, &value) &&
-           library_succeeded(eaves_options_set(options, key, value));
+    bool ok = PyArg_Parse(pair, "(sO&)", &key, encode_name, &encoded) &&
+              PyArg_Parse(encoded, "y", &value) &&
+              library_succeeded(eaves_options_set(options, key, value));
+    Py_XDECREF(encoded);
+    return ok;
 }
 
 static bool set_options(eaves_options *options, PyObject *settings) {

@@ -250,58 +250,23 @@ static bool feeds_array_to_scalar(const Model *self, PyObject *feed) {
     return false;
 }
 
-// A new reference to the model that serves the feed: usually this one, and otherwise a variant.
-static Model *choose_model(Model *self, PyObject *feed, PyObject *options) {
-    if (self->model && PyDict_Size(feed) <= self->input_count && !feeds_array_to_scalar(self, feed))
-        return (Model *)Py_NewRef((PyObject *)self);
-    compiling_for = options;
-    PyObject *chosen = PyObject_CallMethod((PyObject *)self, "_model_for", "(O)", feed);
-    compiling_for = NULL;
-    if (chosen && !model_check_loaded((Model *)chosen))
-        Py_CLEAR(chosen);
-    return (Model *)chosen;
+bool call_model(Call *call, Model *model) {
+    Runner *runner = runner_take(model);
+    if (!runner)
+        return false;
+    context_runtime(runner->run.context)->generator = &call->session->generator;
+    runner->run.options = call->run_options;
+    runner->run.draws = &call->draws;
+    if (gather_inputs(model, runner, call->feed) && execute(model, runner, call->buffers))
+        call->outputs = select_outputs(model, runner, call->names);
+    runner_give_back(model, runner);
+    return call->outputs;
 }
 
-// After a run has raised: a new reference to a variant that may take the feed, or NULL with that
-// exception or another.
-static Model *choose_again(Model *self, PyObject *feed, PyObject *options, PyObject **tried) {
-    PyObject *type, *error, *trace;
-    PyErr_Fetch(&type, &error, &trace);
-    PyErr_NormalizeException(&type, &error, &trace);
-    *tried = *tried ? *tried : PyList_New(0);
-    compiling_for = options;
-    PyObject *chosen =
-        *tried ? PyObject_CallMethod((PyObject *)self, "_model_instead", "OOO", feed, error, *tried)
-               : NULL;
-    compiling_for = NULL;
-    if (chosen == Py_None) {
-        Py_DECREF(chosen);
-        PyErr_Restore(type, error, trace);
-        return NULL;
-    }
-    Py_XDECREF(type);
-    Py_XDECREF(error);
-    Py_XDECREF(trace);
-    if (chosen && !model_check_loaded((Model *)chosen))
-        Py_CLEAR(chosen);
-    return (Model *)chosen;
-}
-
-// Takes over the reference to `model`, which is NULL after an exception.
-static PyObject *call_model(Model *session, Model *model, PyObject *names, PyObject *feed,
-                            PyObject *buffers, PyObject *options, Draws *draws) {
-    Runner *runner = model ? runner_take(model) : NULL;
-    PyObject *outputs = NULL;
-    if (runner) {
-        context_runtime(runner->run.context)->generator = &session->generator;
-        runner->run.options = options;
-        runner->run.draws = draws;
-        if (gather_inputs(model, runner, feed) && execute(model, runner, buffers))
-            outputs = select_outputs(model, runner, names);
-        runner_give_back(model, runner);
-    }
-    Py_XDECREF((PyObject *)model);
-    return outputs;
+// Whether the session's own model is the first to try.
+static bool suits_usual_model(const Model *self, PyObject *feed) {
+    return self->model && PyDict_Size(feed) <= self->input_count &&
+           !feeds_array_to_scalar(self, feed);
 }
 
 // NumPy's MemoryError says what it could not allocate.
@@ -315,36 +280,27 @@ static void restate_memory_error(void) {
     Py_XDECREF(trace);
 }
 
-// `buffers`, if not NULL, is a dict from output names to the arrays that receive them. None there
-// stands for a new NumPy array, and True for a new one on the GPU.
-static PyObject *call(Model *self, PyObject *names, PyObject *mapping, PyObject *buffers,
-                      PyObject *run_options) {
-    PyObject *options = run_options == Py_None ? NULL : run_options;
-    PyObject *feed = as_dict(mapping);
-    Model *model = feed ? choose_model(self, feed, options) : NULL;
-    Draws draws = {0};
-    PyObject *outputs = call_model(self, model, names, feed, buffers, options, &draws);
-    PyObject *tried = NULL;
-    while (model && !outputs) {
-        model = choose_again(self, feed, options, &tried);
-        outputs = call_model(self, model, names, feed, buffers, options, &draws);
-    }
-    Py_XDECREF(tried);
-    Py_XDECREF(feed);
-    if (!outputs && PyErr_ExceptionMatches(PyExc_MemoryError))
+static PyObject *run(Model *self, PyObject *names, PyObject *mapping, PyObject *buffers,
+                     PyObject *run_options) {
+    Call call = {self, names, as_dict(mapping), buffers,
+                 .run_options = run_options == Py_None ? NULL : run_options};
+    bool ok = call.feed && ((suits_usual_model(self, call.feed) && call_model(&call, self)) ||
+                            call_variants(&call));
+    Py_XDECREF(call.feed);
+    if (!ok && PyErr_ExceptionMatches(PyExc_MemoryError))
         restate_memory_error();
-    return outputs;
+    return call.outputs;
 }
 
 static PyObject *run_named(Model *self, PyObject *output_names, PyObject *feed,
                            PyObject *run_options) {
     if (output_names == Py_None)
-        return call(self, NULL, feed, NULL, run_options);
+        return run(self, NULL, feed, NULL, run_options);
     if (PyUnicode_Check(output_names) || !PySequence_Check(output_names))
         return raise_wrong_class("output_names must be None or a list of names", output_names);
     PyObject *names = PySequence_Tuple(output_names);
     PyObject *outputs =
-        names ? call(self, PyTuple_Size(names) ? names : NULL, feed, NULL, run_options) : NULL;
+        names ? run(self, PyTuple_Size(names) ? names : NULL, feed, NULL, run_options) : NULL;
     Py_XDECREF(names);
     return outputs;
 }
@@ -380,5 +336,5 @@ PyObject *model_run_into(PyObject *object, PyObject *args) {
     if (!PyArg_ParseTuple(args, "O!OO!O", &PyTuple_Type, &names, &feed, &PyDict_Type, &buffers,
                           &run_options))
         return NULL;
-    return call((Model *)object, names, feed, buffers, run_options);
+    return run((Model *)object, names, feed, buffers, run_options);
 }

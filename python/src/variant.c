@@ -1,14 +1,13 @@
 // What choosing a variant needs: a model's ports and needs, with no compile.
 #include "binding.h"
 
-#include "driver/remedy.h"
 #include "driver/variant.h"
 
 static PyObject *port_item(const void *item) {
     return describe_port(item);
 }
 
-static PyObject *need_item(const void *item) {
+PyObject *describe_need(const void *item) {
     const eaves_need *need = item;
     return Py_BuildValue("iNiN", need->kind, decode_name(need->input), need->axis,
                          need->dim ? decode_name(need->dim) : Py_NewRef(Py_None));
@@ -18,7 +17,7 @@ static PyObject *describe(const eaves_inspection *found) {
     return Py_BuildValue("NNNNN", MAP(found->declared_inputs, found->input_count, port_item),
                          MAP(found->declared_outputs, found->output_count, port_item),
                          MAP(found->declared_overridable, found->overridable_count, port_item),
-                         MAP(found->needs, found->need_count, need_item),
+                         MAP(found->needs, found->need_count, describe_need),
                          PyBool_FromLong(found->build_count));
 }
 
@@ -53,14 +52,6 @@ static PyObject *as_input(PyObject *Py_UNUSED(module), PyObject *args) {
     return (PyObject *)array;
 }
 
-static PyObject *remedy(PyObject *Py_UNUSED(module), PyObject *message) {
-    const char *text = PyBytes_AsString(message);
-    if (!text)
-        return NULL;
-    Remedy found = remedy_for(text);
-    return Py_BuildValue("iss", (int)found.surprise, found.key, found.value);
-}
-
 static PyObject *operators(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
     PyObject *list = PyList_New(0);
     eaves_operator each;
@@ -76,7 +67,6 @@ static PyObject *operators(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args
 PyMethodDef variant_functions[] = {
     {"survey", survey, METH_VARARGS, NULL},
     {"as_input", as_input, METH_VARARGS, NULL},
-    {"remedy", remedy, METH_O, NULL},
     {"operators", operators, METH_NOARGS, NULL},
     {0},
 };

@@ -9,7 +9,6 @@
 #include "base/file.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
-#include "driver/remedy.h"
 #include "runtime/npy.h"
 
 enum { VALUES_SHOWN = 10 };
@@ -170,16 +169,17 @@ static Feed feed_of(const Invocation *invocation) {
                     invocation->inputs.count);
 }
 
-static bool load_for_feed(Invocation *invocation, Feed *feed, eaves_model **model) {
-    watch_begin(invocation->options);
-    bool ok = feed_load(feed, invocation->model, invocation->options, model);
+static bool load_for_feed(const char *path, eaves_options *options, Feed *feed,
+                          eaves_model **model) {
+    watch_begin(options);
+    bool ok = feed_load(feed, path, options, model);
     watch_end();
     return ok;
 }
 
 bool run_load(Invocation *invocation, Feed *feed, eaves_model **model) {
     *feed = feed_of(invocation);
-    return load_for_feed(invocation, feed, model);
+    return load_for_feed(invocation->model, invocation->options, feed, model);
 }
 
 static bool load_and_run(void *state) {
@@ -187,11 +187,13 @@ static bool load_and_run(void *state) {
     Invocation *invocation = run->invocation;
     Diag *diag = invocation->diag;
     Feed *feed = &run->feed;
-    if (!load_for_feed(invocation, feed, &run->model))
+    if (!load_for_feed(invocation->model, run->options, feed, &run->model))
         return false;
     const eaves_tensor *inputs = feed_inputs(feed, run->model, run->random_inputs);
-    if (!inputs)
+    run->given.items = inputs ? feed_given_inputs(feed, run->model) : NULL;
+    if (diag_failed(diag))
         return false;
+    run->given.count = feed->count;
     if (!execution_open(&run->execution, invocation->arena, run->model, inputs, diag)) {
         if (feed->count < eaves_model_input_count(run->model))
             diag_context(diag,
@@ -204,8 +206,9 @@ static bool load_and_run(void *state) {
     return ok && run->report(run);
 }
 
-static bool try_run(void *state) {
+static bool try_run(void *state, eaves_options *options) {
     Run *run = state;
+    run->options = options;
     bool ok = arena_guard(run->invocation->arena, run->invocation->diag, load_and_run, run);
     execution_close(&run->execution);
     eaves_model_free(run->model);
@@ -218,7 +221,9 @@ bool run_once(Invocation *invocation, bool random_inputs, bool (*report)(const R
                .random_inputs = random_inputs,
                .report = report,
                .feed = feed_of(invocation)};
-    if (remedy_repeat(invocation->options, invocation->diag, try_run, &run))
+    Compilation source = {.options = invocation->options, .path = invocation->model};
+    if (try_run(&run, invocation->options) ||
+        variant_retry(&source, run.given, try_run, &run, invocation->diag))
         return true;
     return run.feed.mismatch &&
            diag_context(invocation->diag, "%s. Compiled so, it fails too", run.feed.mismatch);

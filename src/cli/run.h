@@ -5,6 +5,7 @@
 #include "cli/cli.h"
 #include "driver/execution.h"
 #include "driver/model.h"
+#include "driver/variant_run.h"
 #include "measure/feed.h"
 
 typedef struct Run {
@@ -12,6 +13,8 @@ typedef struct Run {
     bool random_inputs; // draw those that are not given
     bool (*report)(const struct Run *run);
     Feed feed;
+    NamedTensors given;     // the inputs that came from files
+    eaves_options *options; // of the variant that is being tried
     Draws draws;
     eaves_model *model;
     Execution execution;

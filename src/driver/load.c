@@ -18,8 +18,8 @@ static eaves_model *load_interpreted(Compilation *compilation) {
     return NULL;
 }
 
-// A cache that cannot be used costs a compile at each start, but stops nothing. `trouble` is why,
-// if that is known already.
+// If the cache cannot be used, builds in a temporary directory, with a warning. `trouble` may
+// already hold the reason why it cannot.
 static bool start_draft(Compilation *compilation, CacheSlot *slot, Diag *trouble) {
     if (!diag_failed(trouble) && draft_start(&slot->draft, slot->root.text, trouble))
         return true;
@@ -54,7 +54,7 @@ static bool build_draft(Compilation *compilation, const CCompiler *cc, CacheSlot
 
 static eaves_model *load_compiled(Compilation *compilation) {
     Diag *diag = compilation->diag;
-    // Settled first, so that a bad EAVES_THREADS does not cost a compile.
+    // Checked first, so that a bad EAVES_THREADS does not cost a compile.
     int threads;
     RtError error;
     if (!rt_choose_threads(compilation->options->threads, &threads, &error)) {
@@ -94,18 +94,24 @@ static eaves_model *load_source(Compilation *compilation) {
                                            : load_compiled(compilation);
 }
 
-static eaves_error *load(Compilation compilation, eaves_model **model) {
-    Diag diag = {0};
-    compilation.diag = &diag;
+eaves_model *model_load(Compilation compilation, Diag *diag) {
+    compilation.diag = diag;
+    eaves_model *model;
     if (archive_is_source(&compilation)) {
-        *model = archive_load(&compilation);
+        model = archive_load(&compilation);
     } else {
-        *model = load_source(&compilation);
+        model = load_source(&compilation);
         compilation_close(&compilation);
     }
     const eaves_options *options = options_or_defaults(compilation.options);
-    if (*model && options->seeded)
-        eaves_model_set_seed(*model, options->seed);
+    if (model && options->seeded)
+        eaves_model_set_seed(model, options->seed);
+    return model;
+}
+
+static eaves_error *load(Compilation compilation, eaves_model **model) {
+    Diag diag = {0};
+    *model = model_load(compilation, &diag);
     return error_from_diag(&diag);
 }
 

@@ -32,7 +32,7 @@ struct eaves_context {
     RtContext runtime;
     eaves_model *model;
     CudaContext *cuda;
-    bool enqueued; // the last run was, and so its late outputs stay on the GPU
+    bool enqueued; // the last run was queued in a stream, so its outputs stay on the GPU
 };
 
 static eaves_port public_port(const RtPort *port) {
@@ -140,14 +140,14 @@ eaves_model *model_from_binary(Binary *binary, const char *library, const eaves_
     return model;
 }
 
-typedef struct Noting {
+typedef struct Recording {
     Binary *binary;
     const eaves_options *options;
-} Noting;
+} Recording;
 
-static bool note_options(void *state) {
-    Noting *noting = state;
-    noting->binary->settings = settings_of(&noting->binary->arena, noting->options);
+static bool record_options(void *state) {
+    Recording *recording = state;
+    recording->binary->settings = settings_of(&recording->binary->arena, recording->options);
     return true;
 }
 
@@ -155,7 +155,7 @@ eaves_model *model_from_code(const char *library, FileMap weights, const eaves_o
                              Diag *diag) {
     Binary binary = {.weights = weights, .owned = {weights}};
     if (!file_map(library, &binary.owned[1], diag) ||
-        !arena_guard(&binary.arena, diag, note_options, &(Noting){&binary, options})) {
+        !arena_guard(&binary.arena, diag, record_options, &(Recording){&binary, options})) {
         binary_free(&binary);
         return NULL;
     }

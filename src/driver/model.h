@@ -28,6 +28,9 @@ MUST_USE eaves_model *model_from_code(const char *library, FileMap weights,
                                       const eaves_options *options, Diag *diag);
 MUST_USE eaves_model *model_from_oracle(Oracle *oracle, Diag *diag);
 
+// load.c. As eaves_model_load, from the path or the input of a compilation that has not begun.
+MUST_USE eaves_model *model_load(Compilation compilation, Diag *diag);
+
 // NULL if the interpreter runs the model.
 const Binary *model_binary(const eaves_model *model);
 

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -282,6 +283,34 @@ const OptionTable compile_options = {rows, sizeof(eaves_options), .unknown = "th
 eaves_error *eaves_options_set(eaves_options *options, const char *key, const char *value) {
     return options_set_from_api(&compile_options, options, options ? &options->arena : NULL, key,
                                 value);
+}
+
+bool options_set_each(eaves_options *options, StringList pairs, Diag *diag) {
+    LIST_EACH (pair, pairs) {
+        char key[32];
+        int length = (int)strcspn(*pair, "=");
+        snprintf(key, sizeof key, "%.*s", length, *pair);
+        if (!error_to_diag(
+                eaves_options_set(options, key, *pair + length + ((*pair)[length] == '=')), diag))
+            return false;
+    }
+    return true;
+}
+
+eaves_options *options_copy(const eaves_options *options, StringList extra, Diag *diag) {
+    options = options_or_defaults(options);
+    eaves_options *copy = eaves_options_new();
+    bool ok = copy || fail_for_memory(diag);
+    LIST_EACH (given, options->history)
+        ok = ok && error_to_diag(eaves_options_set(copy, given->key, given->value), diag);
+    if (!copy || !ok || !options_set_each(copy, extra, diag)) {
+        eaves_options_free(copy);
+        return NULL;
+    }
+    copy->progress = options->progress;
+    copy->warning = options->warning;
+    copy->dump = options->dump;
+    return copy;
 }
 
 typedef struct Call {

@@ -61,6 +61,12 @@ extern const OptionTable compile_options; // its target is an eaves_options
 MUST_USE eaves_error *options_set_from_api(const OptionTable *table, void *target, Arena *arena,
                                            const char *key, const char *value);
 
+// Each of `pairs` is "key=value".
+MUST_USE bool options_set_each(eaves_options *options, StringList pairs, Diag *diag);
+// What has been set in `options`, which may be NULL, then the pairs of `extra`, and the callbacks
+// of the public API. The caller frees it. NULL on failure.
+MUST_USE eaves_options *options_copy(const eaves_options *options, StringList extra, Diag *diag);
+
 const eaves_options *options_or_defaults(const eaves_options *options);
 const Target *options_target(const eaves_options *options);
 // By a value of the option "isa". NULL if it is none.

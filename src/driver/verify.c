@@ -6,8 +6,7 @@
 
 #include "driver/error.h"
 #include "driver/model.h"
-#include "driver/remedy.h"
-#include "driver/variant.h"
+#include "driver/variant_run.h"
 
 // Each level takes its own step, and those of the levels before it.
 static const struct {
@@ -248,21 +247,21 @@ static bool check_levels(void *state) {
 // What lasts from one variant to the next.
 typedef struct Verifying {
     Compilation source;
-    eaves_options *variant;
     const eaves_verify_request *request;
     eaves_verification **verification;
 } Verifying;
 
-static bool verify_variant(void *state) {
+static bool verify_variant(void *state, eaves_options *variant) {
     const Verifying *verifying = state;
     Diag *diag = verifying->source.diag;
     Job job = {.v = {.arena = calloc(1, sizeof(Arena)),
                      .diag = diag,
                      .source = verifying->source,
-                     .options = verifying->variant,
-                     .variant = verifying->variant,
+                     .options = variant,
+                     .variant = variant,
                      .request = verifying->request}};
     Verifier *v = &job.v;
+    v->source.options = variant;
     bool ok = v->arena ? arena_guard(v->arena, diag, check_levels, &job) : fail_for_memory(diag);
     execution_close(&v->execution);
     eaves_context_free(v->context);
@@ -275,30 +274,20 @@ static bool verify_variant(void *state) {
     return ok;
 }
 
-static bool copy_options(eaves_options *copy, const eaves_options *given, Diag *diag) {
-    LIST_EACH (setting, given->history)
-        if (!error_to_diag(eaves_options_set(copy, setting->key, setting->value), diag))
-            return false;
-    copy->progress = given->progress;
-    copy->warning = given->warning;
-    copy->dump = given->dump;
-    return true;
-}
-
 static eaves_error *verify(Compilation source, const eaves_verify_request *request,
                            eaves_verification **verification) {
     static const eaves_verify_request everything = {0};
     Diag diag = {0};
-    Verifying verifying = {source, eaves_options_new(), request ? request : &everything,
-                           verification};
-    verifying.source.diag = &diag;
-    verifying.source.options = verifying.variant;
+    request = request ? request : &everything;
+    eaves_options *options = options_copy(source.options, (StringList){0}, &diag);
+    source.options = options;
+    source.diag = &diag;
+    Verifying verifying = {source, request, verification};
+    NamedTensors inputs = {request->inputs, request->input_count};
     *verification = NULL;
-    bool ok = verifying.variant
-                  ? copy_options(verifying.variant, options_or_defaults(source.options), &diag) &&
-                        remedy_repeat(verifying.variant, &diag, verify_variant, &verifying)
-                  : fail_for_memory(&diag);
-    eaves_options_free(verifying.variant);
+    bool ok = options && (verify_variant(&verifying, options) ||
+                          variant_retry(&source, inputs, verify_variant, &verifying, &diag));
+    eaves_options_free(options);
     return ok ? NULL : error_from_diag(&diag);
 }
 

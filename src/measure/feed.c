@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "driver/error.h"
 #include "driver/execution.h"
-#include "driver/variant.h"
+#include "driver/variant_run.h"
 #include "import/onnx/onnx.h"
 #include "measure/inputs.h"
 #include "runtime/npy.h"

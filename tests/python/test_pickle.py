@@ -2,10 +2,13 @@
 
 import copy
 import io
+import lzma
 import os
 import pickle
+import platform
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -210,3 +213,28 @@ def test_a_cpu_that_lacks_the_instructions_takes_other_code_or_compiles_or_refus
     assert chosen == compiled == (X * W).tobytes().hex()
     assert variant == (2 * X).sum(0).tobytes().hex()
     assert refused.startswith("unsupported") and "this CPU lacks" in refused
+
+
+@pytest.fixture(scope="module")
+def released():
+    """Sessions that version 0.1.0 pickled on x86-64, with isa="generic".
+
+    "sum" is SUM, and has run with axes=[0]. "biased" is x + bias, and has been fed its initializer.
+    "add" is x + z with symbolic rows, and has not run.
+    """
+    if platform.machine() != "x86_64":
+        pytest.skip("they hold x86-64 code")
+    return lzma.decompress(Path(__file__).with_name("sessions-0.1.0.pickle.xz").read_bytes())
+
+
+def test_the_variants_in_a_released_pickle_need_no_compiler(released, send):
+    for sessions in (first := pickle.loads(released), send(first)):
+        assert_sums(sessions["sum"], 0)
+        assert_same_bits(sessions["biased"].run(None, {"x": X, "bias": W})[0], X + W)
+        with pytest.raises(eaves.Error, match="no-such-cc"):
+            assert_sums(sessions["sum"], 1)
+
+
+def test_released_code_still_gets_a_variant_to_broadcast(released):
+    (y,) = pickle.loads(released)["add"].run(None, {"x": X, "z": X[:1]})
+    assert_same_bits(y, X + X[:1])

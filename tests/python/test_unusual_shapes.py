@@ -2,7 +2,6 @@
 
 import itertools
 import pickle
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -39,8 +38,8 @@ def check(model, feeds, engine="interpreter", **options):
 @pytest.fixture
 def compiles(monkeypatch):
     """Has an item for each variant that is compiled."""
-    made, original = [], _variants.Variants._compile
-    monkeypatch.setattr(_variants.Variants, "_compile", lambda *a: made.append(1) or original(*a))
+    made, original = [], _variants.Variants.compile
+    monkeypatch.setattr(_variants.Variants, "compile", lambda *a: made.append(1) or original(*a))
     return made
 
 
@@ -110,42 +109,6 @@ def test_a_compiled_file_names_the_option_that_it_lacks(kind, cli, tmp_path):
     cli("compile", "m.onnx", "-o", "other.eaves", f"--{option}", cwd=tmp_path)
     actual = eaves.InferenceSession(tmp_path / "other.eaves").run(None, unusual)
     assert_close(actual[0], run_onnxruntime(model, unusual)[0])
-
-
-MENDER = r"""
-#include <eaves.h>
-#include <stdio.h>
-
-int main(void) {
-    float x[] = {-1, 7, -1}, y = 0;
-    eaves_tensor input = {EAVES_F32, 1, {3}, x}, output;
-    eaves_options *options = eaves_options_new();
-    for (int again = 1; again;) {
-        eaves_model *model;
-        eaves_context *context;
-        if (eaves_model_load("m.onnx", options, &model) || eaves_context_new(model, &context) ||
-            eaves_context_bind(context, &input, &output))
-            return 1;
-        output.data = output.rank ? NULL : &y;
-        eaves_error *error = eaves_context_run(context, &input, &output);
-        again = eaves_options_mend(options, error);
-        printf("%d %d %g\n", again, output.rank, y);
-        eaves_error_free(error);
-        eaves_context_free(context);
-        eaves_model_free(model);
-    }
-    eaves_options_free(options);
-}
-"""
-
-
-def test_a_c_program_mends_its_options(eaves_exe, tmp_path):
-    (tmp_path / "m.onnx").write_bytes(POSITIVES)
-    (tmp_path / "main.c").write_text(MENDER)
-    include, build = Path(__file__).resolve().parents[2] / "include", eaves_exe.parent
-    line = ["cc", f"-I{include}", "main.c", f"-L{build}", f"-Wl,-rpath,{build}", "-leaves"]
-    subprocess.run(line, cwd=tmp_path, check=True)
-    assert subprocess.check_output("./a.out", cwd=tmp_path, text=True) == "1 1 0\n0 0 7\n"
 
 
 def agree_where_onnxruntime_runs(model, feeds):

@@ -28,8 +28,8 @@ BIASED = with_default([node("Add", "x bias", "y")], {"x": X}, "bias", np.ones(4,
 @pytest.fixture
 def compiles(monkeypatch):
     """Has an item for each variant that is compiled."""
-    made, original = [], _variants.Variants._compile
-    monkeypatch.setattr(_variants.Variants, "_compile", lambda *a: made.append(1) or original(*a))
+    made, original = [], _variants.Variants.compile
+    monkeypatch.setattr(_variants.Variants, "compile", lambda *a: made.append(1) or original(*a))
     return made
 
 
@@ -48,27 +48,26 @@ def test_each_value_is_compiled_once(compiles):
     assert len(compiles) == 2
 
 
-def test_threads_share_a_compile_and_survive_eviction(compiles, monkeypatch):
-    session = eaves.InferenceSession(SUM, engine="interpreter")
+def test_threads_share_a_compile_and_survive_eviction(compiles):
+    session = eaves.InferenceSession(SHAPELESS, engine="interpreter")
 
-    def check(axis):
-        np.testing.assert_array_equal(session.run(None, {"x": X, "axes": [axis]})[0], X.sum(axis))
+    def check(rows):
+        x = np.arange(2 * rows, dtype="f4").reshape(rows, 2)
+        np.testing.assert_array_equal(session.run(None, {"x": x})[0], x.T)
 
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(check, [0, 1] * 20))
+        list(pool.map(check, [1, 2] * 20))
         assert len(compiles) == 2
-        monkeypatch.setattr(_variants, "MOST_VARIANTS", 2)
-        list(pool.map(check, [-3, -2, -1, 0, 1, 2] * 10))
+        list(pool.map(check, [*range(1, 25)] * 5))
 
 
-def test_the_variant_used_longest_ago_goes_first(compiles, monkeypatch):
-    monkeypatch.setattr(_variants, "MOST_VARIANTS", 2)
-    session = eaves.InferenceSession(SUM, engine="interpreter")
+def test_the_variant_used_longest_ago_goes_first(compiles):
+    session = eaves.InferenceSession(SHAPELESS, engine="interpreter")
     counts = []
-    for axis in (0, 1, 0, 2, 0, 1):
-        session.run(None, {"x": X, "axes": [axis]})
+    for length in (*range(1, 17), 1, 17, 1, 3, 2):
+        session.run(None, {"x": np.zeros(length, "f4")})
         counts.append(len(compiles))
-    assert counts == [1, 2, 2, 3, 3, 4]
+    assert counts[15:] == [16, 16, 17, 17, 17, 18]
 
 
 def test_an_input_with_no_shape_takes_any():
