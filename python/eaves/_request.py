@@ -3,19 +3,16 @@
 import os
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from numpy.typing import NDArray
-
 from eaves._error import CompileWarning, Error
-from eaves._ports import Need
 
 Source = str | bytes | bytearray | memoryview
 ModelSource = Source | os.PathLike[str]
 Math = Literal["strict", "repro", "fast"]
 Isa = Literal["native", "generic", "avx2", "avx512", "avx512vnni", "neon"]
-Settings = list[tuple[str, str] | tuple[Need, NDArray[Any]]]
+Settings = list[tuple[str, str]]
 
 ERASE_LINE = "\r\x1b[K"
 
@@ -44,6 +41,22 @@ def as_settings(
     for key, values in (("dim", dims or {}), ("schedule", schedules or {})):
         settings += [(key, f"{name}={value}") for name, value in values.items()]
     return settings
+
+
+def as_keyword_options(keywords: Mapping[str, object]) -> list[tuple[str, bytes]]:
+    """Keyword arguments as a tool's options. A list gives its option once for each item."""
+    options = []
+    for key, given in keywords.items():
+        several = isinstance(given, Sequence) and not isinstance(given, str)
+        values: Any = given if several else [] if given is None else [given]
+        options += [(key.replace("_", "-"), _as_bytes(value)) for value in values]
+    return options
+
+
+def _as_bytes(value: object) -> bytes:
+    if isinstance(value, bool):
+        return b"true" if value else b"false"
+    return os.fsencode(value if isinstance(value, os.PathLike) else str(value))
 
 
 class Listener:

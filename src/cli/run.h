@@ -5,12 +5,16 @@
 #include "cli/cli.h"
 #include "driver/execution.h"
 #include "driver/model.h"
+#include "driver/variant_run.h"
 #include "measure/feed.h"
 
 typedef struct Run {
     Invocation *invocation;
+    bool random_inputs; // draw those that are not given
     bool (*report)(const struct Run *run);
     Feed feed;
+    NamedTensors given;     // the inputs that came from files
+    eaves_options *options; // of the variant that is being tried
     Draws draws;
     eaves_model *model;
     Execution execution;
@@ -20,6 +24,6 @@ typedef struct Run {
 // caller frees `*model`.
 MUST_USE bool run_load(Invocation *invocation, Feed *feed, eaves_model **model);
 
-MUST_USE bool run_once(Invocation *invocation, bool (*report)(const Run *run));
+MUST_USE bool run_once(Invocation *invocation, bool random_inputs, bool (*report)(const Run *run));
 
 #endif
