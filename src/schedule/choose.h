@@ -18,6 +18,8 @@ int even_tile(const Kernel *kernel, int axis, double size, int step);
 // Scalar operations for each element of the domain, roughly.
 double element_work(const Kernel *kernel);
 
+// The default schedule for a CPU, and the part of it that is for contractions.
+Schedule cpu_choose(const Kernel *kernel, const Target *target);
 void choose_contraction(const Kernel *kernel, const Target *target, Schedule *schedule);
 
 typedef enum Word {
