@@ -334,6 +334,7 @@ EAVES_API eaves_operator eaves_operator_at(int index);
 // stage          text
 // "mlir"         the graph as it was read, in the text format
 // "kernels"      each kernel with its schedule
+// "host"         the launches, with their memory and control flow
 // "mlir-memref"  the loops, as upstream MLIR
 // "c"            one C file
 // "llvm"         what clang makes of that file

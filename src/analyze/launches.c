@@ -1,11 +1,12 @@
 // Which kernels a run launches, and at what sizes, as far as that is known without running.
-// This follows the control flow, with a guess for each value that would come from data.
+// This follows the host program, with a guess for each value that would come from data.
 #include <stdlib.h>
 #include <string.h>
 
 #include "analyze/analysis.h"
 #include "base/integer.h"
 #include "driver/error.h"
+#include "host/program.h"
 
 static void take_shapes(const Graph *graph, const eaves_tensor *inputs, int64_t *dims) {
     for (int i = 0; i < graph->inputs.count; i++) {
@@ -41,11 +42,10 @@ enum { MAX_TURNS = 4096, MAX_STEPS = 1 << 20 };
 
 typedef struct Planner {
     Analysis *analysis;
-    const Program *program;
+    const HostProgram *host;
     int64_t *dims;
     bool *given, *guessed; // by symbol
     int64_t *given_values;
-    int *first_kernel; // by stretch
     int64_t steps;
 } Planner;
 
@@ -53,103 +53,90 @@ static int64_t value_of(const Planner *p, Expr e) {
     return expr_evaluate(e, p->dims, NULL);
 }
 
-static int64_t guess(Planner *p, Expr symbol, const Node *node, int64_t value, const char *what) {
+static int64_t guess(Planner *p, const HostStmt *stmt, int64_t value, const char *what) {
+    Expr symbol = stmt->symbol;
     if (p->given[symbol->value])
         return p->given_values[symbol->value];
     if (!p->guessed[symbol->value])
         LIST_PUSH(p->analysis->arena, p->analysis->guesses,
-                  (Guess){symbol->name, node->origin, what, value});
+                  (Guess){symbol->name, stmt->origin, what, value});
     p->guessed[symbol->value] = true;
     return value;
 }
 
 // A value that may be negative is read as max(x, 0) - max(-x, 0).
-static bool is_negative_part(const Node *read) {
-    const Node *value = node_under_views(read->operands[0]);
+static bool is_negative_part(const HostStmt *read) {
+    const Node *value = node_under_views(read->buffers.items->tensor->node);
     if (value->kind != NODE_MAP || value->op != OP_MAX)
         return false;
     value = node_under_views(value->operands[0]);
     return value->kind == NODE_MAP && value->op == OP_NEG;
 }
 
-static void read_extent(Planner *p, int at) {
-    const Outline *outline = &p->program->outline;
-    const Node *node = outline->controls.items[at];
-    Expr symbol = node->control->symbol;
+static void read_extent(Planner *p, const HostStmt *read) {
+    Expr symbol = read->symbol;
     bool tests = false, ends_loop = false;
-    LIST_EACH (each, outline->controls) {
-        const Control *other = (*each)->control;
-        bool uses = other->condition && expr_uses(other->condition, symbol);
-        tests |= uses && other->kind == CONTROL_IF;
-        ends_loop |= uses && other->kind == CONTROL_LOOP &&
+    LIST_EACH (other, p->host->stmts) {
+        tests |= other->kind == HOST_IF && expr_uses(other->value, symbol);
+        ends_loop |= other->kind == HOST_LOOP && expr_uses(other->value, symbol) &&
                      !(other->trips && expr_uses(other->trips, symbol));
     }
     p->dims[symbol->value] = ends_loop ? 1
-                             : is_negative_part(node)
+                             : is_negative_part(read)
                                  ? 0
-                                 : guess(p, symbol, node, 1, tests ? "a condition" : "an extent");
+                                 : guess(p, read, 1, tests ? "a condition" : "an extent");
 }
 
-static void assign(Planner *p, const Node *node) {
-    LIST(Expr) symbols = {0};
-    LIST(int64_t) values = {0};
-    for (int i = 0; i < node->operand_count; i++) {
-        const Variable *variable = node->control->variables.items[i];
-        for (int d = 0; d < variable->shape.rank; d++) {
-            if (!(variable->loose >> d & 1))
-                continue;
-            LIST_PUSH(p->analysis->arena, symbols, variable->shape.at[d]);
-            LIST_PUSH(p->analysis->arena, values,
-                      value_of(p, variable_extent(variable, node->operands[i], d)));
-        }
-    }
-    for (int i = 0; i < symbols.count; i++)
-        p->dims[symbols.items[i]->value] = lesser(greater(values.items[i], 0), EXPR_SYMBOL_MAX);
+static void assign(Planner *p, const HostStmt *stmt) {
+    const HostAssignment *all = stmt->assignments.items;
+    int64_t *values = ARENA_NEW(p->analysis->arena, int64_t, stmt->assignments.count);
+    for (int i = 0; i < stmt->assignments.count; i++)
+        values[i] = all[i].symbol ? value_of(p, all[i].value) : 0;
+    for (int i = 0; i < stmt->assignments.count; i++)
+        if (all[i].symbol)
+            p->dims[all[i].symbol->value] = lesser(greater(values[i], 0), EXPR_SYMBOL_MAX);
 }
 
-static void follow(Planner *p, int first, int last, double times);
+static void follow(Planner *p, int first, int end, double times);
 
 // Once a turn brings no new size, the next stands for all that are left.
 static void follow_loop(Planner *p, int at, double times) {
-    const Node *node = p->program->outline.controls.items[at];
-    const Control *loop = node->control;
+    const HostStmt *loop = &p->host->stmts.items[at];
+    assign(p, loop);
     int64_t *counter = &p->dims[loop->symbol->value];
     int64_t trips = loop->trips ? greater(value_of(p, loop->trips), 0) : EXPR_SYMBOL_MAX;
-    if (!loop->trips || loop->condition != expr_sub(loop->trips, loop->symbol))
-        trips = lesser(trips, guess(p, loop->symbol, node, 1, "a loop's trip count"));
+    if (!loop->trips || loop->value != expr_sub(loop->trips, loop->symbol))
+        trips = lesser(trips, guess(p, loop, 1, "a loop's trip count"));
     bool settled = false;
     for (*counter = 0; *counter < trips;) {
         int64_t turns =
             settled || *counter == MAX_TURNS || p->steps > MAX_STEPS ? trips - *counter : 1;
         int sizes = p->analysis->launches.count;
-        follow(p, at + 1, p->program->outline.partner[at], times * (double)turns);
+        follow(p, at + 1, loop->closer, times * (double)turns);
         settled = p->analysis->launches.count == sizes;
         *counter += turns;
     }
 }
 
-// The stretches from `first` to `last`, and the control nodes between them.
-static void follow(Planner *p, int first, int last, double times) {
-    const Outline *outline = &p->program->outline;
-    for (int at = first;; at++) {
-        for (int k = p->first_kernel[at]; k < p->first_kernel[at + 1]; k++, p->steps++)
-            analysis_add_launch(p->analysis, k, p->dims, times);
-        if (at == last)
-            return;
-        const Control *control = outline->controls.items[at]->control;
-        p->steps++;
-        switch (control->kind) {
-        case CONTROL_EXTENT: read_extent(p, at); break;
-        case CONTROL_ASSIGN: assign(p, outline->controls.items[at]); break;
-        case CONTROL_IF:
-            at = value_of(p, control->condition) > 0 ? at : outline->partner[at];
-            break;
-        case CONTROL_ELSE: at = outline->partner[at]; break;
-        case CONTROL_LOOP:
+// The statements at the positions [first, end).
+static void follow(Planner *p, int first, int end, double times) {
+    for (int at = first; at < end; at++, p->steps++) {
+        const HostStmt *stmt = &p->host->stmts.items[at];
+        switch (stmt->kind) {
+        case HOST_LAUNCH: analysis_add_launch(p->analysis, stmt->number, p->dims, times); break;
+        case HOST_READ: read_extent(p, stmt); break;
+        case HOST_ASSIGN: assign(p, stmt); break;
+        case HOST_IF: at = value_of(p, stmt->value) > 0 ? at : stmt->closer; break;
+        case HOST_ELSE: at = stmt->closer; break;
+        case HOST_LOOP:
             follow_loop(p, at, times);
-            at = outline->partner[at];
+            at = stmt->closer;
             break;
-        case CONTROL_END: break;
+        case HOST_CHECK:
+        case HOST_RESERVE:
+        case HOST_EXTEND:
+        case HOST_SCRATCH:
+        case HOST_END: break;
         }
     }
 }
@@ -160,7 +147,7 @@ typedef struct Givens {
 } Givens;
 
 static bool take_dims(Planner *p, const Givens *givens, Diag *diag) {
-    const Graph *graph = p->program->graph;
+    const Graph *graph = p->analysis->program->graph;
     LIST_EACH (dim, givens->dims) {
         int s = 0;
         while (s < graph->symbols.count && strcmp(graph->symbols.items[s]->name, dim->name) != 0)
@@ -186,23 +173,17 @@ static bool take_dims(Planner *p, const Givens *givens, Diag *diag) {
 }
 
 static bool plan(Analysis *analysis, void *givens, Diag *diag) {
-    const Program *program = analysis->program;
     Arena *arena = analysis->arena;
-    int symbols = program->graph->symbols.count, controls = program->outline.controls.count;
+    int symbols = analysis->program->graph->symbols.count;
     Planner p = {.analysis = analysis,
-                 .program = program,
+                 .host = analysis->compiled->host,
                  .dims = ARENA_NEW(arena, int64_t, symbols),
                  .given = ARENA_NEW(arena, bool, symbols),
                  .guessed = ARENA_NEW(arena, bool, symbols),
-                 .given_values = ARENA_NEW(arena, int64_t, symbols),
-                 .first_kernel = ARENA_NEW(arena, int, controls + 2)};
-    LIST_EACH (kernel, program->kernels)
-        p.first_kernel[(*kernel)->stretch + 1]++;
-    for (int stretch = 0; stretch <= controls; stretch++)
-        p.first_kernel[stretch + 1] += p.first_kernel[stretch];
+                 .given_values = ARENA_NEW(arena, int64_t, symbols)};
     if (!take_dims(&p, givens, diag))
         return false;
-    follow(&p, 0, controls, 1);
+    follow(&p, 0, p.host->stmts.count, 1);
     return true;
 }
 

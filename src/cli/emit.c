@@ -27,7 +27,7 @@ static bool parse_step(const OptionValue *value) {
 
 static const Option rows[] = {
     {"emit", OPTION_STRING, OPTION_FIELD(Request, stage), .check = emit_check_stage,
-     OPTION_CHOICES("mlir", "kernels", "mlir-memref", "c", "cuda", "llvm", "asm", "jit"),
+     OPTION_CHOICES("mlir", "kernels", "host", "mlir-memref", "c", "cuda", "llvm", "asm", "jit"),
      .help = "the stage to show"},
     {"transpose", OPTION_FLAG, .parse = parse_step,
      .help = "copy a product's second operand into the order of use"},
@@ -137,6 +137,7 @@ const Command command_emit = {
         "stages:\n"
         "  mlir         the graph, in the text format\n"
         "  kernels      each kernel, with a schedule that can be pasted back\n"
+        "  host         the launches, with their memory and control flow\n"
         "  mlir-memref  the loops, as upstream MLIR\n"
         "  c            one C file\n"
         "  llvm, asm    what clang, or the C compiler, makes of it\n"

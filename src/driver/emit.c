@@ -32,6 +32,12 @@ static bool print_kernels(void *state) {
     return true;
 }
 
+static bool print_host(void *state) {
+    Emission *emission = state;
+    host_print(&emission->text, emission->compilation.compiled.host);
+    return true;
+}
+
 static bool print_loops(void *state) {
     Emission *emission = state;
     const Outline *outline = &emission->compilation.compiled.executable->program->outline;
@@ -40,7 +46,7 @@ static bool print_loops(void *state) {
                          "the stage 'mlir-memref' does not support branches, loops or shapes that "
                          "depend on data, which node '%s' needs",
                          outline->controls.items[0]->origin);
-    render_mlir(&emission->text, emission->compilation.compiled.executable);
+    render_mlir(&emission->text, emission->compilation.compiled.host);
     return true;
 }
 
@@ -114,7 +120,7 @@ static const Stage stages[] = {
     {"mlir", GRAPH, print_graph},           {"kernels", KERNELS, print_kernels},
     {"mlir-memref", CPU_CODE, print_loops}, {"c", CPU_CODE, print_c},
     {"cuda", GPU_CODE, print_cuda},         {"llvm", CPU_CODE, print_llvm},
-    {"asm", CPU_CODE, print_asm},
+    {"asm", CPU_CODE, print_asm},           {"host", KERNELS, print_host},
 };
 
 static const Stage *find_stage(const char *name, const char *others, Diag *diag) {
@@ -122,9 +128,10 @@ static const Stage *find_stage(const char *name, const char *others, Diag *diag)
         if (strcmp(name, stage->name) == 0)
             return stage;
     }
-    diag_fail(diag, EAVES_ERROR_ARGUMENT,
-              "the stage must be one of mlir, kernels, mlir-memref, c, cuda, llvm, asm%s; not '%s'",
-              others, name);
+    diag_fail(
+        diag, EAVES_ERROR_ARGUMENT,
+        "the stage must be one of mlir, kernels, host, mlir-memref, c, cuda, llvm, asm%s; not '%s'",
+        others, name);
     return NULL;
 }
 

@@ -12,6 +12,7 @@ typedef struct State {
     Program *program;
     Schedule *schedules; // one for each kernel
     Executable *executable;
+    HostProgram *host;
 } State;
 
 static bool takes(const State *s, Step step) {
@@ -109,6 +110,11 @@ static bool lower(State *s) {
     return true;
 }
 
+static bool build_host(State *s) {
+    s->host = host_build(s->executable);
+    return true;
+}
+
 typedef struct Pass {
     const char *name;
     bool (*run)(State *s);
@@ -136,12 +142,15 @@ static const Pass planning_passes[] = {
 static const Pass target_passes[] = {
     {"schedule", schedule},
     {"lower", lower},
+    {"build-host", build_host},
 };
 
 // Each of these two works on the lowest IR that exists so far.
 static bool verify(State *s) {
     if (s->graph->pool->overflowed)
         return graph_refuse_formulas(s->graph, s->diag);
+    if (s->host)
+        return host_verify(s->host, s->diag);
     if (!s->executable)
         return s->program ? program_verify(s->program, s->diag) : graph_verify(s->graph, s->diag);
     LIST_EACH (function, s->executable->launches)
@@ -151,6 +160,10 @@ static bool verify(State *s) {
 }
 
 static void dump(const State *s, Text *text) {
+    if (s->host) {
+        host_print(text, s->host);
+        return;
+    }
     if (!s->program)
         graph_print(text, s->graph);
     for (int i = 0; s->program && i < s->program->kernels.count; i++) {
@@ -199,11 +212,11 @@ bool pipeline_compile(Graph *graph, const PipelineOptions *options, Compiled *co
     s.program = pipeline_plan(graph, options, diag);
     if (!s.program || !run_passes(&s, target_passes, COUNT_OF(target_passes)))
         return false;
-    Source source =
-        options->target->gpu
-            ? render_cuda(s.executable, s.schedules, options->weights_id)
-            : render_c(s.executable, s.schedules, options->weights_id, options->unshared);
+    Source source = options->target->gpu
+                        ? render_cuda(s.host, s.schedules, options->weights_id)
+                        : render_c(s.host, s.schedules, options->weights_id, options->unshared);
     *compiled = (Compiled){.executable = s.executable,
+                           .host = s.host,
                            .source = source,
                            .weights_size = s.executable->weights_size,
                            .schedules = s.schedules};

@@ -10,6 +10,7 @@
 struct Kernel;
 struct Program;
 struct Executable;
+struct HostProgram;
 struct Schedule;
 
 // A schedule written by hand, for the kernel of that name.
@@ -36,6 +37,7 @@ typedef struct PipelineOptions {
 
 typedef struct Compiled {
     struct Executable *executable;
+    const struct HostProgram *host;
     Source source;
     int64_t weights_size;
     const struct Schedule *schedules; // one for each kernel

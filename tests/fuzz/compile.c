@@ -169,7 +169,7 @@ static bool generate(Exercise *e) {
         return true;
     bool has_mlir = !options.target->gpu && !compiled.executable->program->outline.controls.count;
     if (has_mlir && !random_between(random, 0, 7))
-        render_mlir(&(Text){.arena = &e->arena}, compiled.executable);
+        render_mlir(&(Text){.arena = &e->arena}, compiled.host);
     return pipeline_write_weights(&compiled, discard, NULL);
 }
 

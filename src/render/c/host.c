@@ -1,24 +1,23 @@
-// Each stretch becomes: a stage of the plan, its checks, its launches, and the control node that
-// ends it. A loop tests its condition in a short stretch of its own, to which its end jumps back.
+// Control flow becomes jumps, and expressions become values of the plan. A new stage of the plan
+// follows each statement that sets a dimension or may be jumped to. A loop tests its condition in a
+// stage of its own, to which its end jumps back.
 #include "render/c/host.h"
 
 #include "runtime/module.h"
 
 typedef struct Writer {
-    const Executable *executable;
-    const Program *program;
+    const HostProgram *host;
+    const char *const *functions;
     Graph *graph;
     Plan *plan;
-    Host host;
+    HostTables tables;
     LIST(RtStep) steps;
     int stage_step;      // the place kept for the present stage of the plan
     int zero;            // a value
     int *slot_starts;    // values, with one more for the end
-    int *jumps;          // by control: its jump, whose target is not known at first
-    int *loop_tops;      // by control
-    bool *reserved;      // by tensor id
-    Table scratch_sizes; // values that the host's already covers
-    int next_check;
+    int *jumps;          // by statement: its jump, whose target is not known at first
+    int *loop_tops;      // by statement
+    Table scratch_sizes; // values that the tables' `scratch_size` already covers
 } Writer;
 
 const char *c_quoted(Arena *arena, const char *string) {
@@ -40,146 +39,125 @@ static int start_stage(Writer *w, const char *origin) {
 }
 
 static void plan_slots(Writer *w) {
-    const Program *program = w->program;
-    w->slot_starts = ARENA_NEW(w->graph->arena, int, program->slots.count + 1);
+    const HostProgram *host = w->host;
+    w->slot_starts = ARENA_NEW(w->graph->arena, int, host->slots.count + 1);
     w->slot_starts[0] = w->zero;
-    for (int i = 0; i < program->slots.count; i++) {
+    for (int i = 0; i < host->slots.count; i++) {
         int size = w->zero;
-        LIST_EACH (bytes, program->slots.items[i]->sizes) {
+        LIST_EACH (bytes, host->slots.items[i]->sizes) {
             Expr lines = expr_ceil_div_int(*bytes, TENSOR_ALIGNMENT);
             size =
                 plan_max(w->plan, size, plan_value(w->plan, expr_mul_int(lines, TENSOR_ALIGNMENT)));
         }
         w->slot_starts[i + 1] = plan_sum(w->plan, w->slot_starts[i], size);
     }
-    w->host.workspace_size = w->slot_starts[program->slots.count];
+    w->tables.workspace_size = w->slot_starts[host->slots.count];
 }
 
-// `weight_start` is that of a constant.
-static int add_buffer(Writer *w, Tensor *tensor, Expr weight_start) {
-    static const char *const spaces[] = {[SPACE_WORKSPACE] = "RT_WORKSPACE",
-                                         [SPACE_INPUT] = "RT_INPUT",
-                                         [SPACE_OUTPUT] = "RT_OUTPUT",
-                                         [SPACE_CONSTANT] = "RT_WEIGHTS",
-                                         [SPACE_STORE] = "RT_STORE"};
-    const Tensor *root = tensor_root(tensor);
-    int store = tensor_store(root);
-    Space space = store >= 0 ? SPACE_STORE : root->space;
-    Expr start = space == SPACE_CONSTANT ? weight_start : tensor_start(tensor, w->graph->pool);
-    int offset = plan_value(w->plan, start);
-    if (space == SPACE_WORKSPACE)
-        offset = plan_sum(w->plan, w->slot_starts[root->slot ? root->slot->number : 0], offset);
-    bool generator = space == SPACE_INPUT && root->port == GENERATOR_INPUT;
-    text_printf(&w->host.buffers.text, " {%s, %d, %d},", generator ? "RT_GENERATOR" : spaces[space],
-                store >= 0 ? store : root->port, offset);
-    return w->host.buffers.count++;
+static int add_buffer(Writer *w, const HostBuffer *buffer) {
+    static const char *const spaces[] = {
+        [HOST_INPUT] = "RT_INPUT",     [HOST_OUTPUT] = "RT_OUTPUT",
+        [HOST_WEIGHTS] = "RT_WEIGHTS", [HOST_SLOT] = "RT_WORKSPACE",
+        [HOST_STORE] = "RT_STORE",     [HOST_GENERATOR] = "RT_GENERATOR"};
+    int offset = plan_value(w->plan, buffer->offset);
+    if (buffer->space == HOST_SLOT)
+        offset = plan_sum(w->plan, w->slot_starts[buffer->number], offset);
+    text_printf(&w->tables.buffers.text, " {%s, %d, %d},", spaces[buffer->space],
+                buffer->space == HOST_SLOT ? 0 : buffer->number, offset);
+    return w->tables.buffers.count++;
 }
 
 static int add_check(Writer *w, const Check *check) {
     Arena *arena = w->graph->arena;
     int left = plan_value(w->plan, check->left), right = plan_value(w->plan, check->right);
-    text_printf(&w->host.checks.text, "\n    {%d, %d, %d, %s, %s},", left, right, check->equal,
+    text_printf(&w->tables.checks.text, "\n    {%d, %d, %d, %s, %s},", left, right, check->equal,
                 c_quoted(arena, check->origin), c_quoted(arena, check->message));
     const char *ranks = check->assumption.earlier_ranks;
-    text_printf(&w->host.assumptions, "{%d, %s}, ", check->assumption.kind,
+    text_printf(&w->tables.assumptions, "{%d, %s}, ", check->assumption.kind,
                 ranks ? c_quoted(arena, ranks) : "NULL");
-    return w->host.checks.count++;
+    return w->tables.checks.count++;
 }
 
-static void make_room(Writer *w, const Function *function) {
-    const Tensor *root = tensor_root(function->kernel->store.tensor);
-    if (tensor_store(root) >= 0 && !w->reserved[root->id]) {
-        Expr bytes = tensor_bytes(root, w->graph->pool);
-        add_step(w, root->skip ? RT_EXTEND : RT_RESERVE, tensor_store(root),
-                 plan_value(w->plan, root->skip ? expr_add(root->skip, bytes) : bytes), NULL);
-        w->reserved[root->id] = true;
-    }
-    int scratch = plan_value(w->plan, function->scratch_size);
-    if (graph_is_late(w->graph, function->scratch_size))
-        add_step(w, RT_SCRATCH, 0, scratch, NULL);
-    else if (!table_get(&w->scratch_sizes, &scratch, sizeof scratch))
-        w->host.scratch_size = plan_max(w->plan, w->host.scratch_size, scratch);
+// The scratch that a run starts with serves every launch whose need does not depend on data.
+static void cover_scratch(Writer *w, Expr size) {
+    if (graph_is_late(w->graph, size))
+        return;
+    int scratch = plan_value(w->plan, size);
+    if (!table_get(&w->scratch_sizes, &scratch, sizeof scratch))
+        w->tables.scratch_size = plan_max(w->plan, w->tables.scratch_size, scratch);
     table_put(&w->scratch_sizes, &scratch, sizeof scratch, w);
 }
 
-static void add_launch(Writer *w, const Function *function, const char *name) {
-    make_room(w, function);
-    int first = w->host.buffers.count;
-    text_append(&w->host.buffers.text, "\n   ");
-    LIST_EACH (memory, function->memories)
-        if ((*memory)->space == MEMORY_GLOBAL)
-            add_buffer(w, (*memory)->tensor, (*memory)->start);
-    text_printf(&w->host.launches.text, "\n    {\"%s\", %s, %s, %d, %d, %d},",
-                function->kernel->name, c_quoted(w->graph->arena, function->kernel->origin), name,
-                plan_value(w->plan, function->task_count), first, w->host.buffers.count - first);
+// Neighbouring launches share a step.
+static void add_launch(Writer *w, const HostStmt *launch) {
+    cover_scratch(w, launch->function->scratch_size);
+    int first = w->tables.buffers.count;
+    text_append(&w->tables.buffers.text, "\n   ");
+    LIST_EACH (buffer, launch->buffers)
+        add_buffer(w, buffer);
+    text_printf(&w->tables.launches.text, "\n    {\"%s\", %s, %s, %d, %d, %d},",
+                launch->function->kernel->name, c_quoted(w->graph->arena, launch->origin),
+                w->functions ? w->functions[launch->number] : "NULL",
+                plan_value(w->plan, launch->value), first, launch->buffers.count);
     if (w->steps.items[w->steps.count - 1].action != RT_LAUNCH)
-        add_step(w, RT_LAUNCH, w->host.launches.count, 0, NULL);
+        add_step(w, RT_LAUNCH, launch->number, 0, NULL);
     w->steps.items[w->steps.count - 1].operand++;
-    w->host.launches.count++;
+    w->tables.launches.count++;
 }
 
-static void set_symbol(Writer *w, const Node *node, Expr symbol, Expr value) {
-    add_step(w, RT_SET, (int)symbol->value, plan_value(w->plan, value), node->origin);
+static void set_symbol(Writer *w, Expr symbol, Expr value, const char *origin) {
+    add_step(w, RT_SET, (int)symbol->value, plan_value(w->plan, value), origin);
 }
 
-// For an assignment, or else for the start of a loop.
-static void set_extents(Writer *w, const Node *node) {
-    const Control *control = node->control;
-    for (int i = 0; i < control->variables.count; i++) {
-        const Variable *variable = control->variables.items[i];
-        for (int d = 0; d < variable->shape.rank; d++)
-            if (variable->loose >> d & 1)
-                set_symbol(w, node, variable->shape.at[d],
-                           node->operand_count ? variable_extent(variable, node->operands[i], d)
-                                               : expr_const(w->graph->pool, 0));
-        if (!variable->counter)
-            add_step(w, RT_SWAP, 2 * variable->number, 0, NULL);
+// The present stage has computed all the values, so no assignment sees another's effect.
+static void add_assignments(Writer *w, const HostStmt *stmt) {
+    LIST_EACH (each, stmt->assignments) {
+        if (each->symbol)
+            set_symbol(w, each->symbol, each->value, stmt->origin);
+        else
+            add_step(w, RT_SWAP, each->store, 0, NULL);
     }
 }
 
-static void add_control(Writer *w, int number) {
-    const Outline *outline = &w->program->outline;
-    const Node *node = outline->controls.items[number];
-    const Control *control = node->control;
-    int opener = outline->opener[number];
-    switch (control->kind) {
-    case CONTROL_EXTENT:
-        add_step(w, RT_READ, (int)control->symbol->value,
-                 add_buffer(w, w->program->extents[number], NULL), node->origin);
+static void end_loop(Writer *w, const HostStmt *end) {
+    Expr counter = w->host->stmts.items[end->opener].symbol;
+    set_symbol(w, counter, expr_add_int(counter, 1), end->origin);
+    add_step(w, RT_JUMP, w->loop_tops[end->opener], w->zero, NULL);
+}
+
+static void add_stmt(Writer *w, int at) {
+    const HostStmt *stmts = w->host->stmts.items, *stmt = &stmts[at];
+    switch (stmt->kind) {
+    case HOST_LAUNCH: add_launch(w, stmt); return;
+    case HOST_CHECK: add_step(w, RT_CHECK, add_check(w, stmt->check), 0, NULL); return;
+    case HOST_RESERVE:
+    case HOST_EXTEND:
+        add_step(w, stmt->kind == HOST_EXTEND ? RT_EXTEND : RT_RESERVE, stmt->number,
+                 plan_value(w->plan, stmt->value), NULL);
+        return;
+    case HOST_SCRATCH: add_step(w, RT_SCRATCH, 0, plan_value(w->plan, stmt->value), NULL); return;
+    case HOST_READ:
+        add_step(w, RT_READ, (int)stmt->symbol->value, add_buffer(w, stmt->buffers.items),
+                 stmt->origin);
         break;
-    case CONTROL_ASSIGN: set_extents(w, node); break;
-    case CONTROL_LOOP:
-        set_extents(w, node);
-        set_symbol(w, node, control->symbol, expr_const(w->graph->pool, 0));
-        w->loop_tops[number] = start_stage(w, node->origin);
+    case HOST_ASSIGN: add_assignments(w, stmt); break;
+    case HOST_LOOP:
+        add_assignments(w, stmt);
+        set_symbol(w, stmt->symbol, expr_const(w->graph->pool, 0), stmt->origin);
+        w->loop_tops[at] = start_stage(w, stmt->origin);
         __attribute__((fallthrough));
-    case CONTROL_IF:
-        w->jumps[number] = add_step(w, RT_JUMP, 0, plan_value(w->plan, control->condition), NULL);
+    case HOST_IF:
+        w->jumps[at] = add_step(w, RT_JUMP, 0, plan_value(w->plan, stmt->value), NULL);
         break;
-    case CONTROL_ELSE: w->jumps[number] = add_step(w, RT_JUMP, 0, w->zero, NULL); break;
-    case CONTROL_END:
-        control = outline->controls.items[opener]->control;
-        if (control->kind == CONTROL_LOOP) {
-            set_symbol(w, node, control->symbol, expr_add_int(control->symbol, 1));
-            add_step(w, RT_JUMP, w->loop_tops[opener], w->zero, NULL);
-        }
+    case HOST_ELSE: w->jumps[at] = add_step(w, RT_JUMP, 0, w->zero, NULL); break;
+    case HOST_END:
+        if (stmts[stmt->opener].kind == HOST_LOOP)
+            end_loop(w, stmt);
         break;
     }
-    int next = start_stage(w, node->origin);
-    if (node->control->kind == CONTROL_ELSE || node->control->kind == CONTROL_END)
-        w->steps.items[w->jumps[opener]].subject = next;
-}
-
-static void add_stretch(Writer *w, int stretch, const char *const *functions) {
-    const Graph *graph = w->graph;
-    const int *check_stretch = w->program->outline.check_stretch;
-    for (; w->next_check < graph->checks.count && check_stretch[w->next_check] <= stretch;
-         w->next_check++)
-        if (check_stretch[w->next_check] > 0)
-            add_step(w, RT_CHECK, add_check(w, &graph->checks.items[w->next_check]), 0, NULL);
-    for (int i = w->host.launches.count;
-         i < w->executable->launches.count && w->program->kernels.items[i]->stretch == stretch; i++)
-        add_launch(w, w->executable->launches.items[i], functions ? functions[i] : "NULL");
+    int next = start_stage(w, stmt->origin);
+    if (stmt->kind == HOST_ELSE || stmt->kind == HOST_END)
+        w->steps.items[w->jumps[stmt->opener]].subject = next;
 }
 
 // Leaves out the stages that turned out to be empty.
@@ -197,51 +175,44 @@ static void write_steps(Writer *w) {
     for (int i = 0; i < w->steps.count; i++) {
         const RtStep *step = &w->steps.items[i];
         if (before[i + 1] > before[i])
-            text_printf(&w->host.steps.text, "\n    {RT_%s, %d, %d, %s},", names[step->action],
+            text_printf(&w->tables.steps.text, "\n    {RT_%s, %d, %d, %s},", names[step->action],
                         step->action == RT_JUMP ? before[step->subject] : step->subject,
                         step->operand, step->origin ? c_quoted(arena, step->origin) : "NULL");
     }
-    w->host.steps.count = before[w->steps.count];
+    w->tables.steps.count = before[w->steps.count];
 }
 
-Host host_program(const Executable *executable, const char *const *functions, Plan *plan) {
-    const Program *program = executable->program;
-    Graph *graph = program->graph;
+HostTables c_host_tables(const HostProgram *host, const char *const *functions, Plan *plan) {
+    Graph *graph = host->executable->program->graph;
     Arena *arena = graph->arena;
-    int control_count = program->outline.controls.count;
     Rows none = {.text.arena = arena};
-    Writer w = {.executable = executable,
-                .program = program,
+    Writer w = {.host = host,
+                .functions = functions,
                 .graph = graph,
                 .plan = plan,
-                .host = {.launches = none,
-                         .buffers = none,
-                         .checks = none,
-                         .steps = none,
-                         .assumptions = none.text},
+                .tables = {.launches = none,
+                           .buffers = none,
+                           .checks = none,
+                           .steps = none,
+                           .assumptions = none.text},
                 .zero = plan_value(plan, expr_const(graph->pool, 0)),
-                .jumps = ARENA_NEW(arena, int, control_count),
-                .loop_tops = ARENA_NEW(arena, int, control_count),
-                .scratch_sizes = {.arena = arena},
-                .reserved = ARENA_NEW(arena, bool, program->tensors.count)};
-    w.host.scratch_size = w.zero;
+                .jumps = ARENA_NEW(arena, int, host->stmts.count),
+                .loop_tops = ARENA_NEW(arena, int, host->stmts.count),
+                .scratch_sizes = {.arena = arena}};
+    w.tables.scratch_size = w.zero;
     plan_slots(&w);
-    for (int i = 0; i < graph->checks.count; i++)
-        if (program->outline.check_stretch[i] == 0)
-            w.host.early_checks = add_check(&w, &graph->checks.items[i]) + 1;
+    LIST_EACH (check, host->preconditions)
+        add_check(&w, *check);
     start_stage(&w, "");
-    for (int stretch = 0; stretch <= control_count; stretch++) {
-        add_stretch(&w, stretch, functions);
-        if (stretch < control_count)
-            add_control(&w, stretch);
-    }
-    w.host.output_extents = ARENA_NEW(arena, int, graph->outputs.count *MAX_RANK);
+    for (int at = 0; at < host->stmts.count; at++)
+        add_stmt(&w, at);
+    w.tables.output_extents = ARENA_NEW(arena, int, graph->outputs.count *MAX_RANK);
     for (int i = 0; i < graph->outputs.count; i++) {
         const Shape *shape = &graph->outputs.items[i].node->shape;
         for (int d = 0; d < shape->rank; d++)
-            w.host.output_extents[i * MAX_RANK + d] = plan_value(plan, shape->at[d]);
+            w.tables.output_extents[i * MAX_RANK + d] = plan_value(plan, shape->at[d]);
     }
     start_stage(&w, "");
     write_steps(&w);
-    return w.host;
+    return w.tables;
 }

@@ -60,7 +60,7 @@ void c_frame(Renderer *r, ExprPool *pool, Source *source);
 extern const char c_self_test[];
 
 // The module's tables. `functions` names each launch's C function, and is NULL for a GPU.
-const char *c_module(const Executable *executable, const char *const *functions,
+const char *c_module(const HostProgram *host, const char *const *functions,
                      const uint64_t *weights_id);
 
 #endif

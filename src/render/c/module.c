@@ -6,7 +6,7 @@
 #include "render/c/host.h"
 
 typedef struct Module {
-    const Executable *executable;
+    const HostProgram *host;
     Graph *graph;
     Plan plan;
     Text text;
@@ -60,7 +60,7 @@ static const char *define_ports(Module *m, const char *name, const Port *ports, 
             &rows, ", %s, %u, %d},",
             define_array(m, "unsigned char", arena_format(arena, "%s%d_value", name, i), &value),
             graph_late_axes(m->graph, &node->shape),
-            program_output_store(m->executable->program, i));
+            program_output_store(m->host->executable->program, i));
     }
     return define_array(m, "RtPort", name, &rows);
 }
@@ -84,32 +84,33 @@ static void define_declared_names(Module *m) {
 }
 
 // Likewise.
-static void define_assumptions(Module *m, const Host *host) {
+static void define_assumptions(Module *m, const HostTables *tables) {
     text_printf(&m->text,
                 "__attribute__((unused)) RT_LINKAGE const RtAssumption eaves_assumptions[] = "
                 "{%s{0, NULL}};\n",
-                text_string(&host->assumptions));
+                text_string(&tables->assumptions));
 }
 
-static void define_host(Module *m, const Host *host, Text *fields) {
-    define_assumptions(m, host);
-    text_printf(fields, "    .check_count = %d, .checks = %s,\n", host->early_checks,
-                define_array(m, "RtCheck", "model_checks", &host->checks.text));
-    text_printf(fields, "    .launch_count = %d, .launches = %s,\n", host->launches.count,
-                define_array(m, "RtLaunch", "model_launches", &host->launches.text));
-    text_printf(fields, "    .buffer_count = %d, .buffers = %s,\n", host->buffers.count,
-                define_array(m, "RtBuffer", "model_buffers", &host->buffers.text));
-    text_printf(fields, "    .step_count = %d, .steps = %s,\n", host->steps.count,
-                define_array(m, "RtStep", "model_steps", &host->steps.text));
+static void define_host(Module *m, const HostTables *tables, Text *fields) {
+    define_assumptions(m, tables);
+    text_printf(fields, "    .check_count = %d, .checks = %s,\n", m->host->preconditions.count,
+                define_array(m, "RtCheck", "model_checks", &tables->checks.text));
+    text_printf(fields, "    .launch_count = %d, .launches = %s,\n", tables->launches.count,
+                define_array(m, "RtLaunch", "model_launches", &tables->launches.text));
+    text_printf(fields, "    .buffer_count = %d, .buffers = %s,\n", tables->buffers.count,
+                define_array(m, "RtBuffer", "model_buffers", &tables->buffers.text));
+    text_printf(fields, "    .step_count = %d, .steps = %s,\n", tables->steps.count,
+                define_array(m, "RtStep", "model_steps", &tables->steps.text));
     text_printf(fields, "    .store_count = %d, .workspace_size = %d, .scratch_size = %d,\n",
-                m->executable->program->store_count, host->workspace_size, host->scratch_size);
+                m->host->store_count, tables->workspace_size, tables->scratch_size);
 }
 
-const char *c_module(const Executable *executable, const char *const *functions,
+const char *c_module(const HostProgram *host, const char *const *functions,
                      const uint64_t *weights_id) {
+    const Executable *executable = host->executable;
     Graph *graph = executable->program->graph;
     Arena *arena = graph->arena;
-    Module m = {executable, graph, plan_new(graph), {.arena = arena}};
+    Module m = {host, graph, plan_new(graph), {.arena = arena}};
     text_printf(&m.text, "\n%s\nstatic int cpu_supported(void) { return %s; }\n\n",
                 functions
                     ? "RT_LINKAGE int arithmetic_is_exact(void);"
@@ -118,7 +119,7 @@ const char *c_module(const Executable *executable, const char *const *functions,
     for (int i = 0; functions && i < executable->launches.count; i++)
         if (functions[i] == executable->launches.items[i]->kernel->name)
             text_printf(&m.text, "RT_LINKAGE RtKernel %s;\n", functions[i]);
-    Host host = host_program(executable, functions, &m.plan);
+    HostTables tables = c_host_tables(host, functions, &m.plan);
 
     Text fields = {.arena = arena};
     text_printf(
@@ -132,9 +133,9 @@ const char *c_module(const Executable *executable, const char *const *functions,
                 define_ports(&m, "model_inputs", graph->inputs.items, graph->inputs.count, NULL));
     text_printf(&fields, "    .output_count = %d, .outputs = %s,\n", graph->outputs.count,
                 define_ports(&m, "model_outputs", graph->outputs.items, graph->outputs.count,
-                             host.output_extents));
+                             tables.output_extents));
     define_declared_names(&m);
-    define_host(&m, &host, &fields);
+    define_host(&m, &tables, &fields);
     text_printf(&fields, "    .value_count = %d, .plan = plan,\n", m.plan.late.count);
     plan_append(&m.text, &m.plan);
     text_printf(&m.text, "\nRT_LINKAGE const RtModule eaves_module = {\n%s};\n",

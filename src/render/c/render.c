@@ -11,8 +11,9 @@ void c_append_comment(Text *text, const Kernel *kernel, const Schedule *schedule
     text_append(text, "\n");
 }
 
-Source render_c(const Executable *executable, const Schedule *schedules, const uint64_t *weights_id,
+Source render_c(const HostProgram *host, const Schedule *schedules, const uint64_t *weights_id,
                 bool unshared) {
+    const Executable *executable = host->executable;
     Graph *graph = executable->program->graph;
     Renderer r = {.arena = graph->arena, .target = executable->target};
     Source source = {0};
@@ -44,6 +45,6 @@ Source render_c(const Executable *executable, const Schedule *schedules, const u
         LIST_PUSH(r.arena, source.kernels, source.of_launch[i]);
     }
     c_frame(&r, graph->pool, &source);
-    source.module = c_module(executable, functions, weights_id);
+    source.module = c_module(host, functions, weights_id);
     return source;
 }

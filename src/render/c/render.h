@@ -2,12 +2,12 @@
 #ifndef EAVES_RENDER_C_RENDER_H
 #define EAVES_RENDER_C_RENDER_H
 
-#include "loops/executable.h"
+#include "host/program.h"
 #include "render/source.h"
 
 // `schedules` has one for each kernel, for its comment. Kernels with the same body share one
 // function, unless `unshared`.
-Source render_c(const Executable *executable, const Schedule *schedules, const uint64_t *weights_id,
+Source render_c(const HostProgram *host, const Schedule *schedules, const uint64_t *weights_id,
                 bool unshared);
 
 #endif

@@ -45,8 +45,8 @@ static const Written *write_kernel(Kernels *k, const Function *function, const S
     return written;
 }
 
-Source render_cuda(const Executable *executable, const Schedule *schedules,
-                   const uint64_t *weights_id) {
+Source render_cuda(const HostProgram *host, const Schedule *schedules, const uint64_t *weights_id) {
+    const Executable *executable = host->executable;
     Graph *graph = executable->program->graph;
     Arena *arena = graph->arena;
     Kernels k = {.r = {.arena = arena, .target = executable->target, .write = cuda_write},
@@ -75,7 +75,7 @@ Source render_cuda(const Executable *executable, const Schedule *schedules,
                      "static const int gpu_launches[] = {%s0};\n"
                      "__attribute__((visibility(\"default\")))\n"
                      "const RtGpuModule eaves_gpu_module = {%d, gpu_kernels, gpu_launches};\n",
-                     c_module(executable, NULL, weights_id), text_string(&k.rows),
-                     text_string(&numbers), k.source.kernels.count);
+                     c_module(host, NULL, weights_id), text_string(&k.rows), text_string(&numbers),
+                     k.source.kernels.count);
     return k.source;
 }

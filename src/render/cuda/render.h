@@ -3,11 +3,10 @@
 #ifndef EAVES_RENDER_CUDA_RENDER_H
 #define EAVES_RENDER_CUDA_RENDER_H
 
-#include "loops/executable.h"
+#include "host/program.h"
 #include "render/source.h"
 
 // `schedules` has one for each kernel, for its comment. Kernels that are alike share one function.
-Source render_cuda(const Executable *executable, const Schedule *schedules,
-                   const uint64_t *weights_id);
+Source render_cuda(const HostProgram *host, const Schedule *schedules, const uint64_t *weights_id);
 
 #endif

@@ -3,8 +3,10 @@
 // Kernels address memory by flat offsets, so they see each tensor as a memref of rank 1.
 #include "render/mlir/internal.h"
 
+#include <assert.h>
+
 typedef struct Module {
-    const Executable *executable;
+    const HostProgram *host;
     Graph *graph;
     Text *text;
     Body *main;
@@ -142,7 +144,8 @@ static void check_dimensions(Module *m) {
                     FORMAT("axis %d of input %s is not %s", d, input->name, expr_string(extent)));
         }
     }
-    LIST_EACH (check, m->graph->checks) {
+    LIST_EACH (each, m->host->preconditions) {
+        const Check *check = *each;
         Ssa left = mlir_expr(b, check->left), right = mlir_expr(b, check->right);
         require(b, check->equal ? "eq" : "sle", left, right,
                 FORMAT("%s: %s", check->origin, check->message));
@@ -232,9 +235,9 @@ static void write_tasks(Body *b, const Function *function) {
     mlir_line(b, "}");
 }
 
-static void write_launch(Module *m, int position) {
+static void write_launch(Module *m, const HostStmt *launch) {
     Body *b = m->main;
-    const Function *function = m->executable->launches.items[position];
+    const Function *function = launch->function;
     Text origins = {.arena = b->arena};
     LIST_EACH (origin, function->kernel->origins)
         text_printf(&origins, " %s", mlir_string(b->arena, *origin));
@@ -243,9 +246,9 @@ static void write_launch(Module *m, int position) {
         if ((*memory)->space == MEMORY_GLOBAL)
             bind_memory(b, *memory, tensor_buffer(m, *memory));
     write_tasks(b, function);
-    LIST_EACH (memory, function->memories) {
-        const Tensor *root = (*memory)->tensor ? tensor_root((*memory)->tensor) : NULL;
-        if (root && root->space == SPACE_WORKSPACE && m->last_use[root->id] == position) {
+    LIST_EACH (buffer, launch->buffers) {
+        const Tensor *root = tensor_root(buffer->tensor);
+        if (buffer->space == HOST_SLOT && m->last_use[root->id] == launch->number) {
             m->last_use[root->id] = -1;
             deallocate(b, &m->flat[root->id]);
         }
@@ -302,10 +305,11 @@ static void append_recipe(Module *m, Op op, bool vector) {
     append_body(m->text, b);
 }
 
-void render_mlir(Text *text, const Executable *executable) {
+void render_mlir(Text *text, const HostProgram *host) {
+    const Executable *executable = host->executable;
     Graph *graph = executable->program->graph;
     Arena *arena = graph->arena;
-    Module m = {.executable = executable,
+    Module m = {.host = host,
                 .graph = graph,
                 .text = text,
                 .main = mlir_body(arena, executable->target->lanes),
@@ -314,18 +318,19 @@ void render_mlir(Text *text, const Executable *executable) {
                 .results = ARENA_NEW(arena, const char *, graph->outputs.count),
                 .weights = {.arena = arena},
                 .global_counts = {.arena = arena}};
-    for (int i = 0; i < executable->launches.count; i++)
-        LIST_EACH (memory, executable->launches.items[i]->memories)
-            if ((*memory)->tensor)
-                m.last_use[tensor_root((*memory)->tensor)->id] = i;
+    LIST_EACH (launch, host->stmts) {
+        assert(launch->kind == HOST_LAUNCH);
+        LIST_EACH (buffer, launch->buffers)
+            m.last_use[tensor_root(buffer->tensor)->id] = launch->number;
+    }
 
     text_append(text, "module {\n");
     bind_symbols(&m);
     check_dimensions(&m);
     LIST_EACH (weight, executable->weights)
         define_weight(&m, *weight);
-    for (int i = 0; i < executable->launches.count; i++)
-        write_launch(&m, i);
+    LIST_EACH (launch, host->stmts)
+        write_launch(&m, launch);
     append_main(&m);
     for (Op op = 0; op < OP_COUNT; op++)
         for (int vector = 0; vector < 2; vector++)

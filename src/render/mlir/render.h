@@ -3,10 +3,10 @@
 #ifndef EAVES_RENDER_MLIR_RENDER_H
 #define EAVES_RENDER_MLIR_RENDER_H
 
-#include "loops/executable.h"
+#include "host/program.h"
 
 // Appends one module, weights included, whose `@main` takes the inputs and returns the outputs.
-// The graph has no control nodes.
-void render_mlir(Text *text, const Executable *executable);
+// Every statement of the host program is a launch.
+void render_mlir(Text *text, const HostProgram *host);
 
 #endif

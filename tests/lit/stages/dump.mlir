@@ -19,5 +19,7 @@ func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
 // CHECK: k0_
 // DONE: // after lower
 // DONE: for
+// DONE: // after build-host
+// DONE: launch k0_
 // FAILED-NOT: after lower
 // FAILED: error: {{.*}}'absent'
