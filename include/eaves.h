@@ -217,7 +217,7 @@ EAVES_API EAVES_MUST_USE eaves_error *
 eaves_context_bind(eaves_context *context, const eaves_tensor *inputs, eaves_tensor *outputs);
 
 // Runs the model. The outputs have the types and shapes that eaves_context_bind gives for these
-// inputs. They may overlap inputs, at the price of a copy, but not each other. Allocates only if
+// inputs. They may overlap inputs, which may cost a copy, but not each other. Allocates only if
 // the shapes or those copies have outgrown the workspace. If the model is on a GPU, each tensor's
 // data may be in that GPU's memory or in the host's. The run then follows what is queued in the
 // default stream, and is complete on return.

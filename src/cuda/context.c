@@ -177,7 +177,7 @@ static bool place_tensor(CudaRun *run, int number, const RtTensor *tensor) {
     int output = number - context->queue.module->input_count;
     bool is_input = output < 0;
     if (!size || (port->on_device && cuda_address(tensor->data) % RT_GPU_ALIGNMENT == 0 &&
-                  (is_input || !context->host->overlaps_input[output])))
+                  (is_input || !context->host->needs_staging[output])))
         return true;
     run->must_wait |= !port->on_device;
     if (!cuda_run_grow(run, &port->staging, size, false, is_input ? "an input" : "an output"))

@@ -111,7 +111,7 @@ static bool prepare_launch(CudaRun *run, int number) {
     const RtLaunch *launch = &context->queue.module->launches[number];
     const RtGpuModule *tables = context->model->tables;
     const RtGpuKernel *kernel = &tables->kernels[tables->of_launch[number]];
-    int64_t blocks = host->values[launch->tasks];
+    int64_t blocks = rt_task_count(&run->steps, number);
     if (blocks > INT32_MAX)
         return diag_fail(run->diag, EAVES_ERROR_ARGUMENT,
                          "%.500s: with these inputs, %s needs %" PRId64

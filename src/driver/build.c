@@ -53,6 +53,7 @@ static Text start_file(Arena *arena) {
                 "extern const RtModule eaves_module __attribute__((visibility(\"default\")));"
                 "\nextern const RtAssumption eaves_assumptions[] "
                 "__attribute__((visibility(\"default\")));"
+                "\nextern const RtInPlace eaves_in_place __attribute__((visibility(\"default\")));"
                 "\nextern const char *const eaves_declared_names[] "
                 "__attribute__((visibility(\"default\")));\n");
     return text;

@@ -63,6 +63,7 @@ static bool adopt_module(eaves_model *model, const RtModule *module, int threads
     RtError error;
     if (!rt_model_init(&model->runtime, module, threads, &error))
         return fail_as_runtime(diag, &error);
+    model->runtime.in_place = model->oracle ? NULL : dlsym(model->library, "eaves_in_place");
     model->ports =
         calloc((size_t)module->input_count + (size_t)module->output_count + 1, sizeof(eaves_port));
     if (!model->ports)

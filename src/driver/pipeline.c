@@ -115,6 +115,11 @@ static bool build_host(State *s) {
     return true;
 }
 
+static bool plan_in_place(State *s) {
+    host_plan_in_place(s->host);
+    return true;
+}
+
 typedef struct Pass {
     const char *name;
     bool (*run)(State *s);
@@ -143,6 +148,7 @@ static const Pass target_passes[] = {
     {"schedule", schedule},
     {"lower", lower},
     {"build-host", build_host},
+    {"plan-in-place", plan_in_place},
 };
 
 // Each of these two works on the lowest IR that exists so far.

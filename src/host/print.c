@@ -111,9 +111,29 @@ static void print_stmt(Text *text, const HostStmt *stmt) {
     }
 }
 
+static void print_in_place(Text *text, const HostProgram *host) {
+    const Executable *executable = host->executable;
+    const Graph *graph = executable->program->graph;
+    for (int i = 0; i < graph->inputs.count; i++)
+        if (host->input_ends[i] < executable->launches.count)
+            text_printf(text, "input%d may be overwritten from %s on\n", i,
+                        executable->launches.items[host->input_ends[i]]->kernel->name);
+    LIST_EACH (alias, host->aliases) {
+        text_printf(text, "output%d may start at input%d", alias->output, alias->input);
+        if (alias->condition->low <= 0)
+            text_printf(text, " if %s > 0", expr_shown(alias->condition));
+        if (alias->copy >= 0)
+            text_printf(text, ", which skips %s",
+                        executable->launches.items[alias->copy]->kernel->name);
+        text_append(text, "\n");
+    }
+}
+
 void host_print(Text *text, const HostProgram *host) {
     enum { DEEPEST_INDENT = 32 }; // which keeps the text linear in the program
     print_memory(text, host);
+    if (host->input_ends)
+        print_in_place(text, host);
     text_append(text, "\n");
     LIST_EACH (check, host->preconditions) {
         print_check(text, *check);

@@ -67,6 +67,13 @@ typedef struct HostStmt {
     LIST(HostAssignment) assignments;
 } HostStmt;
 
+// An output that may start at an input's address while `condition` > 0.
+typedef struct HostAlias {
+    int output, input;
+    Expr condition;
+    int copy; // a launch that would then copy the input onto itself, and is left out; or -1
+} HostAlias;
+
 typedef struct HostProgram {
     const Executable *executable;
     // Before the first statement, these are tested, and the workspace is made of the slots.
@@ -75,10 +82,23 @@ typedef struct HostProgram {
     int store_count;
     bool draws; // each run then advances the generator's counter, once
     LIST(HostStmt) stmts;
+
+    // Until host_plan_in_place these are empty. An output may overlap an input in any way if it
+    // starts no sooner than the input ends.
+    int *input_ends;    // by input: the first launch that may overwrite it
+    int *output_starts; // by output: the first launch that writes it
+    LIST(HostAlias) aliases;
 } HostProgram;
 
 // In the graph's arena.
 HostProgram *host_build(const Executable *executable);
+
+// Finds the outputs that can be computed in an input's memory, should the caller put them there.
+//
+//     y = MatMul(Relu(x), w)       y may lie anywhere in x, if the Relu is stored
+//     y = Relu(x)                  y may start where x does
+//     y = Concat(x, rows), axis 0  likewise, and then only the rows are written
+void host_plan_in_place(HostProgram *host);
 
 // Fails with EAVES_ERROR_INTERNAL on bad nesting, on a launch that is missing or out of order, and
 // on a use of memory or of a dimension that nothing has provided.

@@ -59,6 +59,12 @@ static const char *buffer_fault(const Verifier *v, const HostBuffer *buffer) {
     if (buffer->written && buffer->space != HOST_OUTPUT && buffer->space != HOST_SLOT &&
         buffer->space != HOST_STORE)
         return "a buffer that is read-only is written";
+    if (buffer->space == HOST_INPUT && v->host->input_ends &&
+        v->host->input_ends[buffer->number] <= v->launches)
+        return "an input is read after it may have been overwritten";
+    if (buffer->space == HOST_OUTPUT && v->host->output_starts &&
+        v->host->output_starts[buffer->number] > v->launches)
+        return "an output is used before its start";
     return use_fault(v, buffer->offset, NULL);
 }
 
@@ -148,6 +154,9 @@ static const char *prologue_fault(const Verifier *v) {
     const char *fault = NULL;
     LIST_EACH (check, v->host->preconditions)
         if ((fault = use_fault(v, (*check)->left, (*check)->right)))
+            return fault;
+    LIST_EACH (alias, v->host->aliases)
+        if ((fault = use_fault(v, alias->condition, NULL)))
             return fault;
     LIST_EACH (slot, v->host->slots)
         LIST_EACH (size, (*slot)->sizes)

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "kernel/overwrite.h"
 #include "schedule/gpu.h"
 #include "schedule/words.h"
 
@@ -44,9 +45,11 @@ static void describe(Text *key, const Kernel *kernel, const Schedule *schedule,
         Tensor *tensor = tensor_of(kernel, access);
         if (!tensor)
             continue;
-        int facts[] = {first_access(kernel, tensor), (int)tensor->node->dtype,
+        int facts[] = {first_access(kernel, tensor),
+                       (int)tensor->node->dtype,
                        shape_count(pool, &tensor->node->shape)->serial,
                        tensor->space == SPACE_CONSTANT,
+                       kernel_may_overwrite(kernel, tensor),
                        target->gpu && gpu_is_aligned(tensor, pool)};
         ADD(key, facts);
     }

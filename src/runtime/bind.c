@@ -237,6 +237,19 @@ static bool rt_check_output(const RtContext *context, const RtPort *port, const 
                    rt_dtype_name(port->dtype), rt_shape_phrase(&wanted).text);
 }
 
+static bool rt_may_overlap(const RtContext *context, int output, int input, bool same_start) {
+    const RtInPlace *in_place = context->model->in_place;
+    if (!in_place)
+        return false;
+    for (int i = 0; same_start && i < in_place->alias_count; i++) {
+        const RtAlias *alias = &in_place->aliases[i];
+        if (alias->output == output && alias->input == input &&
+            context->values[alias->condition] > 0)
+            return true;
+    }
+    return in_place->input_ends[input] <= in_place->output_starts[output];
+}
+
 bool rt_context_prepare(RtContext *context, const RtTensor *inputs, const RtTensor *outputs,
                         RtError *error) {
     if (!rt_plan_for_inputs(context, inputs, error))
@@ -251,7 +264,7 @@ bool rt_context_prepare(RtContext *context, const RtTensor *inputs, const RtTens
         if (is_output && !port->late_axes && !rt_check_output(context, port, tensor, error))
             return false;
         if (is_output)
-            context->overlaps_input[number - first_output] = false;
+            context->needs_staging[number - first_output] = false;
         if (!bytes[number])
             continue;
         uintptr_t start = (uintptr_t)tensor->data;
@@ -272,7 +285,8 @@ bool rt_context_prepare(RtContext *context, const RtTensor *inputs, const RtTens
             if (i >= first_output)
                 return rt_fail(error, RT_ERROR_ARGUMENT, "output '%.200s' overlaps output '%.200s'",
                                port->name, rt_port(module, i)->name);
-            context->overlaps_input[number - first_output] = true;
+            context->needs_staging[number - first_output] |=
+                !rt_may_overlap(context, number - first_output, i, start == other);
         }
     }
     return true;

@@ -7,7 +7,7 @@
 
 // A .eaves file holds code that was compiled against these declarations, and must load in every
 // later release. A change to their layout or meaning needs a new version, and a loader for the old.
-// Version 2 only added RtCall.stop and RT_GENERATOR, so version 1 runs as it is.
+// Version 2 only added RtCall.stop, RT_GENERATOR and RtInPlace, so version 1 runs as it is.
 #define RT_MODULE_VERSION 2
 
 // Of the weights, the workspace, and each thread's scratch.
@@ -131,5 +131,21 @@ typedef struct RtModule {
     RtValue workspace_size;
     RtValue scratch_size; // for each thread, at first
 } RtModule;
+
+// An output that may start at an input's address, while value `condition` > 0.
+typedef struct RtAlias {
+    int output, input;
+    RtValue condition;
+    int copy; // a launch that would then copy the input onto itself, and must be left out; or -1
+} RtAlias;
+
+// The overlaps of outputs with inputs that the kernels are right for. Code defines one beside its
+// module, as `eaves_in_place`. Code of version 1 does not, and is right for none.
+typedef struct RtInPlace {
+    // Numbers of launches. Any overlap will do if the output starts no sooner than the input ends.
+    const int *input_ends, *output_starts;
+    int alias_count;
+    const RtAlias *aliases;
+} RtInPlace;
 
 #endif

@@ -24,11 +24,12 @@ bool rt_context_init(RtContext *context, RtModel *model, RtError *error) {
     context->dims = calloc(numbers + 1, sizeof(int64_t));
     context->buffers = calloc((size_t)module->buffer_count + 1, sizeof(void *));
     context->stores = calloc((size_t)module->store_count + 1, sizeof(RtRegion));
-    context->overlaps_input = calloc((size_t)module->output_count + 1, sizeof(bool));
+    context->needs_staging = calloc((size_t)module->output_count + 1, sizeof(bool));
     context->staging = calloc((size_t)module->output_count + 1, sizeof(RtRegion));
     context->staged = calloc((size_t)module->output_count + 1, sizeof(RtTensor));
-    if (!context->dims || !context->buffers || !context->stores || !context->overlaps_input ||
-        !context->staging || !context->staged)
+    context->skipped = calloc((size_t)module->launch_count + 1, sizeof(bool));
+    if (!context->dims || !context->buffers || !context->stores || !context->needs_staging ||
+        !context->staging || !context->staged || !context->skipped)
         return rt_fail(error, RT_ERROR_MEMORY, "out of memory");
     context->given_dims = context->dims + all_dims;
     context->values = context->given_dims + module->dim_count;
@@ -44,9 +45,10 @@ void rt_context_destroy(RtContext *context) {
     free(context->stores);
     for (int i = 0; context->staging && i < context->model->module->output_count; i++)
         rt_region_release(&context->staging[i]);
-    free(context->overlaps_input);
+    free(context->needs_staging);
     free(context->staging);
     free(context->staged);
+    free(context->skipped);
     rt_region_release(&context->workspace);
     rt_region_release(&context->scratch);
 }
@@ -79,7 +81,7 @@ const RtTensor *rt_context_stage(RtContext *context, const RtTensor *outputs, Rt
     const RtModule *module = context->model->module;
     const RtTensor *written = outputs;
     for (int i = 0; i < module->output_count; i++) {
-        if (!context->overlaps_input[i])
+        if (!context->needs_staging[i])
             continue;
         if (written == outputs)
             written =
@@ -95,7 +97,7 @@ const RtTensor *rt_context_stage(RtContext *context, const RtTensor *outputs, Rt
 void rt_context_deliver(const RtContext *context, const RtTensor *outputs) {
     const RtModule *module = context->model->module;
     for (int i = 0; i < module->output_count; i++) {
-        if (context->overlaps_input[i])
+        if (context->needs_staging[i])
             memcpy(outputs[i].data, context->staging[i].bytes,
                    (size_t)context->port_bytes[module->input_count + i]);
     }
@@ -115,6 +117,13 @@ void *rt_address(const RtRun *run, int number) {
     }
     // An empty tensor may have no data, yet a kernel may form addresses from it.
     return base ? base + context->values[buffer->offset] : context->scratch.bytes;
+}
+
+int64_t rt_task_count(const RtRun *run, int launch) {
+    const RtContext *context = run->context;
+    return context->skipped[launch]
+               ? 0
+               : context->values[context->model->module->launches[launch].tasks];
 }
 
 bool rt_report_fault(const RtFault *fault, const char *origin, RtError *error) {
@@ -171,7 +180,20 @@ static bool rt_take_step(RtRun *run, int *at) {
     return true;
 }
 
+// This goes by the memory that the kernels get, which is not the caller's if a tensor is staged.
+static void rt_skip_copies(const RtRun *run) {
+    const RtInPlace *in_place = run->context->model->in_place;
+    for (int i = 0; in_place && i < in_place->alias_count; i++) {
+        const RtAlias *alias = &in_place->aliases[i];
+        if (alias->copy >= 0)
+            run->context->skipped[alias->copy] =
+                run->inputs[alias->input].data == run->outputs[alias->output].data &&
+                run->context->values[alias->condition] > 0;
+    }
+}
+
 bool rt_take_steps(RtRun *run) {
+    rt_skip_copies(run);
     bool ok = true;
     for (int at = 0; ok && at < run->context->model->module->step_count;)
         ok = rt_take_step(run, &at) && rt_may_continue(run->context, run->error);
@@ -218,7 +240,7 @@ static bool rt_launch_some(RtRun *run, int first, int count) {
         for (int k = launch->first_buffer; k < launch->first_buffer + launch->buffer_count; k++)
             context->buffers[k] = rt_address(run, k);
         job->kernel = launch->kernel;
-        job->tasks = context->values[launch->tasks];
+        job->tasks = rt_task_count(run, i);
         job->call.buffers = context->buffers + launch->first_buffer;
         if (context->observer)
             context->observer(context->observer_state, context, i, job);

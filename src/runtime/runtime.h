@@ -142,6 +142,7 @@ RT_API void rt_generator_seed(RtGenerator *generator, uint64_t seed);
 
 typedef struct RtModel {
     const RtModule *module;
+    const RtInPlace *in_place; // may be NULL, as it is at first
     const char *weights;
     RtRegion storage; // the weight file, where the model has mapped or copied it
     int threads;      // of each run, the caller included
@@ -199,11 +200,13 @@ typedef struct RtContext {
     const RtCheck *failed_check;
     bool names_differ; // two axes of one name do
     atomic_int stop;   // nonzero if the run is to stop
-    // For each output: whether it overlaps an input in this run. It is then computed in `staging`,
-    // at which `staged` points, and copied when the run has succeeded.
-    bool *overlaps_input;
+    // For each output: whether, in this run, it overlaps an input in a way that the kernels are not
+    // right for. It is then computed in `staging`, at which `staged` points, and copied when the
+    // run has succeeded.
+    bool *needs_staging;
     RtRegion *staging;
     RtTensor *staged;
+    bool *skipped; // by launch: in this run it would copy an input onto itself
 } RtContext;
 
 // Whatever the result, the context may then be destroyed.
@@ -264,6 +267,8 @@ typedef struct RtMachine {
 } RtMachine;
 
 RT_CHECKED bool rt_take_steps(RtRun *run);
+// Of the launch with that number, in this run.
+RT_API int64_t rt_task_count(const RtRun *run, int launch);
 // Of the module's buffer with that number.
 RT_API void *rt_address(const RtRun *run, int number);
 // Returns false.

@@ -407,5 +407,11 @@ def test_a_file_of_version_1_that_this_release_did_not_write(tmp_path):
     contents = eaves_file.Contents("eaves 0.1.0", ["math=repro", "optimize=O2"], *ports, [build])
     session = eaves.InferenceSession(eaves_file.write(contents))
     assert session.run(None, {"x": np.arange(3, dtype=np.float32)})[0].tolist() == [1, 3, 5]
+    state = eaves.OrtValue.ortvalue_from_numpy(np.arange(3, dtype=np.float32))
+    binding = session.io_binding()
+    binding.bind_ortvalue_input("x", state)
+    binding.bind_ortvalue_output("y", state)
+    session.run_with_iobinding(binding)
+    assert state.numpy().tolist() == [1, 3, 5]
     with pytest.raises(eaves.Error, match="at most 100"):
         session.run(None, {"x": np.arange(101, dtype=np.float32)})

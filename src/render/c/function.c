@@ -3,6 +3,7 @@
 
 #include <assert.h>
 
+#include "kernel/overwrite.h"
 #include "render/c/stop_tests.h"
 
 Writer c_writer(Renderer *r, const Function *function) {
@@ -311,6 +312,15 @@ void c_write_statements(Writer *w) {
         write_stmt(w, stmt);
 }
 
+// Whether a launch may give this memory and another the same address.
+static bool may_alias(const Function *function, const Memory *memory) {
+    LIST_EACH (other, function->memories)
+        if (memory->tensor && (*other)->tensor && (memory->writable || *other == memory) &&
+            kernel_may_overwrite(function->kernel, (*other)->tensor))
+            return true;
+    return false;
+}
+
 static void write_kernel_names(Writer *w) {
     const Function *function = w->function;
     if (!expr_is_const(function->task))
@@ -319,7 +329,8 @@ static void write_kernel_names(Writer *w) {
     LIST_EACH (each, function->memories) {
         const Memory *memory = *each;
         const char *type = dtype_info(memory->dtype)->c_type;
-        c_line(w, "%s%s *restrict %s = %s;", memory->writable ? "" : "const ", type, memory->name,
+        c_line(w, "%s%s *%s%s = %s;", memory->writable ? "" : "const ", type,
+               may_alias(function, memory) ? "" : "restrict ", memory->name,
                memory->space == MEMORY_GLOBAL
                    ? FORMAT("call->buffers[%d]", buffer++)
                    : FORMAT("(%s *)((char *)scratch + (%s))", type, c_index(w, memory->start)));

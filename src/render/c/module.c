@@ -91,6 +91,27 @@ static void define_assumptions(Module *m, const HostTables *tables) {
                 text_string(&tables->assumptions));
 }
 
+static const char *define_ints(Module *m, const char *name, const int *numbers, int count) {
+    Text rows = {.arena = m->graph->arena};
+    for (int i = 0; i < count; i++)
+        text_printf(&rows, "%d, ", numbers[i]);
+    return define_array(m, "int", name, &rows);
+}
+
+static void define_in_place(Module *m) {
+    const HostProgram *host = m->host;
+    Text rows = {.arena = m->graph->arena};
+    LIST_EACH (alias, host->aliases)
+        text_printf(&rows, "{%d, %d, %d, %d}, ", alias->output, alias->input,
+                    plan_value(&m->plan, alias->condition), alias->copy);
+    const char *ends = define_ints(m, "model_input_ends", host->input_ends, m->graph->inputs.count);
+    const char *starts =
+        define_ints(m, "model_output_starts", host->output_starts, m->graph->outputs.count);
+    const char *aliases = define_array(m, "RtAlias", "model_aliases", &rows);
+    text_printf(&m->text, "RT_LINKAGE const RtInPlace eaves_in_place = {%s, %s, %d, %s};\n", ends,
+                starts, host->aliases.count, aliases);
+}
+
 static void define_host(Module *m, const HostTables *tables, Text *fields) {
     define_assumptions(m, tables);
     text_printf(fields, "    .check_count = %d, .checks = %s,\n", m->host->preconditions.count,
@@ -135,6 +156,7 @@ const char *c_module(const HostProgram *host, const char *const *functions,
                 define_ports(&m, "model_outputs", graph->outputs.items, graph->outputs.count,
                              tables.output_extents));
     define_declared_names(&m);
+    define_in_place(&m);
     define_host(&m, &tables, &fields);
     text_printf(&fields, "    .value_count = %d, .plan = plan,\n", m.plan.late.count);
     plan_append(&m.text, &m.plan);

@@ -81,7 +81,20 @@ static void faults_of_memory(void **state) {
     expect_fault(f, host, "wrong number of buffers");
 }
 
+static void faults_of_lifetimes(void **state) {
+    Fixture *f = *state;
+    HostProgram *host = sound_program(f);
+    host_plan_in_place(host);
+    host->input_ends[0] = 1;
+    expect_fault(f, host, "may have been overwritten");
+    host = sound_program(f);
+    host_plan_in_place(host);
+    host->output_starts[0]++;
+    expect_fault(f, host, "before its start");
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {GRAPH_TEST(faults_of_order), GRAPH_TEST(faults_of_memory)};
+    const struct CMUnitTest tests[] = {GRAPH_TEST(faults_of_order), GRAPH_TEST(faults_of_memory),
+                                       GRAPH_TEST(faults_of_lifetimes)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

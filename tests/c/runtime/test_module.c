@@ -109,6 +109,20 @@ static void test_the_module(void **state) {
     AT(RtModule, scratch_size, 156, 4);
 }
 
+static void test_what_may_be_in_place(void **state) {
+    (void)state;
+    assert_int_equal(sizeof(RtAlias), 16);
+    AT(RtAlias, output, 0, 4);
+    AT(RtAlias, input, 4, 4);
+    AT(RtAlias, condition, 8, 4);
+    AT(RtAlias, copy, 12, 4);
+    assert_int_equal(sizeof(RtInPlace), 32);
+    AT(RtInPlace, input_ends, 0, 8);
+    AT(RtInPlace, output_starts, 8, 8);
+    AT(RtInPlace, alias_count, 16, 4);
+    AT(RtInPlace, aliases, 24, 8);
+}
+
 static void test_the_weight_file(void **state) {
     (void)state;
     assert_int_equal(RT_WEIGHTS_VERSION, 1);
@@ -148,6 +162,7 @@ int main(void) {
         cmocka_unit_test(test_what_a_kernel_sees),
         cmocka_unit_test(test_the_rows_of_the_tables),
         cmocka_unit_test(test_the_module),
+        cmocka_unit_test(test_what_may_be_in_place),
         cmocka_unit_test(test_the_weight_file),
         cmocka_unit_test(test_the_tables_for_a_gpu),
     };
