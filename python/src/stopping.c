@@ -152,6 +152,7 @@ static eaves_error *attempt(Stoppable *run, const eaves_tensor *inputs, const ea
                             bool quick) {
     run->terminated = false;
     eaves_context_set_terminate(run->context, 0);
+    context_runtime(run->context)->keeps_inputs = !quick || run->options;
     if (run->options)
         enlist(run);
     PyThreadState *thread = PyEval_SaveThread();

@@ -245,9 +245,9 @@ static bool rt_may_overlap(const RtContext *context, int output, int input, bool
         const RtAlias *alias = &in_place->aliases[i];
         if (alias->output == output && alias->input == input &&
             context->values[alias->condition] > 0)
-            return true;
+            return alias->copy >= 0 || !context->keeps_inputs;
     }
-    return in_place->input_ends[input] <= in_place->output_starts[output];
+    return !context->keeps_inputs && in_place->input_ends[input] <= in_place->output_starts[output];
 }
 
 bool rt_context_prepare(RtContext *context, const RtTensor *inputs, const RtTensor *outputs,

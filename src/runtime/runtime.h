@@ -204,6 +204,7 @@ typedef struct RtContext {
     // right for. It is then computed in `staging`, at which `staged` points, and copied when the
     // run has succeeded.
     bool *needs_staging;
+    bool keeps_inputs; // no input may change until the run has succeeded, since it may be stopped
     RtRegion *staging;
     RtTensor *staged;
     bool *skipped; // by launch: in this run it would copy an input onto itself

@@ -188,6 +188,27 @@ def test_a_handler_that_raises_nothing_lets_the_run_finish():
     assert_same_bits(y, eaves.InferenceSession(model, seed=1).run(None, {"n": 0, "x": ONES})[0])
 
 
+def test_a_stopped_run_leaves_a_state_that_it_updates_in_place():
+    model = model_of("""(float[4] x, float[n, 1] a, float[m] b) => (float[4] next, float y) {
+        next = Neg(x)
+        difference = Sub(a, b)
+        y = ReduceMax<keepdims = 0>(difference)
+    }""")
+    session, state = eaves.InferenceSession(model), ONES.copy()
+    binding = session.io_binding()
+    for name, value in {**MANY, "x": state}.items():
+        binding.bind_cpu_input(name, value)
+    binding.bind_ortvalue_output("next", eaves.OrtValue.ortvalue_from_numpy(state))
+    binding.bind_output("y")
+    with (
+        handled_by(signal.default_int_handler),
+        stopped_by(interrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        session.run_with_iobinding(binding)
+    assert_same_bits(state, ONES)
+
+
 def test_terminate_stops_the_compile_of_a_variant(tmp_path, monkeypatch):
     (tmp_path / "slow-cc").write_text("#!/bin/sh\nexec sleep 100\n")
     (tmp_path / "slow-cc").chmod(0o700)
