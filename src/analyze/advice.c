@@ -159,7 +159,8 @@ static void check_registers(const Case *c) {
 
 static void check_padding(const Case *c) {
     const double *extents = c->launch->work.extents;
-    if (c->kernel->kind != KERNEL_CONTRACT)
+    // A group's terms are not all its last kernel's.
+    if (c->kernel->kind != KERNEL_CONTRACT || c->kernel->producers.count)
         return;
     double useful = extents[AXIS_B] * extents[AXIS_M] * extents[AXIS_N] * extents[AXIS_K];
     if (useful == 0 || c->terms < 1.3 * useful)

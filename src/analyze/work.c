@@ -30,6 +30,8 @@ const char *work_kind(const Kernel *kernel) {
     case KERNEL_SCATTER: return "scatter";
     case KERNEL_CONTRACT: break;
     }
+    if (kernel->producers.count)
+        return "group";
     if (kernel_is_transform(kernel))
         return "transform";
     return values[kernel_reduction(kernel)].operand_count == 2 ? "contract" : "pool";
@@ -109,6 +111,8 @@ static void count_operations(Tally *c, int v) {
 // Several reads of one tensor add up, but to no more than the tensor.
 static void count_use(Tally *c, Tensor *tensor, double elements, bool written) {
     const Tensor *root = tensor_root(tensor);
+    if (root->in_scratch)
+        return;
     double bytes =
         fmin(elements * dtype_size(tensor->node->dtype), work_tensor_bytes(tensor, c->dims));
     bytes = root->partial ? 0 : bytes;
@@ -121,22 +125,30 @@ static void count_use(Tally *c, Tensor *tensor, double elements, bool written) {
     LIST_PUSH(c->arena, c->work.uses, (Use){root, bytes, written});
 }
 
-Work work_of(Arena *arena, const Kernel *kernel, const Target *target, const int64_t *dims) {
-    Tally c = {arena, kernel, target, dims, {.product_type = DTYPE_F32}};
-    Work *work = &c.work;
+static void count_kernel(Tally *c, const Kernel *kernel) {
+    Work *work = &c->work;
+    c->kernel = kernel;
     double stored = 1;
     for (int a = 0; a < kernel->axis_count; a++) {
         const Axis *axis = &kernel->axes[a];
-        work->extents[a] = fmax((double)expr_evaluate(axis->extent, dims, NULL), 0);
+        work->extents[a] = fmax((double)expr_evaluate(axis->extent, c->dims, NULL), 0);
         if (!axis->reduced || expr_uses(kernel->store.offset, axis->variable))
             stored *= work->extents[a];
     }
     for (int v = 0; v < kernel->values.count; v++) {
-        count_operations(&c, v);
+        count_operations(c, v);
         if (kernel->values.items[v].kind == VALUE_LOAD)
-            count_use(&c, kernel->values.items[v].load.tensor, positions(&c, v), false);
+            count_use(c, kernel->values.items[v].load.tensor, positions(c, v), false);
     }
-    count_use(&c, kernel->store.tensor, stored, true);
+    count_use(c, kernel->store.tensor, stored, true);
+}
+
+Work work_of(Arena *arena, const Kernel *kernel, const Target *target, const int64_t *dims) {
+    Tally c = {arena, kernel, target, dims, {.product_type = DTYPE_F32}};
+    Work *work = &c.work;
+    LIST_EACH (producer, kernel->producers)
+        count_kernel(&c, *producer);
+    count_kernel(&c, kernel);
     LIST_EACH (use, work->uses)
         work->bytes += use->bytes;
     work->executed_flops = work->products;

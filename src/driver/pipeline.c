@@ -95,6 +95,12 @@ static bool merge_fills(State *s) {
     return true;
 }
 
+static bool form_groups(State *s) {
+    if (!s->options->skipped && s->options->target && !for_gpu(s))
+        program_form_groups(s->program, s->options->target->l2_bytes);
+    return true;
+}
+
 static bool plan_memory(State *s) {
     program_plan_memory(s->program);
     return true;
@@ -141,6 +147,7 @@ static const Pass planning_passes[] = {
     {"shape-axes", shape_kernels},
     {"split-sums", split_sums},
     {"merge-fills", merge_fills},
+    {"form-groups", form_groups},
     {"plan-memory", plan_memory},
 };
 

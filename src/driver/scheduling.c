@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "loops/executable.h"
+#include "schedule/group.h"
 
 static bool follow(const Kernel *kernel, const Target *target, const char *text, Schedule *schedule,
                    Diag *diag) {
@@ -27,10 +28,28 @@ static bool schedule_kernel(const Kernel *kernel, const PipelineOptions *options
            diag_context(diag, "the schedule of %s", kernel->name);
 }
 
+static bool schedule_producers(Arena *arena, const Kernel *kernel, const PipelineOptions *options,
+                               Schedule *schedule, Diag *diag) {
+    if (!kernel->producers.count)
+        return true;
+    Schedule *each = ARENA_NEW(arena, Schedule, kernel->producers.count);
+    schedule->producers = each;
+    LIST_EACH (producer, kernel->producers) {
+        if (!schedule_kernel(*producer, options, each, diag))
+            return false;
+        schedule_fit_producer(*producer, schedule, each++);
+    }
+    return true;
+}
+
 static bool has_kernel(const Program *program, const char *name) {
-    LIST_EACH (kernel, program->kernels)
+    LIST_EACH (kernel, program->kernels) {
         if (strcmp((*kernel)->name, name) == 0)
             return true;
+        LIST_EACH (producer, (*kernel)->producers)
+            if (strcmp((*producer)->name, name) == 0)
+                return true;
+    }
     return false;
 }
 
@@ -46,7 +65,9 @@ Schedule *scheduling_run(const Program *program, const PipelineOptions *options,
     }
     Schedule *schedules = ARENA_NEW(program->graph->arena, Schedule, program->kernels.count);
     for (int i = 0; i < program->kernels.count; i++)
-        if (!schedule_kernel(program->kernels.items[i], options, &schedules[i], diag))
+        if (!schedule_kernel(program->kernels.items[i], options, &schedules[i], diag) ||
+            !schedule_producers(program->graph->arena, program->kernels.items[i], options,
+                                &schedules[i], diag))
             return NULL;
     return schedules;
 }
@@ -77,19 +98,39 @@ static void print_tiles(Text *text, const Kernel *kernel, const Schedule *schedu
     }
 }
 
+static void print_kernel(Text *text, const Kernel *kernel, const Schedule *schedule) {
+    kernel_print_alone(text, kernel);
+    text_append(text, "  from:");
+    LIST_EACH (origin, kernel->origins) {
+        text_append(text, " ");
+        text_append_literal(text, *origin);
+    }
+    text_append(text, "\n");
+    print_tiles(text, kernel, schedule);
+}
+
+static void print_option(Text *text, const Kernel *kernel, const Schedule *schedule) {
+    text_printf(text, "\n  --schedule '%s=", kernel->name);
+    schedule_print(text, kernel, schedule);
+    text_append(text, "'\n");
+}
+
+static void print_producers(Text *text, const Kernel *kernel, const Schedule *schedule) {
+    for (int i = 0; i < kernel->producers.count; i++) {
+        print_kernel(text, kernel->producers.items[i], &schedule->producers[i]);
+        text_printf(text, "\n  group: runs in the tasks of %s", kernel->name);
+        print_option(text, kernel->producers.items[i], &schedule->producers[i]);
+        text_append(text, "\n");
+    }
+}
+
 void pipeline_print_kernels(Text *text, const Compiled *compiled) {
     for (int i = 0; i < compiled->executable->launches.count; i++) {
         const Function *function = compiled->executable->launches.items[i];
         const Kernel *kernel = function->kernel;
         text_append(text, i ? "\n" : "");
-        kernel_print(text, kernel);
-        text_append(text, "  from:");
-        LIST_EACH (origin, kernel->origins) {
-            text_append(text, " ");
-            text_append_literal(text, *origin);
-        }
-        text_append(text, "\n");
-        print_tiles(text, kernel, &compiled->schedules[i]);
+        print_producers(text, kernel, &compiled->schedules[i]);
+        print_kernel(text, kernel, &compiled->schedules[i]);
         if (function->block_size)
             text_printf(text, "\n  blocks: %s, of %d threads and %d bytes of shared memory",
                         expr_shown(function->task_count), function->block_size,
@@ -97,8 +138,6 @@ void pipeline_print_kernels(Text *text, const Compiled *compiled) {
         else
             text_printf(text, "\n  tasks: %s, with %s bytes of scratch",
                         expr_shown(function->task_count), expr_shown(function->scratch_size));
-        text_printf(text, "\n  --schedule '%s=", kernel->name);
-        schedule_print(text, kernel, &compiled->schedules[i]);
-        text_append(text, "'\n");
+        print_option(text, kernel, &compiled->schedules[i]);
     }
 }

@@ -58,7 +58,8 @@ static void note_kernel(void *state, const Kernel *kernel, Schedule *schedule) {
         if (strcmp(given->kernel, kernel->name) == 0)
             suspect.schedule = given->text;
     LIST_PUSH(s->v->arena, s->suspects, suspect);
-    table_put_string(&s->probed, suspect.stored, s);
+    if (!kernel->store.tensor->in_scratch) // a probe there would part a fusion group
+        table_put_string(&s->probed, suspect.stored, s);
 }
 
 static bool list_suspects(void *state) {

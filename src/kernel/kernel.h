@@ -55,10 +55,11 @@ typedef struct Tensor {
     Expr first; // the element of the root at which it begins, once tensor_start has found that
     // These hold for a tensor that is nobody's part.
     Space space;
-    int port;     // of an input or output, or the number of a store
-    Expr skip;    // NULL, or the bytes before it in its store
-    Slot *slot;   // in the workspace; NULL until memory is planned, or if nothing is written
-    bool partial; // results of a split reduction, which are no part of the model's own work
+    int port;        // of an input or output, or the number of a store
+    Expr skip;       // NULL, or the bytes before it in its store
+    Slot *slot;      // in the workspace; NULL until memory is planned, or if nothing is written
+    bool partial;    // results of a split reduction, which are no part of the model's own work
+    bool in_scratch; // passed on within a fusion group, and so in no slot
     bool laid_out;
     Index strides; // in elements
 } Tensor;
@@ -131,6 +132,9 @@ typedef struct Kernel {
     Expr run;
     LIST(Value) values; // the last is stored
     Access store;
+    // If it ends a fusion group (kernel/group.h), the other members, in the order that they run in.
+    // The program does not list them, and `origins` includes theirs.
+    LIST(struct Kernel *) producers;
 } Kernel;
 
 // The kernels run in order, between the graph's control nodes.
@@ -188,6 +192,8 @@ const char *kernel_axis_name(const Kernel *kernel, int axis);
 
 // Fails with EAVES_ERROR_INTERNAL if the program breaks a rule stated above.
 MUST_USE bool program_verify(const Program *program, Diag *diag);
+// With its producers before it, and without them.
 void kernel_print(Text *text, const Kernel *kernel);
+void kernel_print_alone(Text *text, const Kernel *kernel);
 
 #endif

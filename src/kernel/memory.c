@@ -72,6 +72,14 @@ static void note_use(Planner *p, Tensor *tensor, int stretch, int position) {
         p->last_use[id] = position;
 }
 
+static void note_reads(Planner *p, const Kernel *kernel, int position) {
+    LIST_EACH (value, kernel->values)
+        if (value_reads(value))
+            note_use(p, value->load.tensor, kernel->stretch, position);
+    LIST_EACH (producer, kernel->producers)
+        note_reads(p, *producer, position);
+}
+
 static void find_lifetimes(Planner *p) {
     const Program *program = p->program;
     int control_count = program->outline.controls.count;
@@ -85,9 +93,7 @@ static void find_lifetimes(Planner *p) {
     for (int i = 0; i < program->kernels.count; i++) {
         const Kernel *kernel = program->kernels.items[i];
         note_use(p, kernel->store.tensor, kernel->stretch, i);
-        LIST_EACH (value, kernel->values)
-            if (value_reads(value))
-                note_use(p, value->load.tensor, kernel->stretch, i);
+        note_reads(p, kernel, i);
     }
     for (int control = 0; control < control_count; control++)
         if (program->extents[control])

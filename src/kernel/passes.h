@@ -35,6 +35,10 @@ void program_split_sums(Program *program);
 //     t[0] = 0; t[1 + i] = in[i]; t[9] = 0  =>  t[d0] = 0, d0 < 10; t[1 + i] = in[i]
 void program_merge_fills(Program *program);
 
+// Forms the fusion groups of kernel/group.h, where a tensor that one kernel writes and one reads,
+// row by row, would not stay in a core's cache of this size.
+void program_form_groups(Program *program, int64_t cache_bytes);
+
 // Gives each workspace tensor its slot. One that a loop reads keeps it until the loop ends.
 void program_plan_memory(Program *program);
 

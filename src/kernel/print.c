@@ -61,6 +61,12 @@ static void print_value(Text *text, const Kernel *kernel, const Value *value) {
 }
 
 void kernel_print(Text *text, const Kernel *kernel) {
+    LIST_EACH (producer, kernel->producers)
+        kernel_print_alone(text, *producer);
+    kernel_print_alone(text, kernel);
+}
+
+void kernel_print_alone(Text *text, const Kernel *kernel) {
     text_printf(text, "%s: %s", kernel->name, kind_names[kernel->kind]);
     for (int a = 0; a < kernel->axis_count; a++)
         text_printf(text, ", %s%s < %s", kernel->axes[a].reduced ? "reduced " : "",
@@ -74,5 +80,6 @@ void kernel_print(Text *text, const Kernel *kernel) {
     }
     text_append(text, "  ");
     print_access(text, kernel, &kernel->store);
-    text_printf(text, " = v%d\n", kernel->values.count - 1);
+    text_printf(text, " = v%d%s\n", kernel->values.count - 1,
+                kernel->store.tensor->in_scratch ? ", in scratch" : "");
 }

@@ -1,4 +1,4 @@
-#include "kernel/kernel.h"
+#include "kernel/group.h"
 
 // Whether every index variable in `e` is an axis, a pick made before value number `before`, or that
 // value's own count of terms.
@@ -76,12 +76,41 @@ static const char *kernel_fault(const Kernel *kernel, const bool *unwritten) {
                : "the store uses an unknown axis";
 }
 
+// Whether each of a member's reads from scratch is of its own row, and from one of the group's
+// first `count` producers.
+static bool reads_own_rows(const Kernel *member, const Kernel *group, int count) {
+    LIST_EACH (value, member->values) {
+        bool found = !value_reads(value) || !value->load.tensor->in_scratch;
+        for (int i = 0; !found && i < count; i++)
+            found = group->producers.items[i]->store.tensor == value->load.tensor &&
+                    group_place_in_row(member, &value->load, group->producers.items[i]);
+        if (!found)
+            return false;
+    }
+    return true;
+}
+
+// A kernel with no producers is a group of one.
+static const char *group_fault(const Kernel *group, const bool *unwritten) {
+    for (int i = 0; i <= group->producers.count; i++) {
+        const Kernel *member = i < group->producers.count ? group->producers.items[i] : group;
+        const char *fault = kernel_fault(member, unwritten);
+        if (fault)
+            return fault;
+        if (member->store.tensor->in_scratch != (member != group))
+            return "only a group's producers store to scratch, and all of them do";
+        if (!reads_own_rows(member, group, i))
+            return "a row is read that is not in the task's scratch";
+    }
+    return NULL;
+}
+
 bool program_verify(const Program *program, Diag *diag) {
     bool *unwritten = ARENA_NEW(program->graph->arena, bool, program->tensors.count);
     LIST_EACH (kernel, program->kernels)
         unwritten[(*kernel)->store.tensor->id] = true;
     LIST_EACH (kernel, program->kernels) {
-        const char *fault = kernel_fault(*kernel, unwritten);
+        const char *fault = group_fault(*kernel, unwritten);
         if (fault)
             return diag_fail(diag, EAVES_ERROR_INTERNAL, "kernel %s: %s", (*kernel)->name, fault);
         unwritten[(*kernel)->store.tensor->id] = false;

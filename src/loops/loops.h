@@ -30,6 +30,7 @@ typedef struct Memory {
     MemorySpace space;
     DType dtype;
     bool writable;
+    bool any_stride;        // scratch that is laid out as a tensor is, and not for its vectors
     bool aligned;           // on a GPU: it starts at a multiple of WIDE_ACCESS
     int count;              // local
     Tensor *tensor;         // global

@@ -56,6 +56,12 @@ static Expr task_count(Lowering *l) {
     return count;
 }
 
+void lower_fix_single_tiles(Lowering *l) {
+    for (int a = 0; a < l->kernel->axis_count; a++)
+        if (expr_equals_int(lower_tile_count(l, a), 1))
+            set_span(l, a, emit_int(&l->e, 0));
+}
+
 // Fixes the tiles that a task's number stands for, and those of axes that have only one.
 static void fix_tiles(Lowering *l, Expr task) {
     const AxisList *threads = &l->schedule->threads;
@@ -66,9 +72,7 @@ static void fix_tiles(Lowering *l, Expr task) {
                  emit_let(&l->e, tile_name(l, axis), tiles, i ? expr_mod(task, tiles) : task));
         task = expr_div(task, tiles);
     }
-    for (int a = 0; a < l->kernel->axis_count; a++)
-        if (expr_equals_int(lower_tile_count(l, a), 1))
-            set_span(l, a, emit_int(&l->e, 0));
+    lower_fix_single_tiles(l);
 }
 
 // 1 if `value` is positive, and otherwise 0.
@@ -115,7 +119,9 @@ static void lower_by_size(Lowering *l) {
 // The loops of a CPU's task, or of a GPU's thread.
 static void lower_task(Lowering *l, Expr task) {
     fix_tiles(l, task);
-    if (l->kernel->kind == KERNEL_CONTRACT)
+    if (l->kernel->producers.count)
+        lower_group(l);
+    else if (l->kernel->kind == KERNEL_CONTRACT)
         lower_contraction(l);
     else
         lower_by_size(l);

@@ -14,6 +14,12 @@ typedef struct Span {
     Expr start, length;
 } Span;
 
+// The scratch that holds the present rows of a tensor that is passed on within a fusion group.
+typedef struct PassedRows {
+    const Tensor *tensor;
+    Memory *memory;
+} PassedRows;
+
 typedef struct Lowering {
     Emitter e;
     const Kernel *kernel;
@@ -21,6 +27,7 @@ typedef struct Lowering {
     const Target *target;
     Span spans[MAX_AXES];
     Memory *result;
+    LIST(PassedRows) passed;
     bool streams; // these are the loops for data that is far larger than the caches
     // Loads that were copied to scratch for the present tile.
     Memory *transposed[MAX_VALUES];
@@ -43,6 +50,8 @@ Expr lower_tile_count(Lowering *l, int axis);
 Expr lower_tile_size(Lowering *l, int axis);
 // Opens the loop over an axis's tiles, unless the task has fixed the tile. Close it with emit_end.
 void lower_open_tile(Lowering *l, int axis);
+// Opens the spans of the axes that have only one tile.
+void lower_fix_single_tiles(Lowering *l);
 // How many steps of `step` elements touch the present tile.
 Expr lower_step_count(Lowering *l, int axis, int step);
 
@@ -88,6 +97,8 @@ void stage_transposed(Lowering *l, const Point *outer);
 void load_transposed(Lowering *l, Point *point);
 void lower_sorted_row(Lowering *l, const Point *row);
 void lower_contraction(Lowering *l);
+// A contraction that has producers.
+void lower_group(Lowering *l);
 
 // The same for a GPU's block, whose threads work together.
 void lower_block_rows(Lowering *l);

@@ -37,6 +37,9 @@ static Expr active_lanes(const Lowering *l, const Point *point, Expr offset) {
 const Memory *lower_address(Lowering *l, const Point *point, const Value *load, Expr *offset) {
     const Packing *packing = l->packing && l->packing->source == load ? l->packing : NULL;
     *offset = point_expr(l, point, packing ? packing_row_offset(packing) : load->load.offset);
+    LIST_EACH (rows, l->passed)
+        if (rows->tensor == load->load.tensor)
+            return rows->memory;
     return emit_global(&l->e, packing ? "weights" : "in", load->load.tensor, packing);
 }
 

@@ -89,7 +89,7 @@ static const char *access_fault(const Verifier *v, const Stmt *stmt) {
     if (!is_visible(v, stmt->memory))
         return "an access to another function's memory";
     Expr stride = expr_stride(stmt->value, v->function->lane);
-    bool staged = stmt->memory->space == MEMORY_SCRATCH ||
+    bool staged = (stmt->memory->space == MEMORY_SCRATCH && !stmt->memory->any_stride) ||
                   (stmt->memory->packing && !v->function->block_size);
     if (stmt->vector && staged && !(stride && expr_equals_int(stride, 1)))
         return "a vector with a stride other than 1 in a staged layout";

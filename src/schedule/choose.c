@@ -2,6 +2,7 @@
 #include "schedule/choose.h"
 
 #include "graph/recipe.h"
+#include "schedule/group.h"
 
 enum { RECIPE_WORK = 16 };
 
@@ -53,5 +54,8 @@ bool schedule_has_recipe(const Kernel *kernel) {
 }
 
 Schedule schedule_choose(const Kernel *kernel, const Target *target) {
-    return target->gpu ? gpu_choose(kernel, target, 0) : cpu_choose(kernel, target);
+    Schedule s = target->gpu ? gpu_choose(kernel, target, 0) : cpu_choose(kernel, target);
+    if (kernel->producers.count)
+        schedule_choose_group(kernel, target, &s);
+    return s;
 }

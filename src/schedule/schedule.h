@@ -42,6 +42,7 @@ typedef struct Schedule {
     int unroll;        // of a contraction's k
     AxisList threads;
     int stream_kib; // a run that moves this much counts as far beyond the caches; 0 for none
+    const struct Schedule *producers; // one for each of the kernel's; see schedule/group.h
 
     // For a GPU, and otherwise 0.
     int block;  // threads in a block, where each is a task

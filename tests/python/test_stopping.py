@@ -47,6 +47,23 @@ LONG, SHORT = (
 )
 CONVOLUTION = WINDOW, LONG, SHORT, np.full((1, 1, 3), 2, np.float32)
 
+# One fusion group, whose scores would take 800 GB if they were stored.
+ATTENTION = model_of("""(float[4, n, 2] q, float[4, 2, m] k, float[4, m, 2] v)
+    => (float[4, n, 2] y) {
+    scores = MatMul(q, k)
+    weights = Softmax(scores)
+    y = MatMul(weights, v)
+}""")
+BOOK, WORD = (
+    {
+        "q": np.ones((4, n, 2), np.float32),
+        "k": np.ones((4, 2, m), np.float32),
+        "v": np.ones((4, m, 2), np.float32),
+    }
+    for n, m in ((1_000_000, 50_000), (3, 2))
+)
+GROUP = ATTENTION, BOOK, WORD, np.ones((4, 3, 2), np.float32)
+
 
 @contextmanager
 def stopped_by(action, within=1):
@@ -106,6 +123,7 @@ def check_both_ways(case, **settings):
         (LOOPS, {"engine": "interpreter"}),
         (KERNEL, {"threads": 2}),
         (KERNEL, {"math": "strict"}),
+        (GROUP, {"threads": 2}),
         (CONVOLUTION, {"threads": 2}),
         (CONVOLUTION, {"optimize": "none"}),
         (CONVOLUTION, {"engine": "interpreter"}),

@@ -94,9 +94,9 @@ static void an_encoder_layer_needs_no_copy(void **state) {
     x = layer_norm(f, build_binary(f->b, OP_ADD, layer_attention(f, x, 4), x), 4);
     Node *y = layer_dense(f, layer_gelu(f, layer_dense(f, x, 512)), 128);
     Compiled compiled = compile(f, layer_norm(f, build_binary(f->b, OP_ADD, y, x), 4));
-    assert_int_equal(count_kernels(&compiled, KERNEL_CONTRACT), 8);
-    assert_int_equal(count_kernels(&compiled, KERNEL_ROWS), 3);
-    assert_int_equal(compiled.executable->program->kernels.count, 11);
+    assert_int_equal(count_kernels(&compiled, KERNEL_CONTRACT), 7); // attention is one group
+    assert_int_equal(count_kernels(&compiled, KERNEL_ROWS), 2);
+    assert_int_equal(compiled.executable->program->kernels.count, 9);
     expect_fast_contractions(&compiled);
 }
 
