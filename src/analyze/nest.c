@@ -134,7 +134,8 @@ static void enter(Walker *w, const Region *region) {
         if (stmt->kind == STMT_LET)
             w->values[stmt->variable->value] = evaluate(w, stmt->value);
         else if (stmt->kind == STMT_PICK)
-            w->values[stmt->variable->value] = (int64_t)(number & EXPR_SYMBOL_MAX);
+            w->values[stmt->variable->value] =
+                stmt->begin ? evaluate(w, stmt->begin) : (int64_t)(number & EXPR_SYMBOL_MAX);
     }
 }
 

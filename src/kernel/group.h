@@ -24,4 +24,9 @@ Expr group_row_length(const Kernel *producer);
 // proved to be in the row which the member is at.
 Expr group_place_in_row(const Kernel *member, const Access *access, const Kernel *producer);
 
+// Whether the group is a product, a softmax of its rows, and a sum in chains that those weigh; and
+// each score only rises or only falls with its product, but for a mask that depends on the column.
+// Every member then has the same columns: n, the row, and k. loops/masks.c leaves out masked ones.
+bool group_has_mask(const Kernel *group);
+
 #endif

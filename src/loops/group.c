@@ -8,9 +8,13 @@
 typedef struct Group {
     Lowering *l;
     const Kernel *last;
+    Schedule schedule; // the last member's, for one b at a time
+    Memory *result;
+    Span results;   // the tile of the last member's n, if the task has fixed that
     Expr batch;     // the present b
     Span rows;      // the present tile of m
     Expr most_rows; // in any tile
+    Expr columns;   // NULL, or how many the members take of those that a mask applies to
 } Group;
 
 // Rows start at cache lines, and an odd number of those apart, so that they use all the cache sets.
@@ -53,12 +57,19 @@ static void confine_row_reduction(const Group *g, Kernel *copy) {
     }
 }
 
-// The spans of the axes that do not count rows are the caller's to set.
 static void lower_member(const Group *g, const Kernel *member) {
     Lowering *l = g->l;
     Kernel *copy = arena_copy(l->e.arena, member, sizeof *member);
     copy->values.items =
         arena_copy(l->e.arena, member->values.items, sizeof(Value) * (size_t)member->values.count);
+    if (g->columns) {
+        Axis *axis =
+            &copy->axes[member == g->last->producers.items[0] ? AXIS_N : member->axis_count - 1];
+        copy->run = axis->reduced ? g->columns : copy->run;
+        axis->extent = g->columns;
+    }
+    l->kernel = copy;
+    lower_fix_single_tiles(l);
     if (member->kind == KERNEL_CONTRACT) {
         l->spans[AXIS_B] = (Span){true, g->batch, g->batch, emit_int(&l->e, 1)};
         l->spans[AXIS_M] = g->rows;
@@ -69,7 +80,6 @@ static void lower_member(const Group *g, const Kernel *member) {
         if (value->kind == VALUE_LOAD)
             move_to_scratch(g, member, &value->load);
     move_to_scratch(g, member, &copy->store);
-    l->kernel = copy;
     (member->kind == KERNEL_CONTRACT ? lower_contraction : lower_rows)(l);
 }
 
@@ -89,55 +99,84 @@ static bool can_overwrite(const Kernel *member, const Kernel *producer) {
     return reads;
 }
 
-static Memory *scratch_for(const Group *g, const Kernel *member) {
+static void place_result(const Group *g, const Kernel *producer) {
     Lowering *l = g->l;
+    PassedRows rows = {producer->store.tensor, NULL};
     LIST_EACH (earlier, l->passed)
-        if (can_overwrite(member, producer_of(g, earlier->tensor)))
-            return earlier->memory;
-    Memory *memory = emit_scratch(&l->e, "passed", member->store.tensor->node->dtype,
-                                  expr_mul(g->most_rows, row_pitch(member)));
-    memory->any_stride = true;
-    return memory;
+        if (can_overwrite(producer, producer_of(g, earlier->tensor)))
+            rows.memory = earlier->memory;
+    if (!rows.memory)
+        rows.memory = emit_scratch(&l->e, "passed", rows.tensor->node->dtype,
+                                   expr_mul(g->most_rows, row_pitch(producer)));
+    rows.memory->any_stride = true;
+    LIST_PUSH(l->e.arena, l->passed, rows);
 }
 
-static void lower_producer(const Group *g, const Kernel *producer, const Schedule *schedule) {
+static void lower_members(const Group *g) {
     Lowering *l = g->l;
-    l->kernel = producer;
-    l->schedule = schedule;
-    l->result = scratch_for(g, producer);
-    LIST_PUSH(l->e.arena, l->passed, (PassedRows){producer->store.tensor, l->result});
+    for (int i = 0; i < g->last->producers.count; i++) {
+        const Kernel *producer = g->last->producers.items[i];
+        l->schedule = &g->schedule.producers[i];
+        l->result = l->passed.items[i].memory;
+        memset(l->spans, 0, sizeof l->spans);
+        // The generators take a result to have elements.
+        emit_if_positive(&l->e, group_row_length(producer));
+        lower_member(g, producer);
+        emit_end(&l->e);
+    }
     memset(l->spans, 0, sizeof l->spans);
-    lower_fix_single_tiles(l);
-    // The generators take a result to have elements.
-    emit_if_positive(&l->e, group_row_length(producer));
-    lower_member(g, producer);
-    emit_end(&l->e);
+    l->spans[AXIS_N] = g->results;
+    l->schedule = &g->schedule;
+    l->result = g->result;
+    lower_member(g, g->last);
+}
+
+// Loops over a fixed extent are faster, so those stay for the tasks that leave out no column.
+static void lower_with_columns(Group *g, Expr columns) {
+    Emitter *e = &g->l->e;
+    Expr all = g->last->axes[AXIS_K].extent;
+    if (expr_is_const(all)) {
+        emit_if_positive(e, expr_add_int(expr_sub(columns, all), 1));
+        lower_members(g);
+        emit_else(e);
+    }
+    g->columns = columns;
+    lower_members(g);
+    if (expr_is_const(all))
+        emit_end(e);
+    // Scratch is laid out before the task starts, and so for all the columns.
+    Function *function = e->function;
+    function->scratch_size = expr_substitute(function->scratch_size, 1, &columns, &all);
+    LIST_EACH (memory, function->memories)
+        if ((*memory)->space == MEMORY_SCRATCH)
+            (*memory)->start = expr_substitute((*memory)->start, 1, &columns, &all);
 }
 
 void lower_group(Lowering *l) {
     Emitter *e = &l->e;
     const Schedule *schedule = l->schedule;
-    Memory *result = l->result;
-    Group g = {.l = l, .last = l->kernel};
+    const Axis *axes = l->kernel->axes;
+    Group g = {.l = l,
+               .last = l->kernel,
+               .schedule = *schedule,
+               .result = l->result,
+               .results = l->spans[AXIS_N]};
+    g.schedule.tile[AXIS_B] = 1;
     lower_open_tile(l, AXIS_B);
     Expr step = emit_for(e, "b", lower_step_count(l, AXIS_B, 1));
-    g.batch =
-        emit_let(e, "batch", g.last->axes[AXIS_B].extent, expr_add(l->spans[AXIS_B].start, step));
+    g.batch = emit_let(e, "batch", axes[AXIS_B].extent, expr_add(l->spans[AXIS_B].start, step));
     lower_open_tile(l, AXIS_M);
     g.rows = l->spans[AXIS_M];
-    g.most_rows = expr_min(lower_tile_size(l, AXIS_M), g.last->axes[AXIS_M].extent);
-
-    Span spans[MAX_AXES];
-    memcpy(spans, l->spans, sizeof spans);
-    for (int i = 0; i < g.last->producers.count; i++)
-        lower_producer(&g, g.last->producers.items[i], &schedule->producers[i]);
-    memcpy(l->spans, spans, sizeof spans);
-    Schedule *one_batch = arena_copy(e->arena, schedule, sizeof *schedule);
-    one_batch->tile[AXIS_B] = 1;
-    l->schedule = one_batch;
-    l->result = result;
-    lower_member(&g, g.last);
+    g.most_rows = expr_min(lower_tile_size(l, AXIS_M), axes[AXIS_M].extent);
+    LIST_EACH (producer, g.last->producers)
+        place_result(&g, *producer);
+    Expr columns = lower_unmasked_columns(l, g.last, g.batch, &g.rows);
+    if (columns == axes[AXIS_K].extent)
+        lower_members(&g);
+    else
+        lower_with_columns(&g, columns);
     emit_end(e);
     emit_end(e);
     emit_end(e);
+    l->schedule = schedule;
 }

@@ -99,6 +99,9 @@ void lower_sorted_row(Lowering *l, const Point *row);
 void lower_contraction(Lowering *l);
 // A contraction that has producers.
 void lower_group(Lowering *l);
+// How many of the group's first columns give these rows the bits that all would: the extent of its
+// k, or a variable.
+Expr lower_unmasked_columns(Lowering *l, const Kernel *group, Expr batch, const Span *rows);
 
 // The same for a GPU's block, whose threads work together.
 void lower_block_rows(Lowering *l);

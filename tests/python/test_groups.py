@@ -6,7 +6,8 @@ import re
 import numpy as np
 import pytest
 
-from helpers import make_model, node
+import eaves
+from helpers import assert_same_bits, make_model, node
 
 HEADS, DEPTH = 4, 8
 PORTS = {
@@ -40,3 +41,16 @@ def test_the_analysis_counts_all_members_and_no_scores(cli, path):
     assert group["kind"] == "group"
     assert group["flops"] == sum(kernel["flops"] for kernel in apart["kernels"][-3:])
     assert group["compulsory_bytes"] == 4 * (4 * HEADS * 500 * DEPTH) + 500 * 500  # and the mask
+
+
+@pytest.mark.parametrize("poison", [0, np.nan, np.inf])
+def test_masked_keys_act_as_they_do_in_the_interpreter(cli, path, poison):
+    assert re.search(r"columns\d+ = ", cli("-emit=c", "-O2", path).stdout)
+    random = np.random.default_rng(0)
+    feed = {
+        name: random.standard_normal((1, HEADS, length, DEPTH), np.float32)
+        for name, length in {"q": 20, "k": 600, "v": 600}.items()
+    }
+    feed["k"][0, 0, -1, 0] = feed["v"][0, 1, -1, 0] = poison
+    (expected,) = eaves.InferenceSession(CAUSAL, engine="interpreter").run(None, feed)
+    assert_same_bits(eaves.InferenceSession(CAUSAL).run(None, feed)[0], expected)

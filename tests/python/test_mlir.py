@@ -119,6 +119,16 @@ def test_other_steps_and_widths(check, flags):
     check(*matmul(), flags)
 
 
+def test_a_fusion_group_that_leaves_out_masked_keys(check):
+    inputs = {
+        "q": (np.float32, [1, 4, "n", 3]),
+        **dict.fromkeys("kv", (np.float32, [1, 4, "m", 3])),
+    }
+    model = make_model([node("Attention", "q k v", "y", is_causal=1)], inputs, ["y"], opset=23)
+    feed = {"q": normal(1, 4, 9, 3), "k": normal(1, 4, 300, 3), "v": -normal(1, 4, 300, 3)}
+    assert "%passed" in check(model, [feed], ["-O2", "--isa=generic"])
+
+
 def test_a_transposition_that_would_stream(check):
     feed = {"x": normal(80, 45)}
     model = make_model([node("Transpose", "x", "y", name="turn")], feed, ["y"])

@@ -1,4 +1,8 @@
 // Fusion groups form where they should, and give the interpreter's bits under any schedule.
+#include <float.h>
+#include <math.h>
+
+#include "kernel/group.h"
 #include "loops/executable.h"
 #include "support/bits.h"
 #include "support/layers.h"
@@ -123,12 +127,125 @@ static void chains_keep_their_bits(void **state) {
                                   .symbols = {{7, 523, 17}, {1, 1, 1}, {12, 0, 4}, {301, 16, 5}}});
 }
 
+// Each head has a flaw that forbids leaving out its masked keys, or that comes close to it.
+typedef enum Flaw {
+    NONE,
+    NAN_KEY,
+    HUGE_KEY,
+    HUGE_QUERY,
+    HUGE_FIRST_KEY,
+    INFINITE_VALUE,
+    NAN_MASK,
+    ONE_KEY_SEEN,
+    ROW_SEES_NOTHING,
+    NAN_SEEN,
+    NEGATIVE_ZERO_SUMS,
+    HEADS
+} Flaw;
+
+enum { QUERIES = 17, KEYS = 750, DEPTH = 3, SEEN_KEYS = 200, HIDDEN = KEYS - 2 };
+
+typedef struct Head {
+    float queries[QUERIES][DEPTH], keys[DEPTH][KEYS], mask[QUERIES][KEYS], values[KEYS][DEPTH];
+} Head;
+
+static void add_flaw(Head *head, Flaw flaw) {
+    switch (flaw) {
+    case NAN_KEY: head->keys[1][HIDDEN] = NAN; break;
+    case HUGE_KEY: head->keys[2][HIDDEN] = FLT_MAX, head->queries[4][2] = 100; break;
+    case HUGE_QUERY: head->keys[2][HIDDEN] = 100, head->queries[4][2] = FLT_MAX; break;
+    case HUGE_FIRST_KEY:
+        head->keys[0][0] = -FLT_MAX, head->queries[4][0] = 100;
+        for (int key = 1; key < KEYS; key++)
+            head->mask[4][key] = -FLT_MAX;
+        break;
+    case INFINITE_VALUE: head->values[HIDDEN][2] = INFINITY; break;
+    case NAN_MASK: head->mask[3][KEYS - 1] = NAN; break;
+    case ONE_KEY_SEEN: head->mask[3][300] = 0; break;
+    case ROW_SEES_NOTHING:
+        for (int key = 0; key < KEYS; key++)
+            head->mask[5][key] = -FLT_MAX;
+        break;
+    case NAN_SEEN: head->keys[0][7] = NAN; break;
+    case NEGATIVE_ZERO_SUMS:
+        for (int key = 0; key < KEYS; key++)
+            head->values[key][0] = -FLT_TRUE_MIN;
+        break;
+    case NONE:
+    case HEADS: break;
+    }
+}
+
+// One member of all the heads. It is computed from an input, so that it is no weight.
+static Node *head_part(Fixture *f, const Head *heads, size_t offset, int rows, int columns) {
+    size_t size = sizeof(float) * (size_t)rows * (size_t)columns;
+    char *data = ARENA_NEW(&f->arena, char, size *HEADS);
+    for (int h = 0; h < HEADS; h++)
+        memcpy(data + size * (size_t)h, (const char *)&heads[h] + offset, size);
+    Node *one = build_binary_scalar(f->b, OP_MUL, INPUT(1), 0);
+    return build_binary(f->b, OP_MUL, build_binary_scalar(f->b, OP_ADD, one, 1),
+                        build_constant(f->b, DTYPE_F32, SHAPE(f, HEADS, rows, columns), data));
+}
+
+static void flawed_heads(Fixture *f) {
+    Head *heads = (Head *)random_floats(f, HEADS * (int64_t)(sizeof(Head) / sizeof(float)));
+    for (int h = 0; h < HEADS; h++) {
+        for (int row = 0; row < QUERIES; row++)
+            for (int key = SEEN_KEYS + row; key < KEYS; key++)
+                heads[h].mask[row][key] = key % 2 ? -INFINITY : -FLT_MAX;
+        add_flaw(&heads[h], (Flaw)h);
+    }
+    Node *queries = head_part(f, heads, offsetof(Head, queries), QUERIES, DEPTH);
+    Node *scores =
+        build_matmul(f->b, queries, head_part(f, heads, offsetof(Head, keys), DEPTH, KEYS));
+    scores = build_binary(f->b, OP_ADD, build_binary_scalar(f->b, OP_MUL, scores, 0.5),
+                          head_part(f, heads, offsetof(Head, mask), QUERIES, KEYS));
+    add_output(f, weigh(f, scores, head_part(f, heads, offsetof(Head, values), KEYS, DEPTH)));
+}
+
+static void causal(Fixture *f) {
+    Builder *b = f->b;
+    Node *scores = scores_of(f, SHAPE(f, 4, P, R), SHAPE(f, 4, R, Q));
+    Index at = shape_axes(&scores->shape);
+    Node *ahead = build_iota(b, &scores->shape, expr_sub(at.at[2], at.at[1]));
+    Node *mask = build_binary_scalar(b, OP_MAX, build_cast(b, ahead, DTYPE_F32), 0);
+    scores = build_binary(b, OP_ADD, scores, build_binary_scalar(b, OP_MUL, mask, -FLT_MAX));
+    add_output(f, weigh(f, scores, INPUT(4, Q, R)));
+}
+
+static void masked(Fixture *f) {
+    flawed_heads(f);
+    causal(f);
+}
+
+static void masked_keys_are_left_out_with_no_change(void **state) {
+    Fixture *f = *state;
+    add_symbols(f);
+    masked(f);
+    int count = 0;
+    const Program *program = compile(f, target_find("avx2"), NULL).executable->program;
+    LIST_EACH (kernel, program->kernels)
+        count += group_has_mask(*kernel);
+    assert_int_equal(count, 2);
+    for (int i = 0; i < 3; i++)
+        expect_same_bits(
+            &(Trial){.build = masked,
+                     .seed = first_seed() + (uint64_t)i,
+                     .math = MATH_REPRO,
+                     .target = i == 2 ? other_width_target() : NULL,
+                     .schedules = i ? SCHEDULES_RANDOM : SCHEDULES_DEFAULT,
+                     .threads = i + 1,
+                     .runs = TRIAL_RUNS,
+                     .symbols = {{270, 540, 2}, {1, 272, 17}, {3, 0, 4}, {5, 300, 0}}});
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         GRAPH_TEST(scores_take_no_workspace),
         GRAPH_TEST(groups_form_only_where_they_can_and_pay),
         GRAPH_TEST(a_producer_follows_its_schedule_within_the_groups_rows),
         GRAPH_TEST(chains_keep_their_bits),
+        GRAPH_TEST(masked_keys_are_left_out_with_no_change),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
