@@ -40,7 +40,8 @@ static double count_registers(const Grid *g, DType dtype) {
     if (s->matrix)
         return rows * columns / gpu_tile_sharers(s) + (s->group ? 0 : (MATRIX_SIDE + columns) / 4);
     // A sum that is cut has its total beside the present chain.
-    double sums = rows * columns * (1 + (gpu_chain_length(g->kernel) ? 1.0 / gpu_split(s) : 0));
+    double sums =
+        rows * columns * (1 + (contraction_chain_length(g->kernel) ? 1.0 / gpu_split(s) : 0));
     return (sums + rows + columns) * ceil(dtype_size(dtype) / 4.0);
 }
 

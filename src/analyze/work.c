@@ -32,7 +32,7 @@ const char *work_kind(const Kernel *kernel) {
     }
     if (kernel->producers.count)
         return "group";
-    if (kernel_is_transform(kernel))
+    if (kernel->contraction == CONTRACTION_TRANSFORM)
         return "transform";
     return values[kernel_reduction(kernel)].operand_count == 2 ? "contract" : "pool";
 }

@@ -50,7 +50,8 @@ Node *build_reduce(Builder *b, Op op, Node *x, AxisSet axes, bool keep_axes) {
 }
 
 Node *build_reduce_window(Builder *b, Op op, Node *windows, int axes) {
-    return add_reduction(b, 1, &windows, (Reduction){.op = op, .axes = axes, .window = true});
+    return add_reduction(b, 1, &windows,
+                         (Reduction){.kind = CONTRACTION_WINDOW, .op = op, .axes = axes});
 }
 
 Node *build_contract(Builder *b, Node *x, Node *y, int axes) {
@@ -60,13 +61,15 @@ Node *build_contract(Builder *b, Node *x, Node *y, int axes) {
         return build_fail(b, "cannot multiply %s by %s: the types differ",
                           dtype_info(x->dtype)->name, dtype_info(y->dtype)->name);
     assert(shape_equal(&x->shape, &y->shape));
-    return add_reduction(b, 2, (Node *[]){x, y}, (Reduction){.op = OP_ADD, .axes = axes});
+    return add_reduction(b, 2, (Node *[]){x, y},
+                         (Reduction){.kind = CONTRACTION_DENSE, .op = OP_ADD, .axes = axes});
 }
 
 Node *build_fallback(Builder *b, Node *trusted, Node *estimate, Node *x, Node *y) {
     if (builder_failed(b))
         return b->poison;
-    Reduction reduction = {.op = OP_ADD,
+    Reduction reduction = {.kind = CONTRACTION_DENSE,
+                           .op = OP_ADD,
                            .axes = x->shape.rank - estimate->shape.rank,
                            .cut = (int)x->shape.at[x->shape.rank - 1]->value,
                            .fused = true};

@@ -79,14 +79,25 @@ typedef enum SumOrder {
     ORDER_LANES,
 } SumOrder;
 
+// What a sum of products is, as whoever made it knows. The kind changes no bit: it picks the layout
+// and the schedule.
+typedef enum ContractionKind {
+    CONTRACTION_NONE,   // a reduction of rows, which is no contraction
+    CONTRACTION_DENSE,  // a matmul or a convolution: many results use each element of an operand
+    CONTRACTION_WINDOW, // each channel has its own terms. A pool, which has one operand, is one.
+    // A tiny constant matrix, the first operand, mixes a few slices of the second, as in Winograd's
+    // method. It moves data as a map does.
+    CONTRACTION_TRANSFORM,
+} ContractionKind;
+
 typedef struct Reduction {
+    ContractionKind kind;
     Op op;    // ADD for a contraction
     int axes; // how many trailing axes of the operands are reduced; may be 0
     SumOrder order;
-    int cut;     // 0 for none
-    bool fused;  // a contraction's multiply and add round once
-    bool loose;  // a contraction may go to a GPU's tensor cores, which round in their own way
-    bool window; // a pooling window, which stays a chain in every math mode
+    int cut;    // 0 for none
+    bool fused; // a contraction's multiply and add round once
+    bool loose; // a contraction may go to a GPU's tensor cores, which round in their own way
     // The contraction is a convolution of images with one group, no stride and no dilation, written
     // as above. With an extent of 1, its indices would not tell.
     bool convolution;

@@ -66,11 +66,15 @@ static void print_elements(Text *text, const Node *node) {
 }
 
 static void print_reduction(Text *text, const Node *node) {
+    static const char *const kinds[] = {[CONTRACTION_NONE] = "",
+                                        [CONTRACTION_DENSE] = "",
+                                        [CONTRACTION_WINDOW] = " window",
+                                        [CONTRACTION_TRANSFORM] = " transform"};
     const Reduction *reduction = &node->reduction;
     if (node->kind == NODE_REDUCE)
         text_printf(text, " %s", op_info(reduction->op)->name);
     text_printf(text, " axes %d%s%s%s%s", reduction->axes,
-                reduction->convolution ? " convolution" : "", reduction->window ? " window" : "",
+                reduction->convolution ? " convolution" : "", kinds[reduction->kind],
                 reduction->fused ? " fused" : "", reduction->order == ORDER_LANES ? " lanes" : "");
     if (reduction->cut)
         text_printf(text, " cut %d", reduction->cut);

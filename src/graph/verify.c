@@ -81,13 +81,16 @@ static const char *verify_reduction(const Node *node) {
     if (!op_reduces(reduction->op) || !op_takes(reduction->op, node->dtype) ||
         (node->kind == NODE_CONTRACT && reduction->op != OP_ADD))
         return "it cannot reduce with that operation";
+    if ((node->kind == NODE_CONTRACT) !=
+        (reduction->kind == CONTRACTION_DENSE || reduction->kind == CONTRACTION_TRANSFORM))
+        return "its kind does not suit its number of operands";
     if (reduction->fused && (node->kind != NODE_CONTRACT || !dtype_is_float(node->dtype)))
         return "only a float contraction can be fused";
     if (reduction->convolution &&
         (node->kind != NODE_CONTRACT || reduction->axes != 3 || node->shape.rank != 4))
         return "a convolution is a contraction of 3 axes that leaves 4";
-    if (reduction->cut < 0 ||
-        (reduction->order != ORDER_CHAIN && (reduction->cut || reduction->window)))
+    if (reduction->cut < 0 || (reduction->order != ORDER_CHAIN &&
+                               (reduction->cut || reduction->kind == CONTRACTION_WINDOW)))
         return "a cut or a window needs a chain";
     return NULL;
 }

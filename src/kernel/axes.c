@@ -31,6 +31,7 @@ static void regroup(Kernel *kernel, const int *groups, int group_count) {
             if (groups[a] == g) {
                 axes[g].extent = expr_mul(axes[g].extent, kernel->axes[a].extent);
                 axes[g].reduced = kernel->axes[a].reduced;
+                axes[g].role = kernel->axes[a].role;
                 outermost = a;
             }
         }
@@ -86,6 +87,8 @@ static void split_axes(Kernel *kernel) {
             axis[i].variable = expr_index(number++, axis[i].extent);
         Expr joined = expr_add(expr_mul(axis[0].variable, divisor), axis[1].variable);
         substitute(kernel, 1, &whole.variable, &joined);
+        if (kernel->kind == KERNEL_CONTRACT)
+            contraction_assign_roles(kernel);
     }
 }
 
@@ -147,14 +150,12 @@ static void merge_axes(Kernel *kernel) {
     regroup(kernel, groups, count);
 }
 
-// The product of the extents that one operand has to itself.
-static double own_extent(const Kernel *kernel, int operand, int other) {
-    double extent = 1;
-    for (int a = 0; a < kernel->axis_count; a++)
-        if (!kernel->axes[a].reduced && kernel_varies(kernel, operand, a) &&
-            !kernel_varies(kernel, other, a))
-            extent *= (double)expr_estimate(kernel->axes[a].extent);
-    return extent;
+// Whether the second operand has elements along an axis that it has to itself.
+static bool has_columns(const Kernel *kernel) {
+    for (const Axis *axis = kernel->axes; axis < kernel->axes + kernel->axis_count; axis++)
+        if (axis->role == AXIS_N && expr_estimate(axis->extent) != 1)
+            return true;
+    return false;
 }
 
 // Whether vectors along `axis` would have to gather the operand, lane by lane.
@@ -170,42 +171,39 @@ static bool lies_apart(const Kernel *kernel, int operand, int axis) {
     return stride && expr_estimate(stride) > 1 && !transposable;
 }
 
+// Says which of b, m, n and k each axis joins. That is its role, unless there are no columns to put
+// vectors along.
 static void group_contraction(Kernel *kernel, int *groups) {
     Value *reduce = &kernel->values.items[kernel_reduction(kernel)];
-    int parallel = 0, *operands = reduce->operands;
-    while (parallel < kernel->axis_count && !kernel->axes[parallel].reduced)
-        parallel++;
-    for (int a = 0; a < kernel->axis_count; a++)
-        groups[a] = a < parallel ? AXIS_B : AXIS_K;
+    const Axis *axes = kernel->axes;
+    int last = -1, *operands = reduce->operands; // of the axes that are not summed
+    while (last + 1 < kernel->axis_count && !axes[last + 1].reduced)
+        last++;
 
     // Products commute, so a matrix times a vector can put its vectors along the matrix. Where they
     // would gather it, the matrix's rows are faster as scalar chains side by side.
-    bool product = reduce->operand_count == 2;
-    bool by_vector = product && parallel && own_extent(kernel, operands[1], operands[0]) == 1 &&
-                     !kernel_varies(kernel, operands[1], parallel - 1);
-    bool scalar = by_vector && lies_apart(kernel, operands[0], parallel - 1);
+    bool by_vector = kernel->contraction == CONTRACTION_DENSE && last >= 0 &&
+                     !has_columns(kernel) && axes[last].role == AXIS_M;
+    bool scalar = by_vector && lies_apart(kernel, operands[0], last);
     if (by_vector && !scalar) {
         int first = operands[0];
         operands[0] = operands[1];
         operands[1] = first;
+        contraction_assign_roles(kernel);
     }
-    if (parallel && kernel_is_transform(kernel)) {
-        for (int a = 0; a < parallel; a++)
-            if (!kernel_varies(kernel, operands[1], a))
-                groups[a] = AXIS_M;
-        if (!kernel_varies(kernel, operands[0], parallel - 1))
-            groups[parallel - 1] = AXIS_N;
-    } else if (scalar || (product && own_extent(kernel, operands[1], operands[0]) != 1)) {
-        for (int a = 0; a < parallel; a++) {
-            if (!kernel_varies(kernel, operands[1], a))
-                groups[a] = AXIS_M;
-            else if (!kernel_varies(kernel, operands[0], a))
-                groups[a] = AXIS_N;
-        }
-    } else if (parallel) {
-        groups[parallel - 1] = AXIS_N;
-        if (parallel > 1 && !(product && kernel_varies(kernel, operands[1], parallel - 2)))
-            groups[parallel - 2] = AXIS_M;
+
+    for (int a = 0; a < kernel->axis_count; a++)
+        groups[a] = (int)axes[a].role;
+    if (kernel->contraction == CONTRACTION_TRANSFORM) {
+        // Its slices are walked in the order of the store, so only their innermost axis is n.
+        for (int a = 0; a < last; a++)
+            groups[a] = groups[a] == AXIS_N ? AXIS_B : groups[a];
+    } else if (!scalar && !has_columns(kernel) && last >= 0) {
+        for (int a = 0; a < last; a++)
+            groups[a] = a == last - 1 && groups[a] == AXIS_M ? AXIS_M : AXIS_B;
+        groups[last] = AXIS_N;
+        if (kernel_varies(kernel, operands[0], last))
+            kernel->contraction = CONTRACTION_WINDOW;
     }
 }
 
@@ -231,6 +229,8 @@ void kernel_shape_axes(Kernel *kernel) {
         count += reduces || count == 0;
     }
     regroup(kernel, groups, count);
+    for (int a = 0; a < count && kernel->kind == KERNEL_CONTRACT; a++)
+        kernel->axes[a].role = (AxisRole)a;
     kernel->axes[count - 1].reduced = reduces;
     kernel->run = run;
 }

@@ -43,7 +43,7 @@ static Kernel *fill_whole(const Kernel *fill, Tensor *root, ExprPool *pool) {
     Expr count = shape_count(pool, &root->node->shape);
     memset(kernel->axes, 0, sizeof kernel->axes);
     kernel->axis_count = 1;
-    kernel->axes[0] = (Axis){expr_index(0, count), count, false};
+    kernel->axes[0] = (Axis){.variable = expr_index(0, count), .extent = count};
     kernel->store = (Access){root, NULL, kernel->axes[0].variable};
     return kernel;
 }

@@ -28,7 +28,8 @@ static Tensor *new_tensor(Fuser *f, const Node *node, Space space) {
 
 static Expr add_axis(Kernel *kernel, Expr extent, bool reduced) {
     Expr variable = expr_index(kernel->axis_count, extent);
-    kernel->axes[kernel->axis_count++] = (Axis){variable, extent, reduced};
+    kernel->axes[kernel->axis_count++] =
+        (Axis){.variable = variable, .extent = extent, .reduced = reduced};
     return variable;
 }
 
@@ -111,6 +112,7 @@ static void place_reduction(Fuser *f, const Node *node, Place *place) {
         assert(matches);
     }
     kernel->kind = node_is_contraction(node) ? KERNEL_CONTRACT : KERNEL_ROWS;
+    kernel->contraction = node->reduction.kind;
     place->terms = arena_copy(f->graph->arena, &terms, sizeof terms);
     for (int i = 0; i < node->operand_count; i++)
         use(f, node->operands[i], place->draft, terms, node_is_contraction(node));

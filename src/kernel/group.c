@@ -81,8 +81,7 @@ static bool can_wait(const Grouper *g, int from, int to) {
 // Weights are packed so that a panel stays in the cache while the rows go by, so those cannot.
 static bool is_light_product(const Kernel *kernel, int terms_axis) {
     const Value *reduce = &kernel->values.items[kernel_reduction(kernel)];
-    return reduce->operand_count == 2 && !kernel_is_transform(kernel) &&
-           !kernel_varies(kernel, reduce->operands[0], AXIS_N) &&
+    return kernel->contraction == CONTRACTION_DENSE &&
            !kernel_is_packable(kernel, kernel_uncast(kernel, reduce->operands[1])) &&
            expr_estimate(kernel->axes[terms_axis].extent) <= MOST_TERMS;
 }

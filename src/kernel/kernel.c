@@ -1,8 +1,6 @@
 // Questions about tensors and kernels.
 #include "kernel/kernel.h"
 
-#include <assert.h>
-
 Tensor *tensor_root(Tensor *tensor) {
     return tensor->whole ? tensor->root : tensor;
 }
@@ -67,14 +65,6 @@ bool value_regroups(const Value *reduce) {
            reduction->op == OP_MIN || reduction->op == OP_MAX;
 }
 
-int kernel_reduction(const Kernel *kernel) {
-    assert(kernel->kind == KERNEL_CONTRACT);
-    int value = 0;
-    while (kernel->values.items[value].kind != VALUE_REDUCE)
-        value++;
-    return value;
-}
-
 static Expr value_expr(const Value *value) {
     if (value_reads(value))
         return value->load.offset;
@@ -120,33 +110,6 @@ bool kernel_varies(const Kernel *kernel, int value, int axis) {
 int kernel_uncast(const Kernel *kernel, int value) {
     const Value *cast = &kernel->values.items[value];
     return cast->kind == VALUE_OP && cast->op == OP_CAST ? cast->operands[0] : value;
-}
-
-bool kernel_is_packable(const Kernel *kernel, int value) {
-    const Value *load = &kernel->values.items[value];
-    if (load->kind != VALUE_LOAD || load->load.tensor->space != SPACE_CONSTANT ||
-        load->load.offset->has_symbol)
-        return false;
-    for (int a = 0; a < kernel->axis_count; a++) {
-        const Axis *axis = &kernel->axes[a];
-        if (!expr_is_const(axis->extent) &&
-            (axis->reduced || expr_uses(load->load.offset, axis->variable)))
-            return false;
-    }
-    return true;
-}
-
-bool kernel_is_transform(const Kernel *kernel) {
-    enum { LARGEST_MATRIX = 64 };
-    if (kernel->kind != KERNEL_CONTRACT)
-        return false;
-    const Value *reduce = &kernel->values.items[kernel_reduction(kernel)];
-    const Value *matrix = &kernel->values.items[reduce->operands[0]];
-    if (reduce->operand_count != 2 || matrix->kind != VALUE_LOAD ||
-        matrix->load.tensor->space != SPACE_CONSTANT)
-        return false;
-    const Node *node = matrix->load.tensor->node;
-    return node->shape.rank == 2 && node_static_count(node) <= LARGEST_MATRIX;
 }
 
 const char *kernel_axis_name(const Kernel *kernel, int axis) {

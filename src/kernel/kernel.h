@@ -108,14 +108,20 @@ typedef enum KernelKind {
     KERNEL_CONTRACT, // one contraction or pooling window, with its prologues and its epilogue
 } KernelKind;
 
-// A contraction's axes. Both operands use b; the first alone uses m, and the second alone n. Where
-// the second has no axis to itself, as in a depthwise convolution, n is the output's innermost.
-enum { AXIS_B, AXIS_M, AXIS_N, AXIS_K, CONTRACT_AXES };
+// What an axis is to a contraction. Once it is shaped, it has one axis of each role, in this order.
+//
+//     out[b, m, n] = sum over k of lhs[b, m, k] * rhs[b, k, n]
+//
+// A window has no axis that the second operand alone uses. Its n is the output's innermost axis,
+// along which both operands may change.
+typedef enum AxisRole { AXIS_B, AXIS_M, AXIS_N, AXIS_K } AxisRole;
+enum { CONTRACT_AXES = AXIS_K + 1 };
 
 typedef struct Axis {
     Expr variable; // the constant 0 if the extent is 1
     Expr extent;
     bool reduced;
+    AxisRole role; // in a contraction
 } Axis;
 
 typedef struct Kernel {
@@ -123,6 +129,9 @@ typedef struct Kernel {
     const char *origin;         // of its main node
     LIST(const char *) origins; // of all its nodes, in order
     KernelKind kind;
+    // As its node has it, except that shaping finds which products are windows, as a depthwise
+    // convolution is. CONTRACTION_NONE for other kernels.
+    ContractionKind contraction;
     int stretch;                    // the number of control nodes before it
     const WrittenSchedule *written; // on one of its nodes; usually NULL
     // Once shaped, at most the last axis is reduced, and a contraction has CONTRACT_AXES.
@@ -173,22 +182,26 @@ bool value_regroups(const Value *reduce);
 static inline int reduction_block(const Value *reduce) {
     return reduce->reduction.cut ? reduce->reduction.cut : SUM_BLOCK;
 }
-// The position of a contraction's reduction among its values.
-int kernel_reduction(const Kernel *kernel);
 // Sets `needed` for `value` and all that it is computed from. Terms of reductions are left out.
 void kernel_mark_needed(const Kernel *kernel, int value, bool *needed);
 // Whether `value` changes along an axis.
 bool kernel_varies(const Kernel *kernel, int value, int axis);
 // The value that `value` is a cast of, or itself.
 int kernel_uncast(const Kernel *kernel, int value);
-// Whether a contraction's operand is a plain read of a constant, which can be packed beforehand.
-bool kernel_is_packable(const Kernel *kernel, int value);
-// Whether a contraction applies a tiny constant matrix, its first operand, to a few slices of its
-// second. It then moves data as a map does.
-bool kernel_is_transform(const Kernel *kernel);
 const char *kernel_kind_name(KernelKind kind);
 // "b", "m", "n" and "k" in a contraction; otherwise "d0", "d1", ...
 const char *kernel_axis_name(const Kernel *kernel, int axis);
+
+// Contractions.
+
+// The position of a contraction's reduction among its values.
+int kernel_reduction(const Kernel *kernel);
+// Gives each axis the role that the operands' use of it implies. Call it when there are new axes.
+void contraction_assign_roles(Kernel *kernel);
+// The terms in each chain of the sum but the last, or 0 if it is one chain. The kernel is shaped.
+int contraction_chain_length(const Kernel *kernel);
+// Whether an operand is a plain read of a constant, which can be packed beforehand.
+bool kernel_is_packable(const Kernel *kernel, int value);
 
 // Fails with EAVES_ERROR_INTERNAL if the program breaks a rule stated above.
 MUST_USE bool program_verify(const Program *program, Diag *diag);

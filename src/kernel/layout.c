@@ -12,8 +12,9 @@ typedef struct Preference {
     int64_t keys[MAX_RANK];
 } Preference;
 
-// What a contraction does with an axis, from outermost to innermost in memory.
-typedef enum Role { ROLE_BATCH, ROLE_ROW, ROLE_FILTER_TERM, ROLE_COLUMN, ROLE_TERM } Role;
+// How deep in memory a contraction wants an axis, from outermost to innermost. Where the first
+// operand has its terms innermost, the second has its columns.
+typedef enum Depth { DEPTH_BATCH, DEPTH_ROW, DEPTH_FILTER_TERM, DEPTH_COLUMN, DEPTH_TERM } Depth;
 
 static void sort_axes(const Preference *preference, int rank, int *order) {
     for (int d = 0; d < rank; d++) {
@@ -86,34 +87,31 @@ static bool cycles(const Kernel *kernel, int operand, const Axis *axis) {
     return value->kind == VALUE_LOAD;
 }
 
-static void find_roles(const Kernel *kernel, Role *roles) {
-    const int *operands = kernel->values.items[kernel_reduction(kernel)].operands;
+static void find_depths(const Kernel *kernel, Depth *depths) {
+    static const Depth by_role[CONTRACT_AXES] = {DEPTH_BATCH, DEPTH_ROW, DEPTH_COLUMN, DEPTH_TERM};
+    int filter = kernel->values.items[kernel_reduction(kernel)].operands[1];
     bool has_column = false;
     for (int a = 0; a < kernel->axis_count; a++) {
-        if (kernel->axes[a].reduced)
-            roles[a] = ROLE_TERM;
-        else if (!kernel_varies(kernel, operands[1], a) ||
-                 (kernel_varies(kernel, operands[0], a) &&
-                  cycles(kernel, operands[1], &kernel->axes[a])))
-            roles[a] = ROLE_ROW;
-        else
-            roles[a] = kernel_varies(kernel, operands[0], a) ? ROLE_BATCH : ROLE_COLUMN;
-        has_column |= roles[a] == ROLE_COLUMN;
+        const Axis *axis = &kernel->axes[a];
+        depths[a] =
+            axis->role == AXIS_B && cycles(kernel, filter, axis) ? DEPTH_ROW : by_role[axis->role];
+        has_column |= axis->role == AXIS_N;
     }
+    // The channels of a depthwise or grouped convolution will be its columns.
     if (!has_column && slides(kernel, 0))
         for (int a = 0; a < kernel->axis_count; a++)
-            if (roles[a] == ROLE_BATCH)
-                roles[a] = ROLE_COLUMN;
+            if (depths[a] == DEPTH_BATCH)
+                depths[a] = DEPTH_COLUMN;
 }
 
-// Orders a tensor's axes by the outermost role among the kernel's axes that index each.
-static Preference by_role(const Kernel *kernel, const Role *roles, const Index *index,
-                          bool is_filter) {
+// Orders a tensor's axes by the least depth among the kernel's axes that index each.
+static Preference by_depth(const Kernel *kernel, const Depth *depths, const Index *index,
+                           bool is_filter) {
     Preference preference = {.given = true};
     for (int d = 0; d < index->rank; d++) {
         for (int a = 0; a < kernel->axis_count; a++) {
-            Role role = is_filter && roles[a] == ROLE_TERM ? ROLE_FILTER_TERM : roles[a];
-            int64_t key = 1 + (int64_t)role * MAX_AXES + a;
+            Depth depth = is_filter && depths[a] == DEPTH_TERM ? DEPTH_FILTER_TERM : depths[a];
+            int64_t key = 1 + (int64_t)depth * MAX_AXES + a;
             if (expr_uses(index->at[d], kernel->axes[a].variable) &&
                 (!preference.keys[d] || key < preference.keys[d]))
                 preference.keys[d] = key;
@@ -172,12 +170,6 @@ static Preference by_input(const Kernel *kernel) {
     return (Preference){0};
 }
 
-static bool is_product(const Kernel *kernel) {
-    return kernel->kind == KERNEL_CONTRACT &&
-           kernel->values.items[kernel_reduction(kernel)].operand_count == 2 &&
-           !kernel_is_transform(kernel);
-}
-
 // A transform of sliding windows wants them in the order of its own axes. So does one of a padded
 // image that is a single window.
 static void gather_transform_wish(const Kernel *kernel, Preference *by_tensor) {
@@ -186,19 +178,19 @@ static void gather_transform_wish(const Kernel *kernel, Preference *by_tensor) {
     bool sliding = slides(kernel, 1);
     if (!sliding && !(windows->tensor && windows->tensor->node->kind == NODE_CONCAT))
         return;
-    Role roles[MAX_AXES];
+    Depth depths[MAX_AXES];
     for (int a = 0; a < kernel->axis_count; a++)
-        roles[a] = !kernel->axes[a].reduced ? ROLE_ROW : sliding ? ROLE_TERM : ROLE_BATCH;
+        depths[a] = !kernel->axes[a].reduced ? DEPTH_ROW : sliding ? DEPTH_TERM : DEPTH_BATCH;
     Preference *wish = &by_tensor[tensor_root(windows->tensor)->id];
-    *wish = by_role(kernel, roles, windows->index, false);
+    *wish = by_depth(kernel, depths, windows->index, false);
     wish->insists = true;
 }
 
 // Notes what a contraction wants for its result and for its operands.
 static void gather_wishes(const Kernel *kernel, Preference *result, Preference *by_tensor) {
-    Role roles[MAX_AXES];
-    find_roles(kernel, roles);
-    *result = by_role(kernel, roles, kernel->store.index, false);
+    Depth depths[MAX_AXES];
+    find_depths(kernel, depths);
+    *result = by_depth(kernel, depths, kernel->store.index, false);
     const int *operands = kernel->values.items[kernel_reduction(kernel)].operands;
     for (int i = 0; i < 2; i++) {
         const Value *operand = &kernel->values.items[kernel_uncast(kernel, operands[i])];
@@ -206,7 +198,7 @@ static void gather_wishes(const Kernel *kernel, Preference *result, Preference *
             continue;
         Preference *wish = &by_tensor[tensor_root(operand->load.tensor)->id];
         if (!wish->given) {
-            *wish = by_role(kernel, roles, operand->load.index, i == 1);
+            *wish = by_depth(kernel, depths, operand->load.index, i == 1);
             wish->insists = i == 0 && slides(kernel, 0);
         }
     }
@@ -221,9 +213,9 @@ void program_lay_out(Program *program, bool choose) {
         if ((*tensor)->space != SPACE_WORKSPACE || !choose)
             lay_out(tensor_root(*tensor), &(Preference){0}, pool);
     for (int i = 0; i < program->kernels.count; i++)
-        if (is_product(program->kernels.items[i]))
+        if (program->kernels.items[i]->contraction == CONTRACTION_DENSE)
             gather_wishes(program->kernels.items[i], &writers[i], readers);
-        else if (kernel_is_transform(program->kernels.items[i]))
+        else if (program->kernels.items[i]->contraction == CONTRACTION_TRANSFORM)
             gather_transform_wish(program->kernels.items[i], readers);
 
     for (int i = 0; i < program->kernels.count; i++) {
@@ -236,7 +228,8 @@ void program_lay_out(Program *program, bool choose) {
         const Preference *reader = &readers[root->id];
         const Shape *shape = &root->node->shape;
         bool cheap = innermost(reader, shape) == innermost(&writer, shape);
-        if (reader->given && (cheap || (reader->insists && !is_product(kernel))))
+        if (reader->given &&
+            (cheap || (reader->insists && kernel->contraction != CONTRACTION_DENSE)))
             lay_out(root, reader, pool);
         else if (writer.given)
             lay_out(root, &writer, pool);

@@ -132,7 +132,8 @@ static Kernel *copy_kernel(const Split *s, int root, const Value *term) {
 
 static Expr add_axis(Kernel *kernel, Expr extent, bool reduced) {
     Axis *axis = &kernel->axes[kernel->axis_count];
-    *axis = (Axis){expr_index(kernel->axis_count++, extent), extent, reduced};
+    *axis = (Axis){
+        .variable = expr_index(kernel->axis_count++, extent), .extent = extent, .reduced = reduced};
     return axis->variable;
 }
 

@@ -11,7 +11,8 @@ bool node_is_pointwise(const Node *node) {
 }
 
 bool node_is_contraction(const Node *node) {
-    return node->kind == NODE_CONTRACT || (node->kind == NODE_REDUCE && node->reduction.window);
+    return node->kind == NODE_CONTRACT ||
+           (node->kind == NODE_REDUCE && node->reduction.kind != CONTRACTION_NONE);
 }
 
 static void count_users(const Graph *graph, Survey *surveys) {

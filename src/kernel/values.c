@@ -171,6 +171,8 @@ void draft_write_values(Draft *draft, const Place *places, Graph *graph, int num
     Writer w = {.draft = draft, .places = places, .graph = graph};
     Kernel *kernel = draft->kernel;
     write_value(&w, draft->root, shape_axes(draft->domain));
+    if (kernel->kind == KERNEL_CONTRACT)
+        contraction_assign_roles(kernel);
     if (!w.main)
         note_origin(&w, draft->root);
     kernel->origin = w.main->origin;

@@ -69,6 +69,8 @@ static const char *kernel_fault(const Kernel *kernel, const bool *unwritten) {
     }
     if (kernel->kind == KERNEL_CONTRACT && reductions != 1)
         return "a contraction needs exactly one reduction";
+    if ((kernel->kind == KERNEL_CONTRACT) != (kernel->contraction != CONTRACTION_NONE))
+        return "only a contraction has a contraction's kind";
     if (!count || kernel->values.items[count - 1].dtype != kernel->store.tensor->node->dtype)
         return "the store has the wrong type";
     return access_is_bound(kernel, kernel->kind == KERNEL_SCATTER ? count : 0, &kernel->store)

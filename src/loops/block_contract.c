@@ -231,7 +231,7 @@ static void start_sides(Product *p) {
 
 void lower_block_contraction(Lowering *l) {
     const Kernel *kernel = l->kernel;
-    int depth = l->schedule->tile[AXIS_K], chain = gpu_chain_length(kernel);
+    int depth = l->schedule->tile[AXIS_K], chain = contraction_chain_length(kernel);
     Product p = {.l = l,
                  .e = &l->e,
                  .reduce = &kernel->values.items[kernel_reduction(kernel)],

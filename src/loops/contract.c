@@ -113,10 +113,9 @@ void lower_contraction(Lowering *l) {
                      .width = schedule->reg[AXIS_N],
                      .vector = schedule->vector == AXIS_N,
                      .word_terms = word_terms(l->kernel, schedule, l->target),
+                     .cut = contraction_chain_length(l->kernel),
                      .batch = {.lane_axis = NO_AXIS}};
     c.reduce = &l->kernel->values.items[c.value];
-    if (c.word_terms == 1 && l->kernel->axes[AXIS_K].extent->high > c.reduce->reduction.cut)
-        c.cut = c.reduce->reduction.cut;
     c.lanes = c.vector ? l->target->lanes : 1;
     c.vectors = c.width / c.lanes;
 

@@ -132,16 +132,14 @@ static void add_square(Tile *t, int vector, const Expr *positions) {
 static void add_terms(void *state, const Expr *positions, int count) {
     Tile *t = state;
     const Contraction *c = t->c;
-    if (kernel_varies(c->l->kernel, c->reduce->operands[0], AXIS_N)) {
+    if (c->l->kernel->contraction == CONTRACTION_WINDOW) {
         for (int vector = 0; vector < c->vectors; vector++)
             for (int i = 0; i < count; i++)
                 for (int row = 0; row < t->rows; row++)
                     add_term(t, row, vector, positions[i], NULL);
         return;
     }
-    if (!c->rhs && c->reduce->operand_count == 2 && count % c->lanes == 0 &&
-        !kernel_varies(c->l->kernel, c->reduce->operands[1], AXIS_M) &&
-        needs_transposing(c, 1, AXIS_K, AXIS_N)) {
+    if (!c->rhs && count % c->lanes == 0 && needs_transposing(c, 1, AXIS_K, AXIS_N)) {
         for (int vector = 0; vector < c->vectors; vector++)
             for (int i = 0; i < count; i += c->lanes)
                 add_square(t, vector, positions + i);

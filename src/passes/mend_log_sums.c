@@ -6,7 +6,8 @@ static bool is_map(const Node *node, Op op) {
 }
 
 static bool sums_exponentials(const Node *node) {
-    return node->kind == NODE_REDUCE && node->reduction.op == OP_ADD && !node->reduction.window &&
+    return node->kind == NODE_REDUCE && node->reduction.op == OP_ADD &&
+           node->reduction.kind == CONTRACTION_NONE &&
            is_map(node_under_views(node->operands[0]), OP_EXP);
 }
 

@@ -18,7 +18,7 @@ void pass_order_sums(Graph *graph, MathMode math) {
             reduction->fused = true;
             reduction->cut = CONTRACTION_CUT;
             reduction->loose = math == MATH_FAST;
-        } else if (node->kind == NODE_REDUCE && !reduction->window &&
+        } else if (node->kind == NODE_REDUCE && reduction->kind == CONTRACTION_NONE &&
                    (reduction->op == OP_ADD || reduction->op == OP_MUL)) {
             reduction->order = ORDER_LANES;
         }

@@ -144,9 +144,10 @@ static Node *image_of(Builder *b, const Node *conv, const Transforms *t, const E
     return image;
 }
 
-static Node *contract(Builder *b, const Node *conv, Node *x, Node *y) {
+static Node *contract(Builder *b, const Node *conv, ContractionKind kind, Node *x, Node *y) {
     Node *result = build_contract(b, x, y, 1);
     if (!diag_failed(b->diag)) {
+        result->reduction.kind = kind;
         result->reduction.fused = true;
         result->reduction.cut = conv->reduction.cut;
         result->reduction.nominal_terms = build_extent(b, 0);
@@ -162,7 +163,7 @@ static Node *apply(Builder *b, const Node *conv, Node *matrix, int axis, Node *x
         return b->poison;
     Index at = shape_axes(domain);
     Node *spread = build_view(b, matrix, domain, &(Index){2, {at.at[axis], at.at[at.rank - 1]}});
-    return contract(b, conv, spread, build_view(b, x, domain, index));
+    return contract(b, conv, CONTRACTION_TRANSFORM, spread, build_view(b, x, domain, index));
 }
 
 static Node *rewrite(Builder *b, const Node *conv, const Transforms *t, const Prepared *prepared) {
@@ -196,7 +197,7 @@ static Node *rewrite(Builder *b, const Node *conv, const Transforms *t, const Pr
     x = build_view(b, x, &domain,
                    &(Index){6, {i.at[2], i.at[3], i.at[0], i.at[4], i.at[1], i.at[6]}});
     x = contract(
-        b, conv, x,
+        b, conv, CONTRACTION_DENSE, x,
         build_view(b, weights, &domain, &(Index){4, {i.at[0], i.at[1], i.at[5], i.at[6]}}));
     if (!diag_failed(b->diag))
         x->reduction.nominal_terms = shape_count(b->graph->pool, &conv->operands[0]->shape);

@@ -75,16 +75,16 @@ static bool check_axis(const Kernel *kernel, const Schedule *s, int lanes, int a
 
 static bool check_contraction(const Kernel *kernel, const Schedule *s, Diag *diag) {
     const Value *reduce = &kernel->values.items[kernel_reduction(kernel)];
-    int cut = reduce->reduction.cut;
+    int cut = contraction_chain_length(kernel);
     int tile = s->tile[AXIS_K];
-    if (cut && tile % cut != 0 && cut % tile != 0 && kernel->axes[AXIS_K].extent->high > cut)
+    if (cut && tile % cut != 0 && cut % tile != 0)
         return REFUSE("tile(k=%d) neither divides nor is a multiple of %d, where the sum is cut",
                       tile, cut);
     if (s->order.axes[0] != AXIS_B)
         return REFUSE("order: b must come first");
     if (s->stage & (STAGE_ROW | STAGE_LOADS))
         return REFUSE("stage: a contraction stages lhs and rhs");
-    if ((s->stage & STAGE_LHS) && kernel_varies(kernel, reduce->operands[0], AXIS_N))
+    if ((s->stage & STAGE_LHS) && kernel->contraction == CONTRACTION_WINDOW)
         return REFUSE("stage(lhs): it changes along n, so no copy would be used twice");
     if ((s->stage & STAGE_RHS) && reduce->operand_count < 2)
         return REFUSE("stage(rhs): there is only one operand");

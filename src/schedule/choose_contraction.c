@@ -37,11 +37,9 @@ typedef struct Problem {
 } Problem;
 
 bool schedule_expects_one_row(const Kernel *kernel) {
-    const Value *reduce = &kernel->values.items[kernel_reduction(kernel)];
     Expr m = kernel->axes[AXIS_M].extent;
     return (m->kind == EXPR_SYMBOL || m->kind == EXPR_PRODUCT) && m->low <= 1 &&
-           kernel->run == kernel->axes[AXIS_K].extent &&
-           !kernel_varies(kernel, reduce->operands[0], AXIS_N);
+           kernel->run == kernel->axes[AXIS_K].extent && kernel->contraction != CONTRACTION_WINDOW;
 }
 
 int schedule_panels_in_row(const Schedule *schedule) {
@@ -305,9 +303,9 @@ void choose_contraction(const Kernel *kernel, const Target *target, Schedule *s)
                  .word_terms = word_terms_possible(kernel, target->byte_dots)};
     p.k_tile = K_TILE * p.word_terms;
     s->vector = AXIS_N;
-    if (kernel_is_transform(kernel) && dtype_is_float(reduce->dtype))
+    if (kernel->contraction == CONTRACTION_TRANSFORM)
         choose_transform(&p, s);
-    else if (reduce->operand_count == 2 && !kernel_varies(kernel, reduce->operands[0], AXIS_N))
+    else if (kernel->contraction == CONTRACTION_DENSE)
         choose_outer_product(&p, s);
     else
         choose_windows(&p, s);

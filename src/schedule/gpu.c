@@ -34,12 +34,6 @@ static const Value *reduction_of(const Kernel *kernel) {
     return &kernel->values.items[kernel_reduction(kernel)];
 }
 
-bool gpu_shares_operands(const Kernel *kernel) {
-    const Value *reduce = reduction_of(kernel);
-    return reduce->operand_count == 2 && !kernel_varies(kernel, reduce->operands[0], AXIS_N) &&
-           !kernel_varies(kernel, reduce->operands[1], AXIS_M);
-}
-
 bool gpu_allows_matrices(const Kernel *kernel) {
     const Value *reduce = reduction_of(kernel);
     return reduce->reduction.loose && reduce->dtype == DTYPE_F32;
@@ -68,11 +62,6 @@ Schedule gpu_shrunk(const Schedule *schedule) {
     s.tile[AXIS_K] = (int)greater(s.tile[AXIS_K], DEPTH);
     s.unroll = gpu_unroll(&s);
     return s;
-}
-
-int gpu_chain_length(const Kernel *kernel) {
-    int cut = reduction_of(kernel)->reduction.cut;
-    return kernel->axes[AXIS_K].extent->high > cut ? cut : 0;
 }
 
 // How many of the loads that `value` needs have neighbours along an axis side by side.

@@ -66,16 +66,12 @@ bool gpu_is_aligned(Tensor *tensor, ExprPool *pool);
 
 // Contractions.
 
-// Whether one operand is the same along n and the other along m, so that threads can share them.
-bool gpu_shares_operands(const Kernel *kernel);
 // Whether tensor cores may do the sum. They read f16 or bf16 where both operands were cast from
 // that, and otherwise f32, as tf32.
 bool gpu_allows_matrices(const Kernel *kernel);
 DType gpu_matrix_type(const Kernel *kernel);
 // The same threads, with tiles down to a quarter as long and wide.
 Schedule gpu_shrunk(const Schedule *schedule);
-// The terms in each chain of the sum but the last, or 0 if it is one chain.
-int gpu_chain_length(const Kernel *kernel);
 
 // One operand's tile in shared memory: `lines` lines of `length` elements, `pitch` apart, with a
 // further `skew` after every GPU_LANES lines.

@@ -74,7 +74,7 @@ static bool check_matrices(const Kernel *kernel, const Schedule *s, Diag *diag) 
 }
 
 static bool check_chains(const Kernel *kernel, const Schedule *s, Diag *diag) {
-    int chain = gpu_chain_length(kernel);
+    int chain = contraction_chain_length(kernel);
     if (s->tile[AXIS_K] % GPU_LANES != 0)
         return REFUSE("tile(k) must be a multiple of %d", GPU_LANES);
     if (chain % s->tile[AXIS_K] != 0)
@@ -91,7 +91,7 @@ static bool check_chains(const Kernel *kernel, const Schedule *s, Diag *diag) {
 static bool check_contraction(const Kernel *kernel, const Schedule *s, Diag *diag) {
     if (s->stage != (STAGE_LHS | STAGE_RHS))
         return REFUSE("stage: a block stages both lhs and rhs");
-    if (!gpu_shares_operands(kernel))
+    if (kernel->contraction == CONTRACTION_WINDOW)
         return REFUSE("stage(lhs, rhs): the threads of a block would share no operand");
     if (s->vector != NO_AXIS && s->vector != AXIS_N)
         return REFUSE("vector(%s): %s", kernel_axis_name(kernel, s->vector),

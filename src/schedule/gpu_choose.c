@@ -78,7 +78,7 @@ static void choose_windows(const Kernel *kernel, unsigned skipped, Schedule *s) 
     if (skipped & STEP_TILING)
         return;
     Expr rows = kernel->axes[AXIS_M].extent;
-    int most = kernel_is_transform(kernel) ? TRANSFORM_ROWS : WINDOW_ROWS;
+    int most = kernel->contraction == CONTRACTION_TRANSFORM ? TRANSFORM_ROWS : WINDOW_ROWS;
     for (int count = most; count > 1 && s->reg[AXIS_M] == 1; count--)
         if (expr_equals_int(expr_mod_int(rows, count), 0) &&
             thread_count(kernel, s) / count >= PLENTY_OF_THREADS / 2.0)

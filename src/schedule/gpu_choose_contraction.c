@@ -168,14 +168,13 @@ int gpu_unroll(const Schedule *s) {
 bool gpu_choose_contraction(const Kernel *kernel, const Target *target, unsigned skipped,
                             Schedule *schedule) {
     Search search = {.kernel = kernel,
-                     .chain = gpu_chain_length(kernel),
+                     .chain = contraction_chain_length(kernel),
                      .epilogue = element_work(kernel),
                      .least = INFINITY};
     for (int a = 0; a < CONTRACT_AXES; a++)
         search.extents[a] = (double)typical_extent(kernel, a);
     const double *extents = search.extents;
-    if (!gpu_shares_operands(kernel) || kernel_is_transform(kernel) ||
-        extents[AXIS_K] < FEWEST_TERMS ||
+    if (kernel->contraction != CONTRACTION_DENSE || extents[AXIS_K] < FEWEST_TERMS ||
         (extents[AXIS_M] * extents[AXIS_N] < FEWEST_RESULTS && !search.chain))
         return false;
     bool matrices = gpu_allows_matrices(kernel) && !(skipped & STEP_VECTORIZE) &&

@@ -83,7 +83,7 @@ static void scale_split(const Ground *ground, const Move *move, Schedule *s) {
     if (!gpu_task_is_block(s) || s->matrix || kernel->kind == KERNEL_MAP)
         return;
     int last = kernel->axis_count - 1, split = gpu_split(s);
-    double each = kernel->kind == KERNEL_CONTRACT ? gpu_chain_length(kernel) : s->reg[last];
+    double each = kernel->kind == KERNEL_CONTRACT ? contraction_chain_length(kernel) : s->reg[last];
     if (each > 0 && scale(&split, move->amount, ground->extents[last] / each))
         s->split = split > 1 ? split : 0;
 }

@@ -257,8 +257,7 @@ _Static_assert(COUNT_OF(contraction_moves) <= MAX_MOVES && COUNT_OF(other_moves)
 Group group_of(const Kernel *kernel, const Target *target) {
     if (kernel->kind != KERNEL_CONTRACT)
         return target->gpu ? GROUP_GPU_OTHER : GROUP_OTHER;
-    const Value *reduce = &kernel->values.items[kernel_reduction(kernel)];
-    if (reduce->operand_count == 2 && !kernel_varies(kernel, reduce->operands[0], AXIS_N))
+    if (kernel->contraction != CONTRACTION_WINDOW)
         return target->gpu ? GROUP_GPU_PRODUCT : GROUP_PRODUCT;
     return target->gpu ? GROUP_GPU_WINDOW : GROUP_WINDOW;
 }

@@ -230,7 +230,7 @@ static void print_reduction(Printer *p, const Node *node) {
         printer_string(p, "op", op_info(reduction->op)->name);
     if (!p->entries[node->id].composite)
         printer_integer(p, "axes", reduction->axes);
-    if (reduction->window)
+    if (reduction->kind == CONTRACTION_WINDOW)
         printer_key(p, "window");
     if (reduction->convolution)
         printer_key(p, "convolution");
