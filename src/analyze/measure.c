@@ -53,7 +53,7 @@ static double run_trial(Runner *r) {
         r->cursor += part;
         done = (double)(part * sweeps);
     } else {
-        probe_compute(r->probe, r->target->lanes, r->target->byte_dots, TRIAL_STEPS);
+        probe_compute(r->probe, r->target->lanes, target_has_byte_dots(r->target), TRIAL_STEPS);
     }
     return done / ((clock_seconds() - start) * 1e9);
 }
@@ -132,9 +132,10 @@ static void measure_peaks(Measurer *m, int threads, Rates *rates) {
     raise_to(&rates->gflops[DTYPE_F32], 2 * lanes * measure(m, PROBE_FMA_F32, threads, 0).best);
     raise_to(&rates->gflops[DTYPE_F64], lanes * measure(m, PROBE_FMA_F64, threads, 0).best);
     raise_to(&rates->gflops[DTYPE_I16], 4 * lanes * measure(m, PROBE_FMA_I16, threads, 0).best);
-    raise_to(&rates->gflops[DTYPE_I8], m->device->target->accumulate_quads
-                                           ? 8 * lanes * measure(m, PROBE_FMA_I8, threads, 0).best
-                                           : rates->gflops[DTYPE_I16]);
+    raise_to(&rates->gflops[DTYPE_I8],
+             target_multiply(m->device->target, OP_QUAD_FMA, DTYPE_I32)->spelling
+                 ? 8 * lanes * measure(m, PROBE_FMA_I8, threads, 0).best
+                 : rates->gflops[DTYPE_I16]);
     for (int level = LEVEL_L1; level <= LEVEL_DRAM; level++) {
         if (level != LEVEL_DRAM && m->device->cache_bytes[level] == 0)
             continue;

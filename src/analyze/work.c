@@ -77,10 +77,9 @@ static void count_products(Tally *c, int value) {
     DType rhs = type_before_casts(c->kernel, reduce->operands[1]);
     bool narrow = lhs == rhs && dtype_is_narrow(lhs) && dtype_wide(lhs) == reduce->dtype;
     c->work.product_type = narrow ? lhs : reduce->dtype;
-    int packed =
-        dtype_is_float(reduce->dtype) ? 1 : word_terms_possible(c->kernel, c->target->byte_dots);
-    if (packed > 1)
-        c->work.product_type = packed == 4 ? DTYPE_I8 : DTYPE_I16;
+    const Multiply *multiply = multiply_choose(c->kernel, NULL, c->target);
+    if (multiply && multiply->terms > 1)
+        c->work.product_type = multiply->rhs;
     Expr nominal = reduce->reduction.nominal_terms;
     c->work.products += 2 * terms(c, value);
     if (nominal) // what is saved; the executed operations are added later

@@ -97,9 +97,9 @@ Signature signature_of(const Signer *signer, const Kernel *kernel) {
             hash_add_number(&s.hash, value->operands[i]);
     }
     add_expr(&s, kernel->store.offset);
-    // Without `byte_dots`, so that a signature does not depend on the target.
+    // For portable C, so that a signature does not depend on the target.
     if (kernel->kind == KERNEL_CONTRACT)
-        hash_add_number(&s.hash, word_terms_possible(kernel, false));
+        hash_add_number(&s.hash, word_terms(kernel, NULL, target_find("generic")));
     Signature signature;
     snprintf(signature.text, sizeof signature.text, "%016" PRIx64, s.hash.words[0]);
     return signature;

@@ -29,7 +29,8 @@ static const Reg *read_fragment(const Matrices *m, const Side *side, Expr step, 
 static void multiply(const Matrices *m, const WarpSums *sums, Expr step) {
     Emitter *e = m->e;
     const Schedule *s = m->l->schedule;
-    int depth = m->dtype == DTYPE_F32 ? HALF_SIDE : MATRIX_SIDE, count = s->tile[AXIS_K] / depth;
+    int depth = target_matrix_multiply(m->l->target, m->dtype)->terms,
+        count = s->tile[AXIS_K] / depth;
     int squares = s->reg[AXIS_N] / MATRIX_SIDE;
     Expr term = expr_mul_int(emit_for_unrolled(e, "k", emit_int(e, count), count), depth);
     const Reg **columns = ARENA_NEW(e->arena, const Reg *, squares), **sum = sums->vectors;

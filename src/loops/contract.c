@@ -112,10 +112,11 @@ void lower_contraction(Lowering *l) {
                      .rows = schedule->reg[AXIS_M],
                      .width = schedule->reg[AXIS_N],
                      .vector = schedule->vector == AXIS_N,
-                     .word_terms = word_terms(l->kernel, schedule, l->target),
+                     .multiply = multiply_choose(l->kernel, schedule, l->target),
                      .cut = contraction_chain_length(l->kernel),
                      .batch = {.lane_axis = NO_AXIS}};
     c.reduce = &l->kernel->values.items[c.value];
+    c.word_terms = c.multiply ? c.multiply->terms : 1;
     c.lanes = c.vector ? l->target->lanes : 1;
     c.vectors = c.width / c.lanes;
 

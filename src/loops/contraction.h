@@ -13,9 +13,10 @@ typedef struct Contraction {
     // A register tile has `rows` by `vectors` accumulators, and is `width` elements wide.
     int rows, vectors, lanes, width;
     bool vector;
-    int word_terms; // in a staged element, as schedule/words.h describes
-    int cut;        // 0 if the sum is one chain
-    Point batch;    // has only b
+    const Multiply *multiply; // NULL if each term is multiplied and added on its own
+    int word_terms;           // in a staged element, as schedule/words.h describes
+    int cut;                  // 0 if the sum is one chain
+    Point batch;              // has only b
 
     // NULL where an operand is read in place.
     const Memory *lhs, *rhs;

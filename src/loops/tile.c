@@ -78,10 +78,8 @@ static void add_term(Tile *t, int row, int vector, Expr k, const Reg *y) {
         x = lower_value(c->l, &point, c->reduce->operands[0]);
     }
     const Reg *accumulator = t->accumulators[row * c->vectors + vector];
-    if (c->word_terms > 1)
-        emit_accumulate(c->e, accumulator, c->word_terms == 2 ? OP_PAIR_FMA : OP_QUAD_FMA, x, y);
-    else if (y && c->reduce->reduction.fused)
-        emit_accumulate(c->e, accumulator, OP_FMA, x, y);
+    if (c->multiply)
+        emit_accumulate(c->e, accumulator, c->multiply->op, x, y);
     else
         emit_accumulate(c->e, accumulator, c->reduce->reduction.op,
                         y ? emit_binary(c->e, OP_MUL, x, y) : x, NULL);

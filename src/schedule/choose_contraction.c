@@ -300,7 +300,7 @@ void choose_contraction(const Kernel *kernel, const Target *target, Schedule *s)
                  .n = (double)typical_extent(kernel, AXIS_N),
                  .k = (double)typical_extent(kernel, AXIS_K),
                  .element = dtype_size(reduce->dtype),
-                 .word_terms = word_terms_possible(kernel, target->byte_dots)};
+                 .word_terms = word_terms(kernel, NULL, target)};
     p.k_tile = K_TILE * p.word_terms;
     s->vector = AXIS_N;
     if (kernel->contraction == CONTRACTION_TRANSFORM)

@@ -43,7 +43,7 @@ DType gpu_matrix_type(const Kernel *kernel) {
     const int *operands = reduction_of(kernel)->operands;
     DType lhs = kernel->values.items[kernel_uncast(kernel, operands[0])].dtype;
     DType rhs = kernel->values.items[kernel_uncast(kernel, operands[1])].dtype;
-    return lhs == rhs && (lhs == DTYPE_F16 || lhs == DTYPE_BF16) ? lhs : DTYPE_F32;
+    return lhs == rhs && target_matrix_multiply(target_cuda(), lhs) ? lhs : DTYPE_F32;
 }
 
 Schedule gpu_shrunk(const Schedule *schedule) {

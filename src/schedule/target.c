@@ -8,6 +8,19 @@
 #define X86_MAX(op) \
     "(f32v)(((i32v)" op "($0, $1) & (i32v)" op "($1, $0)) | ($0 != $0) | ($1 != $1))"
 
+// Rows of the table of multiplications.
+#define ROW(op_, lhs_, rhs_, sum_, terms_, ...) \
+    { .op = (op_), .lhs = (lhs_), .rhs = (rhs_), .sum = (sum_), .terms = (terms_), __VA_ARGS__ }
+#define F32_FMA(...) ROW(OP_FMA, DTYPE_F32, DTYPE_F32, DTYPE_F32, 1, __VA_ARGS__)
+#define F64_FMA(...) ROW(OP_FMA, DTYPE_F64, DTYPE_F64, DTYPE_F64, 1, __VA_ARGS__)
+#define I16_PAIRS(...) ROW(OP_PAIR_FMA, DTYPE_I16, DTYPE_I16, DTYPE_I32, 2, __VA_ARGS__)
+#define BYTE_QUADS(...) ROW(OP_QUAD_FMA, DTYPE_U8, DTYPE_I8, DTYPE_I32, 4, __VA_ARGS__)
+#define TENSOR_CORES(type, terms, name) \
+    ROW(OP_FMA, type, type, DTYPE_F32, terms, .cost = 1, .spelling = (name), .matrix = true)
+#define PORTABLE_MULTIPLIES                                                                  \
+    F32_FMA(.cost = 1), F64_FMA(.cost = 1), BYTE_QUADS(.cost = 16, .rhs_limit = QUAD_LIMIT), \
+        I16_PAIRS(.cost = 8)
+
 // x86 is spelt in builtins and assembly, because <immintrin.h> takes longer to compile than most
 // models do. gcc and clang agree on few of AVX-512's builtins.
 static const char avx512_prelude[] =
@@ -44,32 +57,37 @@ static const char avx512_stream[] =
             [OP_ROUND] = "CONVERT(f32v, \"vrndscaleps $$8,\", $0)",                          \
             [OP_FLOOR] = "CONVERT(f32v, \"vrndscaleps $$9,\", $0)",                          \
             [OP_CEIL] = "CONVERT(f32v, \"vrndscaleps $$10,\", $0)"},                         \
-    .accumulate = "ACCUMULATE(\"vfmadd231ps\", $2, $0, $1)",                                 \
     .widen_f16 = "CONVERT(f32v, \"vcvtph2ps\", $0)",                                         \
     .narrow_f16 = "CONVERT(f16v, \"vcvtps2ph $$0,\", $0)",                                   \
     .load_first = "__builtin_ia32_loadups512_mask($0, (f32v){0}, FIRST_LANES($1))",          \
     .store_first = "__builtin_ia32_storeups512_mask($0, $2, FIRST_LANES($1))",               \
     .stream = avx512_stream
 
+#define AVX512_FMA F32_FMA(.cost = 1, .spelling = "ACCUMULATE(\"vfmadd231ps\", $2, $0, $1)")
+
 // Best first.
 static const Target targets[] = {
     {
         .name = "avx512vnni",
         AVX512,
-        .byte_dots = true,
         .features = AVX512_FEATURES ",avx512vnni",
         .supported = AVX512_SUPPORTED " && __builtin_cpu_supports(\"avx512vnni\")",
-        .accumulate_pairs = "ACCUMULATE(\"vpdpwssd\", $2, $0, $1)",
-        .accumulate_quads = "ACCUMULATE(\"vpdpbusd\", $2, $0, $1)",
+        .multiplies = {AVX512_FMA, F64_FMA(.cost = 1),
+                       BYTE_QUADS(.cost = 1, .spelling = "ACCUMULATE(\"vpdpbusd\", $2, $0, $1)"),
+                       I16_PAIRS(.cost = 1, .spelling = "ACCUMULATE(\"vpdpwssd\", $2, $0, $1)")},
     },
     {
         .name = "avx512",
         AVX512,
         .features = AVX512_FEATURES,
         .supported = AVX512_SUPPORTED,
-        .accumulate_pairs = "$2 = (i32v)((u32v)$2 + COMBINE(u32v, \"vpmaddwd\", $0, $1))",
-        .accumulate_quads = "$2 = (i32v)((u32v)$2 + COMBINE(u32v, \"vpmaddwd\", "
-                            "COMBINE(u32v, \"vpmaddubsw\", $0, $1), SPLAT(u32v, 65537)))",
+        .multiplies =
+            {AVX512_FMA, F64_FMA(.cost = 1),
+             BYTE_QUADS(.cost = 3, .rhs_limit = QUAD_LIMIT,
+                        .spelling = "$2 = (i32v)((u32v)$2 + COMBINE(u32v, \"vpmaddwd\", "
+                                    "COMBINE(u32v, \"vpmaddubsw\", $0, $1), SPLAT(u32v, 65537)))"),
+             I16_PAIRS(.cost = 2,
+                       .spelling = "$2 = (i32v)((u32v)$2 + COMBINE(u32v, \"vpmaddwd\", $0, $1))")},
     },
     {
         .name = "avx2",
@@ -126,9 +144,10 @@ static const Target targets[] = {
                 [OP_CEIL] = "__builtin_ia32_roundps256($0, 10)"},
         // Left to choose among the FMA forms, gcc moves accumulators about and spills some.
         // Newer clang does so by reordering a tile that needs all 16 registers.
-        .accumulate = "ACCUMULATE($2, $0, $1)",
-        .accumulate_pairs = "ACCUMULATE_PAIRS($2, $0, $1)",
-        .accumulate_quads = "ACCUMULATE_QUADS($2, $0, $1)",
+        .multiplies = {F32_FMA(.cost = 1, .spelling = "ACCUMULATE($2, $0, $1)"), F64_FMA(.cost = 1),
+                       BYTE_QUADS(.cost = 3, .rhs_limit = QUAD_LIMIT,
+                                  .spelling = "ACCUMULATE_QUADS($2, $0, $1)"),
+                       I16_PAIRS(.cost = 2, .spelling = "ACCUMULATE_PAIRS($2, $0, $1)")},
         // Every CPU with AVX2 and FMA has F16C.
         .widen_f16 = "CONVERT(f32v, \"vcvtph2ps\", $0)",
         .narrow_f16 = "CONVERT(f16v, \"vcvtps2ph $$0,\", $0)",
@@ -159,12 +178,17 @@ static const Target targets[] = {
                 [OP_CEIL] = "vrndpq_f32($0)"},
         .widen_f16 = "vcvt_f32_f16((float16x4_t)$0)",
         .narrow_f16 = "(f16v)vcvt_f16_f32($0)",
-        .accumulate_pairs = "$2 = vaddq_s32($2, vpaddq_s32("
-                            "vmull_s16(vget_low_s16((int16x8_t)$0), vget_low_s16((int16x8_t)$1)), "
-                            "vmull_high_s16((int16x8_t)$0, (int16x8_t)$1)))",
-        .accumulate_quads =
-            "$2 = vpadalq_s16($2, (int16x8_t)((uint16x8_t)$0 >> 8) * ((int16x8_t)$1 >> 8) + "
-            "((int16x8_t)$0 & 255) * ((int16x8_t)((uint16x8_t)$1 << 8) >> 8))",
+        .multiplies = {F32_FMA(.cost = 1), F64_FMA(.cost = 1),
+                       BYTE_QUADS(.cost = 8, .rhs_limit = QUAD_LIMIT,
+                                  .spelling =
+                                      "$2 = vpadalq_s16($2, (int16x8_t)((uint16x8_t)$0 >> 8) * "
+                                      "((int16x8_t)$1 >> 8) + ((int16x8_t)$0 & 255) * "
+                                      "((int16x8_t)((uint16x8_t)$1 << 8) >> 8))"),
+                       I16_PAIRS(.cost = 4, .spelling =
+                                                "$2 = vaddq_s32($2, vpaddq_s32("
+                                                "vmull_s16(vget_low_s16((int16x8_t)$0), "
+                                                "vget_low_s16((int16x8_t)$1)), "
+                                                "vmull_high_s16((int16x8_t)$0, (int16x8_t)$1)))")},
     },
     {
         .name = "generic",
@@ -173,6 +197,7 @@ static const Target targets[] = {
         .l2_bytes = 512 << 10,
         .supported = "1",
         .prelude = "",
+        .multiplies = {PORTABLE_MULTIPLIES},
     },
 };
 
@@ -183,6 +208,8 @@ static const Target targets[] = {
         {[OP_ADD] = "add($0, $1)",     [OP_SUB] = "sub($0, $1)",       [OP_MUL] = "mul($0, $1)", \
          [OP_DIV] = "divide($0, $1)",  [OP_FMA] = "fused($0, $1, $2)", [OP_SQRT] = "root($0)",   \
          [OP_MIN] = "minimum($0, $1)", [OP_MAX] = "maximum($0, $1)"},                            \
+    .multiplies = {PORTABLE_MULTIPLIES, TENSOR_CORES(DTYPE_F16, 16, "f16"),                      \
+                   TENSOR_CORES(DTYPE_BF16, 16, "bf16"), TENSOR_CORES(DTYPE_F32, 8, "tf32")},    \
     .widen_f16 = "widen_f16($0)", .narrow_f16 = "narrow_f16($0)"
 
 static const Target cuda = {CUDA}, hopper = {CUDA, .warpgroups = true};
@@ -204,7 +231,7 @@ bool target_runs_here(const Target *target) {
     if (target->avx512)
         return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
-               (!target->byte_dots || __builtin_cpu_supports("avx512vnni"));
+               (!target_has_byte_dots(target) || __builtin_cpu_supports("avx512vnni"));
     if (strcmp(target->name, "avx2") == 0)
         return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 #elif defined(__aarch64__)
@@ -220,4 +247,23 @@ const Target *target_find(const char *name) {
         if (native ? target_runs_here(&targets[i]) : strcmp(targets[i].name, name) == 0)
             return &targets[i];
     return NULL;
+}
+
+const Multiply *target_multiply(const Target *target, Op op, DType sum) {
+    for (const Multiply *row = target->multiplies; row->terms; row++)
+        if (!row->matrix && row->op == op && row->sum == sum)
+            return row;
+    return NULL;
+}
+
+const Multiply *target_matrix_multiply(const Target *target, DType operands) {
+    for (const Multiply *row = target->multiplies; row->terms; row++)
+        if (row->matrix && row->lhs == operands)
+            return row;
+    return NULL;
+}
+
+bool target_has_byte_dots(const Target *target) {
+    const Multiply *quads = target_multiply(target, OP_QUAD_FMA, DTYPE_I32);
+    return quads && quads->cost == 1 && !quads->rhs_limit;
 }

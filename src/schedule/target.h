@@ -6,6 +6,21 @@
 
 // Two products of a u8 and a number of this size add up within 16 bits.
 enum { QUAD_LIMIT = 64 };
+enum { MAX_MULTIPLIES = 8 };
+
+// One way to multiply terms and add the products to a sum: an instruction, or a few that act as
+// one.
+typedef struct Multiply {
+    Op op;               // what it computes, as the loop IR says it
+    DType lhs, rhs, sum; // of one term's two factors, and of the accumulator
+    int terms;           // that it adds to each lane of the accumulator
+    int cost;            // in instructions
+    // A statement that adds the products of the vectors $0 and $1 to $2 in place. With NULL, `op`
+    // is spelt in portable C. For tensor cores, it is PTX's name for the operands' type.
+    const char *spelling;
+    int rhs_limit; // if not 0, it is exact only for a second factor within this of zero
+    bool matrix;   // a GPU's threads do it together, on tensor cores
+} Multiply;
 
 typedef struct Target {
     const char *name;
@@ -15,7 +30,6 @@ typedef struct Target {
     bool gpu;        // and then `lanes` and `registers` are a thread's
     bool warpgroups; // it has Hopper's wgmma
     bool avx512;     // with or without further extensions
-    bool byte_dots;  // one instruction adds four products of any u8 and i8, as with VNNI
 
     // Whether vectors are the C compiler's vector types. Otherwise they are plain arrays.
     bool vector_types;
@@ -27,11 +41,9 @@ typedef struct Target {
     const char *f32[OP_COUNT];
     // Templates for scalars of either float type, where C's own spelling would not do.
     const char *floats[OP_COUNT];
-    // A statement that adds $0 * $1 to the f32 accumulator $2 in place. May be NULL.
-    const char *accumulate;
-    // Likewise for OP_PAIR_FMA and OP_QUAD_FMA on an i32 accumulator. Without `byte_dots`, the
-    // second may take the bytes of $1 to be within QUAD_LIMIT of zero.
-    const char *accumulate_pairs, *accumulate_quads;
+    // The list ends at a row with no terms. Of two that cost the same for a term, the first is
+    // used.
+    Multiply multiplies[MAX_MULTIPLIES];
     // The casts of $0 from f16 to f32, and back: of a vector, or without vector types of a scalar.
     // With none, a recipe does them.
     const char *widen_f16, *narrow_f16;
@@ -53,5 +65,12 @@ const Target *target_cuda_for(int major, int minor);
 // All the CPUs in turn, and NULL after the last.
 const Target *target_at(int index);
 bool target_runs_here(const Target *target);
+
+// The row that does `op` on the lanes of a `sum` accumulator, or NULL.
+const Multiply *target_multiply(const Target *target, Op op, DType sum);
+// The row of the tensor cores for two operands of this type, or NULL.
+const Multiply *target_matrix_multiply(const Target *target, DType operands);
+// Whether one instruction adds four products of any u8 and i8, as with VNNI.
+bool target_has_byte_dots(const Target *target);
 
 #endif

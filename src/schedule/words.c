@@ -79,25 +79,34 @@ static Range of_value(const Kernel *kernel, int number, int depth) {
     return of_operation(value->op, value->dtype, operands);
 }
 
-int word_terms_possible(const Kernel *kernel, bool byte_dots) {
+static bool can_stage_words(const Schedule *schedule, int terms) {
+    return !schedule || ((schedule->stage & STAGE_LHS) && (schedule->stage & STAGE_RHS) &&
+                         schedule->tile[AXIS_K] % (terms * WORD_GAP) == 0);
+}
+
+const Multiply *multiply_choose(const Kernel *kernel, const Schedule *schedule,
+                                const Target *target) {
     const Value *reduce = &kernel->values.items[kernel_reduction(kernel)];
-    if (reduce->dtype != DTYPE_I32 || reduce->operand_count != 2)
-        return 1;
-    Range x = of_value(kernel, reduce->operands[0], 0), halves = of_type(DTYPE_I16);
-    if (!is_within(x, halves))
-        return 1;
-    Range y = of_value(kernel, reduce->operands[1], 0);
-    Range bytes = byte_dots ? of_type(DTYPE_I8) : (Range){-QUAD_LIMIT, QUAD_LIMIT};
-    if (is_within(x, of_type(DTYPE_U8)) && is_within(y, bytes))
-        return 4;
-    return is_within(y, halves) ? 2 : 1;
+    if (reduce->reduction.fused)
+        return target_multiply(target, OP_FMA, reduce->dtype);
+    if (!is_small_integer(reduce->dtype) || reduce->operand_count != 2 ||
+        !can_stage_words(schedule, 1))
+        return NULL;
+    Range x = of_value(kernel, reduce->operands[0], 0),
+          y = of_value(kernel, reduce->operands[1], 0);
+    const Multiply *best = NULL;
+    for (const Multiply *row = target->multiplies; row->terms; row++) {
+        if (row->matrix || row->sum != reduce->dtype || !can_stage_words(schedule, row->terms))
+            continue;
+        Range exact = row->rhs_limit ? (Range){-row->rhs_limit, row->rhs_limit} : of_type(row->rhs);
+        if (is_within(x, of_type(row->lhs)) && is_within(y, exact) &&
+            (!best || row->cost * best->terms < best->cost * row->terms))
+            best = row;
+    }
+    return best;
 }
 
 int word_terms(const Kernel *kernel, const Schedule *schedule, const Target *target) {
-    if (!(schedule->stage & STAGE_LHS) || !(schedule->stage & STAGE_RHS))
-        return 1;
-    int terms = word_terms_possible(kernel, target->byte_dots);
-    while (terms > 1 && schedule->tile[AXIS_K] % (terms * WORD_GAP) != 0)
-        terms /= 2;
-    return terms;
+    const Multiply *multiply = multiply_choose(kernel, schedule, target);
+    return multiply ? multiply->terms : 1;
 }

@@ -1,9 +1,15 @@
-// An i32 sum of narrow operands takes several terms with one multiplication. Both operands are
-// staged as words: of two 16-bit terms for OP_PAIR_FMA, or of four 8-bit ones for OP_QUAD_FMA.
+// Which of a target's multiplications a contraction uses, and the words that it then reads.
 //
-// Integer sums are exact in any order, so a word's terms need not be neighbours. They lie WORD_GAP
-// apart, and plain vector loads make a vector of words. A block is WORD_GAP words and all their
-// terms. The second operand fills up the last block with zeros.
+// An i32 sum of narrow operands takes several terms with one multiplication. Both operands are then
+// staged as 32-bit words: of two 16-bit terms for OP_PAIR_FMA, or of four 8-bit ones for
+// OP_QUAD_FMA. Integer sums are exact in any order, so a word's terms need not be neighbours. They
+// lie WORD_GAP apart, so that plain vector loads, shifted and joined, make a vector of words:
+//
+//     terms    0  1 ... 15 | 16 17 ... 31 | 32 33 ...
+//     pairs    (0, 16) (1, 17) ... (15, 31) | (32, 48) (33, 49) ...
+//              `------- one block --------'
+//
+// The second operand fills up the last block with zeros.
 #ifndef EAVES_SCHEDULE_WORDS_H
 #define EAVES_SCHEDULE_WORDS_H
 
@@ -11,10 +17,13 @@
 
 enum { WORD_GAP = 16, WORD_BITS = 32 };
 
-// How many terms of a contraction can share a word, given its operands' ranges: 1, 2 or 4.
-// `byte_dots` is the target's.
-int word_terms_possible(const Kernel *kernel, bool byte_dots);
-// How many do. More than 1 takes both operands staged, and k tiles of whole blocks.
+// The row that costs least for each term, among those whose types hold the operands' values. NULL
+// if there is none, and then each term is multiplied and added on its own. A row of several terms
+// needs a schedule that stages both operands, in k tiles of whole blocks. With no `schedule`, it
+// is taken to be such a one.
+const Multiply *multiply_choose(const Kernel *kernel, const Schedule *schedule,
+                                const Target *target);
+// The terms in a word, with that row: 1, 2 or 4.
 int word_terms(const Kernel *kernel, const Schedule *schedule, const Target *target);
 
 #endif

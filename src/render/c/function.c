@@ -163,9 +163,8 @@ static void write_store(Writer *w, const Stmt *stmt) {
 static const char *accumulation(const Target *target, const Stmt *stmt) {
     if (stmt->kind != STMT_OP || stmt->operands[2] != stmt->result || !stmt->result->vector)
         return NULL;
-    if (stmt->result->dtype == DTYPE_I32 && (stmt->op == OP_PAIR_FMA || stmt->op == OP_QUAD_FMA))
-        return stmt->op == OP_PAIR_FMA ? target->accumulate_pairs : target->accumulate_quads;
-    return stmt->op == OP_FMA && stmt->result->dtype == DTYPE_F32 ? target->accumulate : NULL;
+    const Multiply *multiply = target_multiply(target, stmt->op, stmt->result->dtype);
+    return multiply ? multiply->spelling : NULL;
 }
 
 // An index, a move or an operation.

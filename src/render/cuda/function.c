@@ -49,7 +49,7 @@ static void write_together(Writer *w, const Stmt *stmt) {
         break;
     case TOGETHER_MULTIPLY:
         c_line(w, "multiply_%s(%s, %s, %s[%d], %s[%d]);",
-               stmt->dtype == DTYPE_F32 ? "tf32" : dtype_info(stmt->dtype)->name, result->name,
+               target_matrix_multiply(w->r->target, stmt->dtype)->spelling, result->name,
                operands[0]->name, operands[1]->name, 2 * stmt->part, operands[1]->name,
                2 * stmt->part + 1);
         break;

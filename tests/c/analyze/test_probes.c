@@ -16,7 +16,8 @@ static void test_probes_keep_to_their_bytes(void **state) {
     for (int lanes = 4; lanes <= native->lanes; lanes *= 2) {
         for (int probe = 0; probe < PROBE_READ; probe++)
             if (probe != PROBE_FMA_I8 || lanes > 4)
-                probe_compute((Probe)probe, lanes, native->byte_dots && lanes == native->lanes, 3);
+                probe_compute((Probe)probe, lanes,
+                              target_has_byte_dots(native) && lanes == native->lanes, 3);
         char bytes[3 * PROBE_BLOCK] = {0}, *middle = bytes + PROBE_BLOCK;
         middle[0] = 7;
         for (int probe = PROBE_READ; probe < PROBE_COUNT; probe++)
