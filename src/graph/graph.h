@@ -165,10 +165,10 @@ typedef struct Node {
     const char *origin;              // the user's name for the operation that this node came from
     const WrittenSchedule *schedule; // for the kernel that computes it; usually NULL
     Dependence dependence;
-    bool on_load; // a cast that is never stored: its one user does it as it reads the operand
+    bool on_load; // a map that is never stored: the one kernel that needs it computes it
     // A cast to f16 or bf16 that the model's types imply, and that it does not ask for.
     bool optional_rounding;
-    bool overhead; // it checks an algorithm, and reports leave it out of the model's own work
+    bool overhead; // it checks an algorithm or decodes weights: no part of the model's own work
     // The elements of a small integer or bool tensor, where they are known as expressions of the
     // symbols; otherwise NULL.
     const Expr *contents;

@@ -125,15 +125,15 @@ static bool continues(Expr offset, const Axis *outer, const Axis *inner) {
 // about the summed axes, since packing puts it in their order.
 static bool contiguous(const Kernel *kernel, int inner) {
     const Axis *axis = &kernel->axes[inner];
-    int packed = -1;
+    bool packed[MAX_VALUES] = {0};
     if (kernel->kind == KERNEL_CONTRACT && axis->reduced) {
         const Value *reduce = &kernel->values.items[kernel_reduction(kernel)];
         if (reduce->operand_count == 2 && kernel_is_packable(kernel, reduce->operands[1]))
-            packed = reduce->operands[1];
+            kernel_mark_needed(kernel, reduce->operands[1], packed);
     }
     for (int v = 0; v < kernel->values.count; v++) {
         const Value *value = &kernel->values.items[v];
-        if ((value->kind == VALUE_LOAD && v != packed &&
+        if ((value->kind == VALUE_LOAD && !packed[v] &&
              !continues(value->load.offset, axis - 1, axis)) ||
             (value->kind == VALUE_INDEX && !continues(value->index, axis - 1, axis)))
             return false;

@@ -30,10 +30,34 @@ int contraction_chain_length(const Kernel *kernel) {
     return kernel->axes[AXIS_K].extent->high > cut ? cut : 0;
 }
 
-bool kernel_is_packable(const Kernel *kernel, int value) {
-    const Value *load = &kernel->values.items[value];
-    if (load->kind != VALUE_LOAD || load->load.tensor->space != SPACE_CONSTANT ||
-        load->load.offset->has_symbol)
+// The load of the largest constant that a float is decoded from. -1 if it is no such float.
+static int find_codes(const Kernel *kernel, int operand) {
+    const Value *values = kernel->values.items;
+    if (!dtype_is_float(values[operand].dtype))
+        return -1;
+    bool needed[MAX_VALUES] = {0};
+    kernel_mark_needed(kernel, operand, needed);
+    int codes = -1;
+    for (int v = 0; v <= operand; v++) {
+        if (!needed[v] || values[v].kind == VALUE_OP || values[v].kind == VALUE_CONSTANT)
+            continue;
+        if (values[v].kind != VALUE_LOAD || values[v].load.tensor->space != SPACE_CONSTANT)
+            return -1;
+        if (codes < 0 || node_static_count(values[v].load.tensor->node) >
+                             node_static_count(values[codes].load.tensor->node))
+            codes = v;
+    }
+    return codes;
+}
+
+int operand_codes(const Kernel *kernel, int operand) {
+    int codes = find_codes(kernel, operand);
+    return codes >= 0 ? codes : kernel_uncast(kernel, operand);
+}
+
+// Whether the elements that a load reads are the same in every run.
+static bool is_fixed(const Kernel *kernel, const Value *load) {
+    if (load->load.tensor->space != SPACE_CONSTANT || load->load.offset->has_symbol)
         return false;
     for (int a = 0; a < kernel->axis_count; a++) {
         const Axis *axis = &kernel->axes[a];
@@ -41,5 +65,17 @@ bool kernel_is_packable(const Kernel *kernel, int value) {
             (axis->reduced || expr_uses(load->load.offset, axis->variable)))
             return false;
     }
+    return true;
+}
+
+bool kernel_is_packable(const Kernel *kernel, int operand) {
+    const Value *values = kernel->values.items;
+    if (values[operand].kind != VALUE_LOAD && find_codes(kernel, operand) < 0)
+        return false;
+    bool needed[MAX_VALUES] = {0};
+    kernel_mark_needed(kernel, operand, needed);
+    for (int v = 0; v <= operand; v++)
+        if (needed[v] && values[v].kind == VALUE_LOAD && !is_fixed(kernel, &values[v]))
+            return false;
     return true;
 }

@@ -88,9 +88,20 @@ static void store_into(Fuser *f, const Node *node, Tensor *tensor) {
         copy_into(f, node, tensor);
 }
 
+// The maps that come with `node` into whichever kernel computes it.
+static int count_on_load(const Node *node) {
+    int count = 0;
+    for (int i = 0; i < node->operand_count; i++) {
+        const Node *source = node_under_views(node->operands[i]);
+        count += source->on_load ? 1 + count_on_load(source) : 0;
+    }
+    return count;
+}
+
 static bool fuses(const Fuser *f, const Node *node, const Place *place) {
     return node->on_load ||
-           (!place->tensor && !place->shared && place->draft->node_count < f->max_nodes &&
+           (!place->tensor && !place->shared &&
+            place->draft->node_count + count_on_load(node) < f->max_nodes &&
             place->draft->block == f->block && place_suits(f->graph, f->surveys, node, place));
 }
 
@@ -156,7 +167,7 @@ Index picked_position(const Node *node, const Index *position) {
 
 static void place_operands(Fuser *f, const Node *node, Place *place) {
     Draft *draft = place->draft;
-    draft->node_count++;
+    draft->node_count += node->on_load ? 0 : 1 + count_on_load(node);
     if (node->schedule)
         draft->kernel->written = node->schedule;
     if (node->kind == NODE_REDUCE || node->kind == NODE_CONTRACT) {

@@ -82,7 +82,7 @@ static bool can_wait(const Grouper *g, int from, int to) {
 static bool is_light_product(const Kernel *kernel, int terms_axis) {
     const Value *reduce = &kernel->values.items[kernel_reduction(kernel)];
     return kernel->contraction == CONTRACTION_DENSE &&
-           !kernel_is_packable(kernel, kernel_uncast(kernel, reduce->operands[1])) &&
+           !kernel_is_packable(kernel, operand_codes(kernel, reduce->operands[1])) &&
            expr_estimate(kernel->axes[terms_axis].extent) <= MOST_TERMS;
 }
 

@@ -200,8 +200,20 @@ int kernel_reduction(const Kernel *kernel);
 void contraction_assign_roles(Kernel *kernel);
 // The terms in each chain of the sum but the last, or 0 if it is one chain. The kernel is shaped.
 int contraction_chain_length(const Kernel *kernel);
-// Whether an operand is a plain read of a constant, which can be packed beforehand.
-bool kernel_is_packable(const Kernel *kernel, int value);
+// An operand is stored tensors and a decoding: the operations, if any, that turn their elements
+// into the type that is multiplied. The largest tensor has the codes, and the others are
+// parameters.
+//
+//     v1 = t5[64 * k + n]     codes, i8
+//     v2 = cast v1
+//     v3 = t6[n]              a parameter: the scales
+//     v4 = mul v2, v3         the operand
+//
+// Gives the load of the codes, if the operand is a load or is decoded from constants alone.
+// Otherwise gives what it is a cast of, or itself.
+int operand_codes(const Kernel *kernel, int operand);
+// Whether all of an operand's tensors are constants that can be packed beforehand.
+bool kernel_is_packable(const Kernel *kernel, int operand);
 
 // Fails with EAVES_ERROR_INTERNAL if the program breaks a rule stated above.
 MUST_USE bool program_verify(const Program *program, Diag *diag);

@@ -77,7 +77,7 @@ static bool slides(const Kernel *kernel, int side) {
 // Whether an operand only cycles along an axis, as a transposed convolution's filter does along
 // the pixels.
 static bool cycles(const Kernel *kernel, int operand, const Axis *axis) {
-    const Value *value = &kernel->values.items[kernel_uncast(kernel, operand)];
+    const Value *value = &kernel->values.items[operand_codes(kernel, operand)];
     for (int d = 0; value->kind == VALUE_LOAD && d < value->load.index->rank; d++) {
         Expr terms = expr_terms_using(value->load.index->at[d], 1, &axis->variable);
         for (int i = 0; i < expr_term_count(terms); i++)

@@ -5,19 +5,6 @@
 
 #include "schedule/words.h"
 
-static void find_packed_rhs(Contraction *c, const Packing *packing) {
-    Lowering *l = c->l;
-    c->rhs = emit_global(c->e, "weights", packing->source->load.tensor,
-                         arena_copy(c->e->arena, packing, sizeof *packing));
-    Expr batch =
-        expr_mul_int(c->batch.at[AXIS_B], packing->b > 1 ? packing_batch_size(packing) : 0);
-    Expr tile_width = expr_mul_int(lower_step_count(l, AXIS_N, c->width), c->width);
-    Expr before = expr_mul(staged_depth(c, l->spans[AXIS_K].start), tile_width);
-    c->rhs_start = expr_add(
-        expr_add(batch, expr_mul_int(l->spans[AXIS_N].start, packing_depth(packing, packing->k))),
-        before);
-}
-
 static void stage_what_is_fixed(Contraction *c) {
     const Span *spans = c->l->spans;
     unsigned stage = spans[AXIS_K].open ? c->l->schedule->stage : 0;
@@ -26,9 +13,8 @@ static void stage_what_is_fixed(Contraction *c) {
     if ((stage & STAGE_LHS) && !c->lhs && spans[AXIS_M].open)
         stage_lhs(c);
     if ((stage & STAGE_RHS) && !c->rhs && !c->l->packing && spans[AXIS_N].open) {
-        Packing packing;
-        if (packing_plan(c->l->kernel, c->l->schedule, c->l->target, &packing))
-            find_packed_rhs(c, &packing);
+        if (c->packed)
+            open_packed_rhs(c);
         else
             stage_rhs(c);
     }
@@ -84,6 +70,20 @@ static void lower_one_row(const Contraction *whole, const bool *within_k) {
     emit_end(c->e);
 }
 
+// For a second operand that is read as it is in `rhs`.
+static void lower_rows_of_tiles(Contraction *c, const bool *within_k) {
+    const Kernel *kernel = c->l->kernel;
+    if (!c->packed || c->rows == 1 || !schedule_expects_one_row(kernel)) {
+        lower_many_rows(c, within_k);
+        return;
+    }
+    emit_if_positive(c->e, expr_add_int(kernel->axes[AXIS_M].extent, -1));
+    lower_many_rows(c, within_k);
+    emit_else(c->e);
+    lower_one_row(c, within_k);
+    emit_end(c->e);
+}
+
 static void lower_register_tiles(Contraction *c, const bool *within_k) {
     Lowering *l = c->l;
     if (!expr_equals_int(lower_tile_count(l, AXIS_K), 1)) {
@@ -93,14 +93,19 @@ static void lower_register_tiles(Contraction *c, const bool *within_k) {
         if (l->schedule->tile[AXIS_K] < c->cut)
             c->chains = emit_scratch(c->e, "chains", c->reduce->dtype, kept);
     }
-    if (!c->rhs || !c->rhs->packing || c->rows == 1 || !schedule_expects_one_row(l->kernel)) {
-        lower_many_rows(c, within_k);
+    if (!c->decoded) {
+        lower_rows_of_tiles(c, within_k);
         return;
     }
-    emit_if_positive(c->e, expr_add_int(l->kernel->axes[AXIS_M].extent, -1));
-    lower_many_rows(c, within_k);
-    emit_else(c->e);
-    lower_one_row(c, within_k);
+    Contraction staged = *c;
+    staged.rhs = c->decoded;
+    staged.rhs_start = emit_int(c->e, 0);
+    emit_if_positive(c->e, c->packed->staged_when);
+    lower_many_rows(&staged, within_k);
+    if (c->packed->staged_when->low <= 0) {
+        emit_else(c->e);
+        lower_rows_of_tiles(c, within_k);
+    }
     emit_end(c->e);
 }
 
@@ -114,6 +119,7 @@ void lower_contraction(Lowering *l) {
                      .vector = schedule->vector == AXIS_N,
                      .multiply = multiply_choose(l->kernel, schedule, l->target),
                      .cut = contraction_chain_length(l->kernel),
+                     .packed = l->target->gpu ? NULL : packing_plan(l->kernel, schedule, l->target),
                      .batch = {.lane_axis = NO_AXIS}};
     c.reduce = &l->kernel->values.items[c.value];
     c.word_terms = c.multiply ? c.multiply->terms : 1;

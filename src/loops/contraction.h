@@ -1,5 +1,6 @@
 // What the parts of the contraction generator share. contract.c builds the loops over cache tiles;
-// stage.c copies operands; tile.c builds one register tile; terms.c walks the summed axis.
+// stage.c copies operands; decode.c reads packed weights; tile.c builds one register tile; terms.c
+// walks the summed axis.
 #ifndef EAVES_LOOPS_CONTRACTION_H
 #define EAVES_LOOPS_CONTRACTION_H
 
@@ -24,11 +25,22 @@ typedef struct Contraction {
     Expr lhs_pitch; // elements between staged rows
     Expr rhs_start; // of the present n tile and k tile
 
+    // NULL unless the second operand was packed at compile time.
+    const PackedOperand *packed;
+    const Memory *weights[MAX_PACKED_TENSORS]; // for each of its tensors
+    Expr codes_start;                          // of the present n tile and k tile
+    const Memory *decoded;                     // the scratch that they are decoded into, or NULL
+
     // Sums that are not finished, a register tile after another. NULL if the k axis is one tile.
     const Memory *partials;
     // Likewise chains that are not finished. NULL unless a k tile is shorter than a cut.
     const Memory *chains;
 } Contraction;
+
+// The columns that one vector of a register tile has, counted from the first of its panel.
+Expr column_in_panel(const Contraction *c, int vector);
+// Moves a point to the vector that starts at column `n`. A scalar past the end repeats the last.
+void point_move_to_column(const Contraction *c, Point *point, Expr n);
 
 // The staged elements that hold `terms` terms.
 Expr staged_depth(const Contraction *c, Expr terms);
@@ -42,6 +54,13 @@ void read_square(Contraction *c, int operand, Point corner, int axis, int other,
 // These copy the present tile of an operand to scratch, and set `lhs` or `rhs`.
 void stage_lhs(Contraction *c);
 void stage_rhs(Contraction *c);
+
+// Finds the present tile of the packed codes, and makes it `rhs`. Where there are many rows, also
+// decodes it into `decoded`.
+void open_packed_rhs(Contraction *c);
+// Reads and decodes one vector of the second operand: at term `k`, in a panel of the present n
+// tile. `row_start` is where that row of the panel starts among the codes.
+const Reg *decode_rhs(Contraction *c, Expr row_start, Expr panel, Expr k, int vector);
 
 // A register tile's place.
 typedef struct TilePlace {

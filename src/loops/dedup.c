@@ -55,6 +55,8 @@ static void describe(Text *key, const Kernel *kernel, const Schedule *schedule,
     }
     int terms = kernel->kind == KERNEL_CONTRACT ? word_terms(kernel, schedule, target) : 1;
     ADD(key, terms);
+    int bias = terms == 2 ? word_byte_bias(kernel) : 0;
+    ADD(key, bias);
 }
 
 static Block copy_block(Arena *arena, const Function *duplicate, const Block *block);

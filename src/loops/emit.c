@@ -176,7 +176,7 @@ Memory *emit_global(Emitter *e, const char *name, Tensor *tensor, const Packing 
             return *memory;
     return new_memory(
         e, (Memory){.name = arena_format(e->arena, "%s%d", name, e->function->memories.count),
-                    .dtype = tensor->node->dtype,
+                    .dtype = packing ? packing_dtype(packing) : tensor->node->dtype,
                     .aligned = e->function->block_size && gpu_is_aligned(tensor, e->pool),
                     .tensor = tensor,
                     .packing = packing});

@@ -20,10 +20,12 @@ static void place_weight(Executable *executable, Table *placed, Memory *weight) 
                      p->b,
                      p->n,
                      p->k,
+                     p->block,
                      p->tile_n,
                      p->tile_k,
                      p->panel,
-                     p->word_terms};
+                     p->word_terms,
+                     p->sharing};
     const Memory *same = table_get(placed, key, sizeof key);
     if (same) {
         weight->start = same->start;

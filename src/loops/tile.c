@@ -24,7 +24,7 @@ typedef struct Tile {
     const Reg *accumulators[MAX_ACCUMULATORS];
 } Tile;
 
-static Expr column_in_tile(const Contraction *c, int vector) {
+Expr column_in_panel(const Contraction *c, int vector) {
     Expr column = emit_int(c->e, (int64_t)vector * c->lanes);
     return c->vector ? expr_add(column, c->e->function->lane) : column;
 }
@@ -34,22 +34,23 @@ static Expr first_column(const Tile *t, Expr row) {
     return expr_add(t->place->n, expr_mul_int(row, t->place->panels ? t->c->width : 0));
 }
 
-// A scalar column past the end repeats the last one, as rows do.
+void point_move_to_column(const Contraction *c, Point *point, Expr n) {
+    Expr extent = c->l->kernel->axes[AXIS_N].extent;
+    point_move(c->l, point, AXIS_N, c->vector ? n : expr_min(n, expr_add_int(extent, -1)),
+               c->vector, expr_sub(extent, n));
+}
+
 static Point point_at(const Tile *t, Expr row, int vector) {
     Contraction *c = t->c;
-    Expr extent = c->l->kernel->axes[AXIS_N].extent;
     Expr n = expr_add_int(first_column(t, row), (int64_t)vector * c->lanes);
     Point point = c->batch;
     point.at[AXIS_M] = t->place->panels ? t->place->m : expr_add(t->place->m, row);
-    point_move(c->l, &point, AXIS_N, c->vector ? n : expr_min(n, expr_add_int(extent, -1)),
-               c->vector, expr_sub(extent, n));
+    point_move_to_column(c, &point, n);
     return point;
 }
 
-static Expr panel_start(const Tile *t) {
-    const Contraction *c = t->c;
-    Expr panel_size = expr_mul_int(c->depth, c->width);
-    return expr_add(c->rhs_start, expr_mul(t->place->column_step, panel_size));
+static bool decodes_in_registers(const Contraction *c) {
+    return c->packed && c->packed->decodes && c->rhs != c->decoded;
 }
 
 // `y` is the second operand, or NULL if that is yet to be read.
@@ -64,10 +65,13 @@ static void add_term(Tile *t, int row, int vector, Expr k, const Reg *y) {
 
     const Reg *x;
     if (c->rhs) {
-        Expr at = expr_add(expr_mul_int(staged_k, c->width), column_in_tile(c, vector));
-        if (t->place->panels)
-            at = expr_add(at, expr_mul(actual, expr_mul_int(c->depth, c->width)));
-        y = emit_load(c->e, c->rhs, expr_add(panel_start(t), at), NULL);
+        Expr panel =
+            t->place->panels ? expr_add(t->place->column_step, actual) : t->place->column_step;
+        Expr row_start = expr_add(expr_mul(panel, c->depth), staged_k);
+        row_start = expr_add(c->rhs_start, expr_mul_int(row_start, c->width));
+        y = decodes_in_registers(c)
+                ? decode_rhs(c, row_start, panel, k, vector)
+                : emit_load(c->e, c->rhs, expr_add(row_start, column_in_panel(c, vector)), NULL);
     } else if (!y && c->reduce->operand_count == 2) {
         y = lower_value(c->l, &point, c->reduce->operands[1]);
     }
@@ -85,14 +89,24 @@ static void add_term(Tile *t, int row, int vector, Expr k, const Reg *y) {
                         y ? emit_binary(c->e, OP_MUL, x, y) : x, NULL);
 }
 
-// While the rows of a cache tile take turns with one packed panel, each fetches its share of the
-// next panel.
+// The packed panel to fetch while the present one is used. That is the next one, or where a whole
+// tile is decoded at once, the one at the same place in the next tile.
+static Expr panel_to_prefetch(const Tile *t) {
+    const Contraction *c = t->c;
+    Expr ahead =
+        c->rhs == c->decoded ? lower_step_count(c->l, AXIS_N, c->width) : emit_int(c->e, 1);
+    Expr panel = expr_add(t->place->column_step, ahead);
+    return expr_add(c->codes_start, expr_mul(panel, expr_mul_int(c->depth, c->width)));
+}
+
+// The register tiles above one another all read the same panel. Meanwhile each fetches its share of
+// a later one from memory.
 static void prefetch_weights(const Tile *t, Expr k, int count) {
     Contraction *c = t->c;
     const AxisList *order = &c->l->schedule->order;
     int inner = order->axes[3] == AXIS_K ? order->axes[2] : order->axes[3];
     int64_t turns = expr_estimate(expr_ceil_div_int(lower_tile_size(c->l, AXIS_M), c->rows));
-    if (!c->rhs || !c->rhs->packing || inner != AXIS_M || turns < 2 || t->place->panels)
+    if (!c->packed || inner != AXIS_M || turns < 2 || t->place->panels)
         return;
     const Span *span = &c->l->spans[AXIS_K];
     int64_t most = (c->width + turns - 1) / turns; // elements for each term
@@ -103,12 +117,13 @@ static void prefetch_weights(const Tile *t, Expr k, int count) {
         most = greater(most, MOST_PREFETCHED);
         share = expr_min_int(expr_div(expr_add_int(actual, c->width - 1), actual), most);
     }
-    Expr next = expr_add(panel_start(t), expr_mul_int(c->depth, c->width));
+    Expr next = panel_to_prefetch(t);
     Expr step = expr_add(expr_mul(t->place->row_step, c->depth), expr_sub(k, span->start));
-    Expr at = expr_add(next, expr_mul(step, share));
-    int line = TENSOR_ALIGNMENT / dtype_size(c->reduce->dtype);
-    for (int64_t ahead = 0; ahead < most * count; ahead += line)
-        emit_prefetch(c->e, c->rhs, expr_add_int(at, ahead));
+    int sharing = c->packed->tensors->sharing;
+    Expr at = expr_add(expr_div_int(next, sharing), expr_div_int(expr_mul(step, share), sharing));
+    int line = TENSOR_ALIGNMENT / dtype_size(c->weights[0]->dtype);
+    for (int64_t ahead = 0; ahead * sharing < most * count; ahead += line)
+        emit_prefetch(c->e, c->weights[0], expr_add_int(at, ahead));
 }
 
 // For a second operand that is read in place, and lies along k: a square of it at a time. Columns
@@ -151,7 +166,7 @@ static void add_terms(void *state, const Expr *positions, int count) {
 }
 
 static Expr sum_at(const Tile *t, Expr row, int vector) {
-    Expr at = expr_add(expr_mul_int(row, t->c->width), column_in_tile(t->c, vector));
+    Expr at = expr_add(expr_mul_int(row, t->c->width), column_in_panel(t->c, vector));
     return expr_add(t->sums_start, at);
 }
 

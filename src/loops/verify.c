@@ -80,7 +80,8 @@ static const char *memory_fault(const Function *function, const Memory *memory) 
         return "a result in a memory space that is read-only";
     if (memory->packing && root->space != SPACE_CONSTANT)
         return "a packed layout for a tensor that is not constant";
-    if (memory->dtype != memory->tensor->node->dtype)
+    if (memory->dtype !=
+        (memory->packing ? packing_dtype(memory->packing) : memory->tensor->node->dtype))
         return "memory whose type is not its tensor's";
     return tensor_is_dense(root) ? NULL : "a tensor whose strides do not fit its shape";
 }

@@ -7,7 +7,8 @@
 #include "passes/passes.h"
 
 // What folding may cost, for `bytes` of data folded from: a node for its operands' data, and the
-// whole pass for the model's. The factor on size lets 8-bit weights become f32.
+// whole pass for the model's. The factor on size lets 8-bit weights become the i32 of an integer
+// product, which packing narrows again, or f32 for a GPU.
 typedef struct Budget {
     double bytes, work;
 } Budget;

@@ -42,6 +42,12 @@ MUST_USE bool pass_winograd(Graph *graph, MathMode math, Diag *diag);
 //     contract(pad(f32(x)), f32(w))  =>  contract(f32(pad(x)), f32(w)), with both casts on load
 MUST_USE bool pass_keep_halves(Graph *graph, Diag *diag);
 
+// For a CPU, keeps weights in the type that the model has them in. A contraction, a gather or a map
+// that reads them as f32 then decodes them itself.
+//
+//     contract(x, f32(codes - zero) * scale)  =>  the same, with the three maps on load
+MUST_USE bool pass_keep_narrow(Graph *graph, Diag *diag);
+
 // Replaces what does not depend on the run by constants, unless that would store much more data or
 // take much work. A view of a constant stays a view.
 MUST_USE bool pass_fold_constants(Graph *graph, Diag *diag);

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/integer.h"
+#include "schedule/packing.h"
 #include "schedule/words.h"
 
 enum {
@@ -22,6 +23,7 @@ enum {
     BLOCK_ROWS = 512,
     BLOCK_COLUMNS = 64, // with fewer, the first operand is read too often
     PANEL_ROWS = 66,
+    DECODING_ROWS = 264,
     PANEL_COLUMNS = 128,
     K_TILE = 256,
 };
@@ -34,6 +36,8 @@ typedef struct Problem {
     double element; // bytes
     int word_terms;
     int k_tile;
+    bool shares;  // packed columns can share elements, which takes an even number of vectors
+    bool decodes; // the second operand is packed, and is not what is multiplied
 } Problem;
 
 bool schedule_expects_one_row(const Kernel *kernel) {
@@ -69,7 +73,7 @@ static void choose_registers(const Problem *p, int most_rows, Schedule *s) {
     int lanes = p->target->lanes, width = (int)ceil(p->element / sizeof(float));
     double best = INFINITY;
     for (int rows = 1; rows <= most_rows && rows <= p->m; rows++) {
-        for (int vectors = 1; vectors <= MAX_ROWS; vectors++) {
+        for (int vectors = 1 + p->shares; vectors <= MAX_ROWS; vectors += 1 + p->shares) {
             int operands = (rows > 1 ? vectors : 0) + 1 + !p->reduce->reduction.fused;
             if ((rows * vectors + operands) * width > p->target->registers && vectors > 1)
                 break;
@@ -125,7 +129,9 @@ static void sweep_resident(const Problem *p, Schedule *s, bool packed) {
 // Packed weights come from memory a panel at a time, and each panel meets a block of rows. The
 // block is small, so that there are many tasks, yet enough to hide the fetch of the next panel.
 static void stream_panels(const Problem *p, Schedule *s) {
-    s->tile[AXIS_M] = even_tile(p->kernel, AXIS_M, PANEL_ROWS, s->reg[AXIS_M]);
+    // Each block decodes the weights anew, and needs more rows to pay for that.
+    double most_rows = p->decodes ? DECODING_ROWS : PANEL_ROWS;
+    s->tile[AXIS_M] = even_tile(p->kernel, AXIS_M, most_rows, s->reg[AXIS_M]);
     s->tile[AXIS_K] = p->k > p->k_tile && p->m > s->reg[AXIS_M] ? p->k_tile : 0;
     double rows = fmin(p->m, tile_or_extent(p, s, AXIS_M));
     double for_enough_tasks = p->b * ceil(p->m / rows) * p->n / ENOUGH_TASKS;
@@ -137,8 +143,8 @@ static void stream_panels(const Problem *p, Schedule *s) {
         s->reg[AXIS_N] * (schedule_expects_one_row(p->kernel) ? schedule_panels_in_row(s) : 1);
     s->tile[AXIS_N] = even_tile(p->kernel, AXIS_N, columns, step);
     double tasks = p->b * ceil(p->m / rows) * ceil(p->n / tile_or_extent(p, s, AXIS_N));
-    if (tasks < ENOUGH_TASKS / 2.0 && rows > PANEL_ROWS / 2.0 + s->reg[AXIS_M])
-        s->tile[AXIS_M] = even_tile(p->kernel, AXIS_M, PANEL_ROWS / 2.0, s->reg[AXIS_M]);
+    if (tasks < ENOUGH_TASKS / 2.0 && rows > most_rows / 2 + s->reg[AXIS_M])
+        s->tile[AXIS_M] = even_tile(p->kernel, AXIS_M, most_rows / 2, s->reg[AXIS_M]);
     set_order(s, AXIS_N, AXIS_M);
 }
 
@@ -232,13 +238,16 @@ static void choose_outer_product(const Problem *p, Schedule *s) {
         expr_is_const(kernel->axes[AXIS_N].extent) && expr_is_const(kernel->axes[AXIS_K].extent);
     if (packed && fixed && bytes * p->b <= p->target->l2_bytes && has_interleaved_batch(p) &&
         !(s->stage & STAGE_LHS)) {
-        double rows = fmax(task_work(p, TASK_WORK) / (p->b * p->n * p->k), 4.0 * s->reg[AXIS_M]);
+        double rows = fmax(task_work(p, TASK_WORK) / (p->b * p->n * p->k),
+                           p->decodes ? DECODING_ROWS / 2.0 : 4.0 * s->reg[AXIS_M]);
         s->tile[AXIS_M] = even_tile(kernel, AXIS_M, rows, s->reg[AXIS_M]);
         double groups = task_work(p, TASK_WORK) / (fmin(rows, p->m) * p->n * p->k);
         s->tile[AXIS_B] = even_tile(kernel, AXIS_B, fmax(groups, PANEL_COLUMNS / p->n), 1);
         return;
     }
-    if (fixed && bytes <= p->target->l2_bytes / 2.0)
+    bool decodes_to_scratch =
+        p->decodes && p->m > packing_decoding_tiles(kernel, p->target) * s->reg[AXIS_M];
+    if (fixed && bytes <= p->target->l2_bytes / 2.0 && !decodes_to_scratch)
         sweep_resident(p, s, packed);
     else if (!(s->stage & STAGE_RHS) && rhs_has_long_rows(p))
         stream_rows(p, s);
@@ -301,6 +310,11 @@ void choose_contraction(const Kernel *kernel, const Target *target, Schedule *s)
                  .k = (double)typical_extent(kernel, AXIS_K),
                  .element = dtype_size(reduce->dtype),
                  .word_terms = word_terms(kernel, NULL, target)};
+    p.decodes = reduce->operand_count == 2 && kernel_is_packable(kernel, reduce->operands[1]) &&
+                operand_codes(kernel, reduce->operands[1]) != reduce->operands[1];
+    p.shares = reduce->operand_count == 2 && p.n > target->lanes &&
+               packing_can_share(kernel, p.word_terms);
+    p.decodes |= p.shares;
     p.k_tile = K_TILE * p.word_terms;
     s->vector = AXIS_N;
     if (kernel->contraction == CONTRACTION_TRANSFORM)

@@ -110,3 +110,11 @@ int word_terms(const Kernel *kernel, const Schedule *schedule, const Target *tar
     const Multiply *multiply = multiply_choose(kernel, schedule, target);
     return multiply ? multiply->terms : 1;
 }
+
+int word_byte_bias(const Kernel *kernel) {
+    Range y = of_value(kernel, kernel->values.items[kernel_reduction(kernel)].operands[1], 0);
+    // Most layers take the first, and so equal ones share their code.
+    if (is_within(y, of_type(DTYPE_I8)))
+        return -INT8_MIN;
+    return y.low <= 0 && y.high >= 0 && y.high - y.low <= UINT8_MAX ? (int)-y.low : -1;
+}

@@ -16,6 +16,8 @@
 #include "schedule/schedule.h"
 
 enum { WORD_GAP = 16, WORD_BITS = 32 };
+// In both halves of a word: 1, and a mask of the low byte.
+enum { PAIR_ONES = 0x00010001, PAIR_BYTES = 0x00ff00ff };
 
 // The row that costs least for each term, among those whose types hold the operands' values. NULL
 // if there is none, and then each term is multiplied and added on its own. A row of several terms
@@ -25,5 +27,8 @@ const Multiply *multiply_choose(const Kernel *kernel, const Schedule *schedule,
                                 const Target *target);
 // The terms in a word, with that row: 1, 2 or 4.
 int word_terms(const Kernel *kernel, const Schedule *schedule, const Target *target);
+
+// What to add to the second operand of an integer sum so that it fits a u8. -1 if nothing does.
+int word_byte_bias(const Kernel *kernel);
 
 #endif

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx.helper import np_dtype_to_tensor_dtype
@@ -144,6 +145,14 @@ def test_tiles_that_prefetch_packed_weights(check):
     module = check(model, [feed], ["-O2", "--isa=avx2", "--schedule", schedule])
     assert "memref.prefetch" in module
     assert "= scf.if" in module  # sums are resumed in all but the first tile of k
+
+
+def test_weights_that_are_decoded_from_four_bits(check):
+    feed = {"a": normal(3, 128)}
+    codes = np.clip(3 * normal(128, 48), -8, 7).astype(ml_dtypes.int4)
+    nodes = [node("DequantizeLinear", "c s", "w"), node("MatMul", "a w", "y")]
+    model = make_model(nodes, feed, ["y"], {"c": codes, "s": normal(48)}, opset=21)
+    assert f"memref<{codes.size // 2}xi8>" in check(model, [feed], ["-O2", "--isa=avx2"])
 
 
 @pytest.mark.parametrize("family", ["sources", "movement", "reductions"])

@@ -77,6 +77,57 @@ static void integer_sums(Fixture *f) {
     add_output(f, build_matmul(b, centred(f, x, zero), column));
 }
 
+// A random constant, of magnitudes up to `size`.
+static Node *stored_as(Fixture *f, DType dtype, const Shape *shape, double size) {
+    int64_t count = element_count(f, shape);
+    void *data = ARENA_NEW(&f->arena, Scalar, count);
+    for (int64_t i = 0; i < count; i++)
+        scalar_store(dtype, data, i, scalar_from_double(dtype, size * random_float(&f->random)));
+    return build_constant(f->b, dtype, shape, data);
+}
+
+// Scales or zero points for [columns, terms], one for each `block` terms.
+static Node *by_block(Fixture *f, DType dtype, const Shape *shape, int block, double size) {
+    Index at = shape_axes(shape);
+    at.at[1] = expr_div_int(at.at[1], block);
+    Shape blocks = {2, {shape->at[0], expr_ceil_div_int(shape->at[1], block)}};
+    return build_view(f->b, stored_as(f, dtype, &blocks, size), shape, &at);
+}
+
+static Node *dequantised(Fixture *f, DType dtype, const Shape *shape, int block) {
+    double size = 1 << dtype_info(dtype)->bits;
+    Node *codes = stored_as(f, dtype, shape, size);
+    Node *steps = centred(f, codes, by_block(f, dtype, shape, block, size));
+    Node *scales = build_cast(f->b, by_block(f, DTYPE_F16, shape, block, 1), DTYPE_F32);
+    return build_binary(f->b, OP_MUL, build_cast(f->b, steps, DTYPE_F32), scales);
+}
+
+static void add_transposed_product(Fixture *f, Node *x, Node *weights) {
+    add_output(f, build_matmul(f->b, x, build_transpose(f->b, weights, swap)));
+}
+
+static void decoded_weights(Fixture *f) {
+    Builder *b = f->b;
+    b->origin = "f16, with one row at times";
+    Node *x = INPUT(R, 300), *halves = stored_as(f, DTYPE_F16, SHAPE(f, 300, 70), 1);
+    add_output(f, build_matmul(b, x, build_cast(b, halves, DTYPE_F32)));
+    b->origin = "bf16, in a batch";
+    halves = stored_as(f, DTYPE_BF16, SHAPE(f, 3, 45, 37), 1);
+    add_output(f, build_matmul(b, INPUT(3, 29, 45), build_cast(b, halves, DTYPE_F32)));
+    b->origin = "bytes, with a scale for each column";
+    add_transposed_product(f, INPUT(2, 270), dequantised(f, DTYPE_I8, SHAPE(f, 35, 270), 270));
+    b->origin = "4 bits, in blocks";
+    add_transposed_product(f, x, dequantised(f, DTYPE_U4, SHAPE(f, 67, 300), 32));
+    add_transposed_product(f, INPUT(19, 96), dequantised(f, DTYPE_I4, SHAPE(f, 50, 96), 16));
+    b->origin = "as the first operand";
+    add_output(f, build_matmul(b, dequantised(f, DTYPE_U8, SHAPE(f, 70, 60), 20), INPUT(60, P)));
+    b->origin = "integer pairs, kept as bytes";
+    Node *zero = build_scalar(b, DTYPE_U8, 100);
+    x = centred(f, hard_input(f, DTYPE_U8, SHAPE(f, R, 531)), zero);
+    add_output(
+        f, build_matmul(b, x, centred(f, stored_as(f, DTYPE_U8, SHAPE(f, 531, 70), 300), zero)));
+}
+
 static void convolutions(Fixture *f) {
     Builder *b = f->b;
     b->origin = "dense";
@@ -170,6 +221,7 @@ static void try_schedules(void (*build)(Fixture *f)) {
     }
 GENERATOR_TEST(matmuls)
 GENERATOR_TEST(integer_sums)
+GENERATOR_TEST(decoded_weights)
 GENERATOR_TEST(convolutions)
 GENERATOR_TEST(rows)
 GENERATOR_TEST(movements)
@@ -178,6 +230,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(matmuls_keep_their_bits),
         cmocka_unit_test(integer_sums_keep_their_bits),
+        cmocka_unit_test(decoded_weights_keep_their_bits),
         cmocka_unit_test(convolutions_keep_their_bits),
         cmocka_unit_test(rows_keep_their_bits),
         cmocka_unit_test(movements_keep_their_bits),
