@@ -110,7 +110,7 @@ static Expr transpose_lhs(Contraction *c) {
     return expr_mul_int(bands, c->lanes);
 }
 
-// Row by row. The gap after each row keeps rows from falling into the same cache sets.
+// The copy is [m][k]. A gap after each row keeps rows from falling into the same cache sets.
 void stage_lhs(Contraction *c) {
     Lowering *l = c->l;
     const Span *k = &l->spans[AXIS_K];
@@ -196,7 +196,7 @@ static Expr transpose_panel(Contraction *c, Expr panel) {
     return expr_mul_int(squares, c->lanes);
 }
 
-// In panels, as schedule/packing.h describes, reading the source in the order that it lies in.
+// In panels, as schedule/packing.h draws them, reading the source in the order that it lies in.
 // Only the last panel needs masks.
 void stage_rhs(Contraction *c) {
     Lowering *l = c->l;

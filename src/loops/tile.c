@@ -1,9 +1,23 @@
-// The register tile, for every contraction and pooling window.
+// The register tile, for every contraction and pooling window: rows x vectors accumulators, which
+// stay in registers while the terms along k are added to them one after another.
 //
-// It keeps rows x vectors accumulators, and for each term asks for both operands at each of them.
-// Equal loads are emitted once. So where the first operand does not change along n, nor the second
-// along m, this is an outer product of a broadcast and a vector; and where both change along n, as
-// in a depthwise convolution, neighbouring windows share their loads.
+//                               <------- width ------->
+//                               +-----------+-----------+
+//            rhs, at term k     | vector 0  | vector 1  |     each has `lanes` columns (n)
+//                               +-----------+-----------+
+//     lhs, at term k
+//        +-------+              +-----------+-----------+
+//        | row 0 |  broadcast   | sum 0     | sum 1     |     sum += lhs * rhs, by the target's
+//        | row 1 |  ------->    | sum 2     | sum 3     |     Multiply (schedule/target.h)
+//        | row 2 |              | sum 4     | sum 5     |
+//        +-------+              +-----------+-----------+     rows lie along m
+//
+// add_term asks for both operands at every accumulator, and the emitter makes equal loads one. For
+// a dense product that leaves what is drawn: one load for each row, and one for each vector. In a
+// window, lhs changes along n too, and neighbouring rows share the loads where their windows
+// overlap.
+//
+// A packed rhs comes from one panel of schedule/packing.h, a row of the panel for each term.
 #include "loops/contraction.h"
 
 #include "base/integer.h"
@@ -141,7 +155,8 @@ static void add_square(Tile *t, int vector, const Expr *positions) {
             add_term(t, row, vector, positions[i], square[i]);
 }
 
-// The order of the statements keeps few operands alive. Each accumulator sees its terms in order.
+// Adds a few terms to every accumulator, each of which gets them in order. The three loops are
+// nested so that few loaded operands have to stay in registers at once.
 static void add_terms(void *state, const Expr *positions, int count) {
     Tile *t = state;
     const Contraction *c = t->c;
@@ -211,8 +226,9 @@ static void leave_sums(Tile *t, const Memory *sums) {
     }
 }
 
-// Terms within one chain. A chain that an earlier k tile began goes on from where it was, and one
-// that ends is added to the chains before it.
+// A float sum is cut into chains, each of which starts from zero (ORDER_CHAIN in graph/graph.h).
+// This adds terms within one chain. If an earlier k tile began it, it goes on from what that left
+// in `chains`. If it ends here, it is added to the total of the chains before it, in `sums`.
 static void lower_chain(Tile *t, TermRange range) {
     Contraction *c = t->c;
     Emitter *e = c->e;
@@ -258,8 +274,8 @@ static void lower_chains(Tile *t, int rows, int certain_rows) {
     emit_end(c->e);
 }
 
-// A tile for each height in `heights`, which falls and ends in 0. The least that covers the
-// remaining rows runs.
+// The last register tile along m may have fewer rows. So a version is built for each of `heights`,
+// a falling list that ends in 0, and a run takes the shortest that covers the remaining rows.
 static void lower_heights(Tile *t, const int *heights, bool exact) {
     Emitter *e = t->c->e;
     Expr excess = expr_add_int(t->remaining, -heights[1]);
@@ -289,8 +305,8 @@ static bool epilogue_is_short(const Contraction *c) {
     return !scattered && operations * c->rows * c->vectors <= MAX_UNROLLED_EPILOGUE;
 }
 
-// Finishes the kept sums of enough rows at once for their math functions to overlap. Where the rows
-// run out, the last is finished again.
+// Applies an epilogue that has a math function to several rows at once, so that the CPU overlaps
+// their long chains of steps. Where the rows run out, the last is stored again.
 static void finish_in_turns(const Tile *t, Expr rows) {
     Contraction *c = t->c;
     int height = (MAX_IN_TURNS + c->vectors - 1) / c->vectors;

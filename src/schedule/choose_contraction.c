@@ -1,4 +1,5 @@
-// Default schedules for contractions and pooling windows.
+// A CPU's default schedules for contractions. Rows lie along m, columns along n, and terms along k,
+// as loops/tile.c draws them.
 #include "schedule/choose.h"
 
 #include <math.h>
@@ -7,25 +8,50 @@
 #include "schedule/packing.h"
 #include "schedule/words.h"
 
+// The core that register tiles are chosen for.
 enum {
     FMA_UNITS = 2,
     FMA_LATENCY = 4,
     LOAD_UNITS = 2,
-    L2_CYCLES = 2,         // for each vector of the second operand, which may not be in L1
-    MAX_ROWS = 8,          // each takes an address register
+    L2_CYCLES = 2,             // for each vector of the second operand, which may not be in L1
+    ADDRESS_REGISTERS = 8,     // each row of a register tile takes one
+    MOST_VECTORS = 8,          // in a row of a register tile
+    PREFETCHER_STREAMS = 8,    // rows of a matrix that can be read side by side
+    CACHE_WAY_ELEMENTS = 1024, // addresses this far apart share a set of the L1 cache
+};
+
+// Tasks.
+enum {
     TASK_WORK = 1 << 19,   // multiply-adds that make a task worth handing to a thread
     WINDOW_WORK = 1 << 16, // the same for windows, which reuse little and so run slower
     ENOUGH_TASKS = 128,    // for 64 threads
-    SHALLOW = 16,          // terms, with which stores take longer than the sums
-    ROW_STREAMS = 8,       // rows of a matrix that are read side by side
-    STREAM_COLUMNS = 1024,
-    CACHE_WAY_ELEMENTS = 1024, // addresses this far apart share a set of the L1 cache
-    BLOCK_ROWS = 512,
-    BLOCK_COLUMNS = 64, // with fewer, the first operand is read too often
-    PANEL_ROWS = 66,
-    DECODING_ROWS = 264,
-    PANEL_COLUMNS = 128,
-    K_TILE = 256,
+};
+
+// The least that a tile needs to pay for work that each tile repeats.
+enum {
+    ROWS_TO_HIDE_FETCH = 66,       // of the next packed panel, from memory
+    ROWS_TO_PAY_DECODING = 264,    // of the weights
+    TILES_TO_PAY_STAGING = 32,     // register tiles along m, for each copy of the second operand
+    TILES_TO_PAY_GROUPS = 4,       // likewise, for each pass through the weights of all groups
+    COLUMNS_TO_PAY_LHS_READS = 64, // with fewer, the first operand is read too often
+    PIXELS_TO_PAY_OVERLAP = 128,   // of the windows of neighbouring tiles
+};
+
+// The most that a tile may have, for its data to stay in the caches.
+enum {
+    CACHED_TERMS = 256,           // a register tile's rows of the first operand, in L1
+    CACHED_PANEL_COLUMNS = 128,   // packed weights and their unfinished sums, in L2
+    CACHED_BLOCK_ROWS = 512,      // the unfinished sums of a staged block
+    CACHED_STREAM_COLUMNS = 1024, // the unfinished sums of one register tile's rows, in L1
+};
+
+enum {
+    STORE_BOUND_TERMS = 16, // with no more, stores take longer than the sums
+    LONG_ROW = 256,         // elements that span many cache lines
+    // The innermost loop is unrolled whole up to these many terms, and otherwise by USUAL_UNROLL.
+    UNROLLED_PRODUCT = 8,
+    UNROLLED_WINDOW = 9,
+    USUAL_UNROLL = 4,
 };
 
 typedef struct Problem {
@@ -47,19 +73,20 @@ bool schedule_expects_one_row(const Kernel *kernel) {
 }
 
 int schedule_panels_in_row(const Schedule *schedule) {
-    return (int)lesser(schedule->reg[AXIS_M], ceil_div(PANEL_COLUMNS, schedule->reg[AXIS_N]));
+    return (int)lesser(schedule->reg[AXIS_M],
+                       ceil_div(CACHED_PANEL_COLUMNS, schedule->reg[AXIS_N]));
 }
 
-// Cycles for one term. With barely enough accumulators to cover the latency, every hiccup shows;
-// and the small share of the loads breaks ties in favour of more reuse.
+// The cycles that a register tile takes for one term. Half a cycle is added to the latency, since a
+// tile that only just covers it stalls at any delay. The small share of the loads breaks ties in
+// favour of the tile that loads less.
 static double tile_cycles(int rows, int vectors) {
     double loads = (double)(rows + vectors) / LOAD_UNITS;
     double busy = fmax(fmax((double)rows * vectors / FMA_UNITS, loads), L2_CYCLES * vectors);
     return fmax(busy, FMA_LATENCY + 0.5) + loads / 16 + 0.1;
 }
 
-// Cycles for one term of a column of tiles. Along a symbolic axis, there is no telling what is
-// left over.
+// Likewise for all the register tiles above one another. A fixed m ends in a shorter one.
 static double column_cycles(const Problem *p, int rows, int vectors) {
     if (!expr_is_const(p->kernel->axes[AXIS_M].extent))
         return p->m / rows * tile_cycles(rows, vectors);
@@ -73,7 +100,7 @@ static void choose_registers(const Problem *p, int most_rows, Schedule *s) {
     int lanes = p->target->lanes, width = (int)ceil(p->element / sizeof(float));
     double best = INFINITY;
     for (int rows = 1; rows <= most_rows && rows <= p->m; rows++) {
-        for (int vectors = 1 + p->shares; vectors <= MAX_ROWS; vectors += 1 + p->shares) {
+        for (int vectors = 1 + p->shares; vectors <= MOST_VECTORS; vectors += 1 + p->shares) {
             int operands = (rows > 1 ? vectors : 0) + 1 + !p->reduce->reduction.fused;
             if ((rows * vectors + operands) * width > p->target->registers && vectors > 1)
                 break;
@@ -91,8 +118,8 @@ static double tile_or_extent(const Problem *p, const Schedule *s, int axis) {
     return s->tile[axis] ? s->tile[axis] : (double)typical_extent(p->kernel, axis);
 }
 
-// The work for one task, given the least that makes threads worth waking. Once they are awake, a
-// task a quarter of that size is worth handing over.
+// The multiply-adds for one task. `worth_waking` is the least that pays for waking a thread. In a
+// large kernel the threads are awake anyway, so tasks may be down to a quarter of that.
 static double task_work(const Problem *p, double worth_waking) {
     double all = p->b * p->m * p->n * p->k;
     if (all < 4 * worth_waking)
@@ -110,7 +137,7 @@ static bool lhs_streams(const Problem *p) {
     if (lhs->kind != VALUE_LOAD)
         return false;
     // So few terms stay in the cache from one row to the next, however far apart they lie.
-    if (p->k <= 2 * SHALLOW && p->kernel->run != p->kernel->axes[AXIS_K].extent)
+    if (p->k <= 2 * STORE_BOUND_TERMS && p->kernel->run != p->kernel->axes[AXIS_K].extent)
         return true;
     Expr k = p->kernel->axes[AXIS_K].variable, step = expr_index(FIRST_LOOP_NUMBER, p->kernel->run);
     Expr stride = expr_stride(expr_substitute(lhs->load.offset, 1, &k, &step), step);
@@ -120,7 +147,7 @@ static bool lhs_streams(const Problem *p) {
 // The second operand, small enough for the cache, is swept once for each few rows of the first.
 static void sweep_resident(const Problem *p, Schedule *s, bool packed) {
     // Staging is repeated by every task, so it needs many rows to pay for it.
-    double least_rows = packed ? 0 : 32.0 * s->reg[AXIS_M];
+    double least_rows = packed ? 0 : (double)TILES_TO_PAY_STAGING * s->reg[AXIS_M];
     double rows = fmax(task_work(p, TASK_WORK) / (p->n * p->k), least_rows);
     s->tile[AXIS_M] = even_tile(p->kernel, AXIS_M, rows, s->reg[AXIS_M]);
     set_order(s, AXIS_M, AXIS_N);
@@ -129,15 +156,15 @@ static void sweep_resident(const Problem *p, Schedule *s, bool packed) {
 // Packed weights come from memory a panel at a time, and each panel meets a block of rows. The
 // block is small, so that there are many tasks, yet enough to hide the fetch of the next panel.
 static void stream_panels(const Problem *p, Schedule *s) {
-    // Each block decodes the weights anew, and needs more rows to pay for that.
-    double most_rows = p->decodes ? DECODING_ROWS : PANEL_ROWS;
+    double most_rows = p->decodes ? ROWS_TO_PAY_DECODING : ROWS_TO_HIDE_FETCH;
     s->tile[AXIS_M] = even_tile(p->kernel, AXIS_M, most_rows, s->reg[AXIS_M]);
     s->tile[AXIS_K] = p->k > p->k_tile && p->m > s->reg[AXIS_M] ? p->k_tile : 0;
     double rows = fmin(p->m, tile_or_extent(p, s, AXIS_M));
     double for_enough_tasks = p->b * ceil(p->m / rows) * p->n / ENOUGH_TASKS;
-    // Every task stages its rows anew, and needs more columns to pay for that.
-    double least = (s->stage & STAGE_LHS ? 4 : 2) * fmin(s->reg[AXIS_N], BLOCK_COLUMNS / 2.0);
-    double columns = fmin(fmax(for_enough_tasks, least), PANEL_COLUMNS);
+    // Every task reads its rows of the first operand anew, and staging them costs twice as much.
+    double to_pay_lhs =
+        (s->stage & STAGE_LHS ? 4 : 2) * fmin(s->reg[AXIS_N], COLUMNS_TO_PAY_LHS_READS / 2.0);
+    double columns = fmin(fmax(for_enough_tasks, to_pay_lhs), CACHED_PANEL_COLUMNS);
     columns = fmax(columns, task_work(p, TASK_WORK) / (rows * p->k));
     int step =
         s->reg[AXIS_N] * (schedule_expects_one_row(p->kernel) ? schedule_panels_in_row(s) : 1);
@@ -150,40 +177,44 @@ static void stream_panels(const Problem *p, Schedule *s) {
 
 // Both operands are large and arrive at run time: a block of the second is staged in the cache.
 static void stage_blocks(const Problem *p, Schedule *s) {
-    double depth = expr_is_const(p->kernel->axes[AXIS_K].extent) ? p->k / p->word_terms : K_TILE;
-    double columns = p->target->l2_bytes / 2.0 / (fmin(depth, K_TILE) * p->element);
+    double depth =
+        expr_is_const(p->kernel->axes[AXIS_K].extent) ? p->k / p->word_terms : CACHED_TERMS;
+    double to_fit_l2 = p->target->l2_bytes / 2.0 / (fmin(depth, CACHED_TERMS) * p->element);
     s->tile[AXIS_K] = p->k > p->k_tile ? p->k_tile : 0;
     // Symbolic extents are often powers of two, so their tiles round up, and leave no sliver.
     bool fixed_m = expr_is_const(p->kernel->axes[AXIS_M].extent);
-    double most_rows = fixed_m ? BLOCK_ROWS : BLOCK_ROWS / 2.0 + s->reg[AXIS_M] - 1;
+    double most_rows = fixed_m ? CACHED_BLOCK_ROWS : CACHED_BLOCK_ROWS / 2.0 + s->reg[AXIS_M] - 1;
     s->tile[AXIS_M] = even_tile(p->kernel, AXIS_M, most_rows, s->reg[AXIS_M]);
-    // Unlike shorter blocks, narrower ones give more tasks with no more staging.
+    // More tasks come from cutting n and not m, since each tile of m stages the second operand
+    // anew.
     double rows = fmin(p->m, tile_or_extent(p, s, AXIS_M)), blocks = p->b * ceil(p->m / rows);
-    double least = blocks * p->n > BLOCK_COLUMNS ? BLOCK_COLUMNS : p->n / 2;
-    least = fmax(fmax(least, task_work(p, TASK_WORK) / (rows * p->k)),
-                 4 * blocks * p->n / ENOUGH_TASKS);
-    if (expr_is_const(p->kernel->axes[AXIS_N].extent))
-        columns = fmin(columns, least);
-    else
-        columns =
-            fmin(columns, 2.0 * BLOCK_COLUMNS * K_TILE / fmin(depth, K_TILE)) + s->reg[AXIS_N] - 1;
+    double to_pay_lhs =
+        blocks * p->n > COLUMNS_TO_PAY_LHS_READS ? COLUMNS_TO_PAY_LHS_READS : p->n / 2;
+    double to_pay_task = task_work(p, TASK_WORK) / (rows * p->k);
+    double for_enough_tasks = 4 * blocks * p->n / ENOUGH_TASKS;
+    double for_symbolic_n =
+        2.0 * COLUMNS_TO_PAY_LHS_READS * CACHED_TERMS / fmin(depth, CACHED_TERMS);
+    double columns = expr_is_const(p->kernel->axes[AXIS_N].extent)
+                         ? fmin(to_fit_l2, fmax(fmax(to_pay_lhs, to_pay_task), for_enough_tasks))
+                         : fmin(to_fit_l2, for_symbolic_n) + s->reg[AXIS_N] - 1;
     s->tile[AXIS_N] = even_tile(p->kernel, AXIS_N, columns, s->reg[AXIS_N]);
     set_order(s, AXIS_M, AXIS_N);
 }
 
 // A large second operand that meets only one register tile is read where it lies, along its rows.
 static void stream_rows(const Problem *p, Schedule *s) {
-    s->tile[AXIS_K] = ROW_STREAMS;
-    s->tile[AXIS_N] = even_tile(
-        p->kernel, AXIS_N, fmin(STREAM_COLUMNS, fmax(p->n, STREAM_COLUMNS) / 2), s->reg[AXIS_N]);
+    s->tile[AXIS_K] = PREFETCHER_STREAMS;
+    s->tile[AXIS_N] = even_tile(p->kernel, AXIS_N,
+                                fmin(CACHED_STREAM_COLUMNS, fmax(p->n, CACHED_STREAM_COLUMNS) / 2),
+                                s->reg[AXIS_N]);
     set_order(s, AXIS_M, AXIS_N);
 }
 
 // Whether the second operand is a load whose rows, along n, each span many cache lines.
 static bool rhs_has_long_rows(const Problem *p) {
     const Value *rhs = &p->kernel->values.items[p->reduce->operands[1]];
-    return schedule_is_contiguous(rhs->load.offset, &p->kernel->axes[AXIS_N]) && p->n >= K_TILE &&
-           p->k > ROW_STREAMS;
+    return schedule_is_contiguous(rhs->load.offset, &p->kernel->axes[AXIS_N]) && p->n >= LONG_ROW &&
+           p->k > PREFETCHER_STREAMS;
 }
 
 // The groups of a convolution lie side by side in each pixel. So a task takes a few pixels through
@@ -206,7 +237,8 @@ static bool rhs_lies_along_k(const Problem *p) {
 // The tile transposes squares of the second operand, which take half of the registers.
 static void choose_squares(const Problem *p, Schedule *s) {
     int lanes = p->target->lanes;
-    // A second chain hides the latency of the first, unless its columns would evict the first's.
+    // With few rows, a second vector of accumulators hides the latency of the FMA. It is left out
+    // where the columns lie so far apart that they all fall into one set of the L1 cache.
     const Value *rhs = &p->kernel->values.items[p->reduce->operands[1]];
     Expr apart = expr_stride(rhs->load.offset, p->kernel->axes[AXIS_N].variable);
     bool collide = apart && expr_equals_int(expr_mod_int(apart, CACHE_WAY_ELEMENTS), 0);
@@ -222,8 +254,8 @@ static void choose_outer_product(const Problem *p, Schedule *s) {
     const Kernel *kernel = p->kernel;
     bool packed = kernel_is_packable(kernel, p->reduce->operands[1]);
     // Stores to many long rows at once evict each other.
-    choose_registers(p, p->k <= SHALLOW && p->n >= K_TILE ? 2 : MAX_ROWS, s);
-    s->unroll = p->k <= 8 ? (int)p->k : 4;
+    choose_registers(p, p->k <= STORE_BOUND_TERMS && p->n >= LONG_ROW ? 2 : ADDRESS_REGISTERS, s);
+    s->unroll = p->k <= UNROLLED_PRODUCT ? (int)p->k : USUAL_UNROLL;
     s->stage = STAGE_RHS | (lhs_streams(p) && p->word_terms == 1 ? 0 : STAGE_LHS);
     const Value *rhs = &kernel->values.items[p->reduce->operands[1]];
     if (!packed && p->word_terms == 1 && p->m <= s->reg[AXIS_M] && rhs->kind == VALUE_LOAD)
@@ -239,10 +271,11 @@ static void choose_outer_product(const Problem *p, Schedule *s) {
     if (packed && fixed && bytes * p->b <= p->target->l2_bytes && has_interleaved_batch(p) &&
         !(s->stage & STAGE_LHS)) {
         double rows = fmax(task_work(p, TASK_WORK) / (p->b * p->n * p->k),
-                           p->decodes ? DECODING_ROWS / 2.0 : 4.0 * s->reg[AXIS_M]);
+                           p->decodes ? ROWS_TO_PAY_DECODING / 2.0
+                                      : (double)TILES_TO_PAY_GROUPS * s->reg[AXIS_M]);
         s->tile[AXIS_M] = even_tile(kernel, AXIS_M, rows, s->reg[AXIS_M]);
         double groups = task_work(p, TASK_WORK) / (fmin(rows, p->m) * p->n * p->k);
-        s->tile[AXIS_B] = even_tile(kernel, AXIS_B, fmax(groups, PANEL_COLUMNS / p->n), 1);
+        s->tile[AXIS_B] = even_tile(kernel, AXIS_B, fmax(groups, CACHED_PANEL_COLUMNS / p->n), 1);
         return;
     }
     bool decodes_to_scratch =
@@ -272,26 +305,28 @@ static void choose_windows(const Problem *p, Schedule *s) {
     int lanes = p->target->lanes;
     int vectors = fmod(p->n, 2.0 * lanes) == 0 ? 2 : 1;
     int rows = p->target->registers / 2 / vectors;
-    rows = rows > MAX_ROWS ? MAX_ROWS : rows;
+    rows = rows > ADDRESS_REGISTERS ? ADDRESS_REGISTERS : rows;
     s->reg[AXIS_N] = vectors * lanes;
     s->reg[AXIS_M] = (int)ceil(p->m / ceil(p->m / rows));
     double run = (double)expr_estimate(kernel->run);
-    s->unroll = (int)(p->k <= 9 ? p->k : run <= 9 ? fmax(run, 1) : 4);
+    s->unroll = (int)(p->k <= UNROLLED_WINDOW  ? p->k
+                      : run <= UNROLLED_WINDOW ? fmax(run, 1)
+                                               : USUAL_UNROLL);
     if (p->reduce->operand_count == 2 && kernel_is_packable(kernel, p->reduce->operands[1]))
         s->stage = STAGE_RHS;
 
     double room = task_work(p, WINDOW_WORK) / p->k;
     s->tile[AXIS_N] = even_tile(kernel, AXIS_N, room, s->reg[AXIS_N]);
     room /= fmin(p->n, tile_or_extent(p, s, AXIS_N));
-    s->tile[AXIS_M] = even_tile(kernel, AXIS_M, fmax(room, 128), s->reg[AXIS_M]);
+    s->tile[AXIS_M] = even_tile(kernel, AXIS_M, fmax(room, PIXELS_TO_PAY_OVERLAP), s->reg[AXIS_M]);
     room /= fmin(p->m, tile_or_extent(p, s, AXIS_M));
     s->tile[AXIS_B] = even_tile(kernel, AXIS_B, room, 1);
 }
 
 // The data is read once, where it lies.
 static void choose_transform(const Problem *p, Schedule *s) {
-    choose_registers(p, MAX_ROWS, s);
-    s->unroll = p->k <= 8 ? (int)p->k : 4;
+    choose_registers(p, ADDRESS_REGISTERS, s);
+    s->unroll = p->k <= UNROLLED_PRODUCT ? (int)p->k : USUAL_UNROLL;
     double room = WINDOW_WORK / (p->m * p->k);
     s->tile[AXIS_N] = even_tile(p->kernel, AXIS_N, 2 * room, s->reg[AXIS_N]);
     room /= fmin(p->n, tile_or_extent(p, s, AXIS_N));
@@ -315,7 +350,7 @@ void choose_contraction(const Kernel *kernel, const Target *target, Schedule *s)
     p.shares = reduce->operand_count == 2 && p.n > target->lanes &&
                packing_can_share(kernel, p.word_terms);
     p.decodes |= p.shares;
-    p.k_tile = K_TILE * p.word_terms;
+    p.k_tile = CACHED_TERMS * p.word_terms;
     s->vector = AXIS_N;
     if (kernel->contraction == CONTRACTION_TRANSFORM)
         choose_transform(&p, s);
