@@ -133,7 +133,7 @@ static bool is_known_quick(Stoppable *run) {
     uint64_t hash = 0;
     for (int i = 0; i < module->dim_count; i++)
         hash = (hash + (uint64_t)context->dims[i]) * UINT64_C(0x9e3779b97f4a7c15);
-    run->quick &= hash == run->dims_hash && !module->late_dim_count;
+    run->quick &= hash == run->dims_hash && !module->data_dependent_dim_count;
     run->dims_hash = hash;
     return run->quick;
 }

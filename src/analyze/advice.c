@@ -5,7 +5,7 @@
 
 #include "analyze/analysis.h"
 #include "loops/executable.h"
-#include "report/words.h"
+#include "report/display.h"
 #include "schedule/gpu.h"
 
 enum {

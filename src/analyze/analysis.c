@@ -7,7 +7,7 @@
 #include "analyze/traffic.h"
 #include "driver/error.h"
 #include "loops/executable.h"
-#include "report/words.h"
+#include "report/display.h"
 #include "schedule/gpu.h"
 
 enum { USUAL_L1_BYTES = 32 << 10, USUAL_WAYS = 8 };
@@ -203,15 +203,16 @@ static void plan_memory(Analysis *analysis) {
     const Program *program = analysis->program;
     const Graph *graph = program->graph;
     PlannedMemory *memory = &analysis->memory;
-    int count = program->slots.count + program->store_count;
-    double *places = ARENA_NEW(analysis->arena, double, count); // the slots, then the stores
+    int count = program->slots.count + program->dynamic_count;
+    double *places =
+        ARENA_NEW(analysis->arena, double, count); // the slots, then the dynamic buffers
     LIST_EACH (each, analysis->launches) {
         const Launch *launch = *each;
         LIST_EACH (use, launch->work.uses) {
             const Tensor *root = use->root;
-            int at = root->slot                   ? root->slot->number
-                     : root->space == SPACE_STORE ? program->slots.count + root->port
-                                                  : -1;
+            int at = root->slot                     ? root->slot->number
+                     : root->space == SPACE_DYNAMIC ? program->slots.count + root->port
+                                                    : -1;
             if (at >= 0)
                 places[at] = fmax(places[at], work_tensor_bytes(root, launch->dims));
         }

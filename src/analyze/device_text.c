@@ -3,7 +3,7 @@
 
 #include "analyze/device.h"
 #include "report/columns.h"
-#include "report/words.h"
+#include "report/display.h"
 
 static const char *show_known(Arena *arena, double number) {
     return number > 0 ? show_number(arena, number) : "";

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "analyze/report.h"
-#include "report/words.h"
+#include "report/display.h"
 
 typedef const char *Show(Arena *arena, double number);
 

@@ -80,7 +80,7 @@ static const Mix *recipe_mix(Estimator *e, Op op) {
         return mix;
     Recipe *recipe = ARENA_NEW(e->analysis->arena, Recipe, 1);
     recipe_build(op, recipe);
-    for (const RecipeStep *step = recipe->steps; step < recipe->steps + recipe->count; step++) {
+    for (const RecipeValue *step = recipe->values; step < recipe->values + recipe->count; step++) {
         Mix one =
             step->kind == RECIPE_OP ? op_mix(step->op, step->dtype) : (Mix){.loads = 1, .all = 0.5};
         add_mix(mix, &one, 1);

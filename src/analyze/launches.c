@@ -192,7 +192,7 @@ bool analysis_plan_launches(Analysis *analysis, void *inputs, Diag *diag) {
 }
 
 // Whether the builder might have given the name to a value that comes from data.
-static bool may_be_late(const char *name) {
+static bool may_be_data_dependent(const char *name) {
     const char *number = strrchr(name, '_');
     return (strncmp(name, "extent_", 7) == 0 || strncmp(name, "iteration_", 10) == 0) &&
            number[1] && !number[1 + strspn(number + 1, "0123456789")];
@@ -211,8 +211,8 @@ Analysis *analysis_without_running(Compilation compilation, const Device *device
     options.dims.items = early;
     options.dims.count = 0;
     for (int i = 0; i < count; i++)
-        *(may_be_late(all[i].name) ? &givens.dims.items[givens.dims.count++]
-                                   : &early[options.dims.count++]) = all[i];
+        *(may_be_data_dependent(all[i].name) ? &givens.dims.items[givens.dims.count++]
+                                             : &early[options.dims.count++]) = all[i];
     compilation.options = &options;
     Analysis *analysis = analysis_new(compilation, device, plan, &givens);
     free(early);

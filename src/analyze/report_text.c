@@ -5,7 +5,7 @@
 #include "analyze/report.h"
 #include "loops/executable.h"
 #include "report/columns.h"
-#include "report/words.h"
+#include "report/display.h"
 
 enum { ADVICE_SHOWN = 8, NODE_WIDTH = 48 };
 

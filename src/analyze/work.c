@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "schedule/words.h"
+#include "schedule/multiply.h"
 
 typedef struct Tally {
     Arena *arena;

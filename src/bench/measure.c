@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "bench/launches.h"
-#include "report/words.h"
+#include "report/display.h"
 
 #define SHORT_WINDOW_SECONDS 0.1
 #define SHORT_BATCH_NS 1000

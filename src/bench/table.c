@@ -4,7 +4,7 @@
 
 #include "bench/experiment.h"
 #include "report/columns.h"
-#include "report/words.h"
+#include "report/display.h"
 
 // Follows keys up to a NULL. Gives NULL if one is absent.
 __attribute__((sentinel)) static json_t *find(const json_t *object, const char *key, ...) {

@@ -68,7 +68,7 @@ static const char *find_runtime(Experiment *e, const char *clang_name, const cha
     diag_fail(
         e->diag, EAVES_ERROR_COMPILER,
         "the C compiler '%s' has no %s; install its sanitizers, or set CC to one that has them",
-        cc.words, gcc_name);
+        cc.arguments, gcc_name);
     return NULL;
 }
 

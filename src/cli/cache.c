@@ -1,7 +1,7 @@
 // `eaves cache`: shows the cache of compiled models, or clears it.
 #include "cli/report.h"
 #include "driver/cache_directory.h"
-#include "report/words.h"
+#include "report/display.h"
 
 typedef struct Request {
     bool clear;

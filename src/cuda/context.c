@@ -1,4 +1,5 @@
-// Contexts, and what surrounds the steps of a run: the order of streams, and the caller's tensors.
+// Contexts, and what surrounds the instructions of a run: the order of streams, and the caller's
+// tensors.
 #include "cuda/context.h"
 
 #include <stdlib.h>
@@ -70,10 +71,10 @@ void cuda_context_free(CudaContext *context) {
     cuda_queue_destroy(&context->queue);
     release_region(device, &context->host->workspace);
     release_region(device, &context->host->scratch);
-    for (int i = 0; i < context->queue.module->store_count; i++)
-        release_region(device, &context->host->stores[i]);
+    for (int i = 0; i < context->queue.module->dynamic_count; i++)
+        release_region(device, &context->host->dynamic_buffers[i]);
     for (int i = 0; context->ports && i < port_count(context); i++) {
-        release_region(device, &context->ports[i].staging);
+        release_region(device, &context->ports[i].bounce);
         rt_region_release(&context->ports[i].copy);
     }
     cuda_free(device, context->faults);
@@ -97,7 +98,7 @@ void cuda_context_observe(CudaContext *context, CudaObserver *observer, void *st
     context->observer_state = state;
 }
 
-// A replay of what was captured would skip the steps, and use memory that may have moved.
+// A replay of what was captured would skip the instructions, and use memory that may have moved.
 static bool refuse_capture(const CudaRun *run) {
     unsigned status = CU_STREAM_CAPTURE_STATUS_NONE;
     if (run->stream != run->context->stream &&
@@ -141,7 +142,7 @@ static bool fetch_value(CudaRun *run, int number) {
     CudaContext *context = run->context;
     RtRegion *copy = &context->ports[number].copy;
     size_t size = (size_t)context->host->port_bytes[number];
-    if (!rt_region_reserve(copy, size, run->steps.error) ||
+    if (!rt_region_reserve(copy, size, run->runtime.error) ||
         !cuda_copy(context->device, run->stream, CUDA_TO_HOST, copy->bytes,
                    context->tensors[number].data, size, run->diag))
         return false;
@@ -153,7 +154,7 @@ static bool check_tensors(CudaRun *run, const RtTensor *inputs, const RtTensor *
     CudaContext *context = run->context;
     const RtModule *module = context->queue.module;
     if (!rt_context_bind(context->host, inputs, context->tensors + module->input_count,
-                         run->steps.error))
+                         run->runtime.error))
         return false;
     for (int i = 0; i < module->input_count; i++) {
         context->tensors[i] = inputs[i];
@@ -165,7 +166,7 @@ static bool check_tensors(CudaRun *run, const RtTensor *inputs, const RtTensor *
         if (!locate_tensor(run, module->input_count + i, &outputs[i]))
             return false;
     }
-    return rt_context_prepare(context->host, context->tensors, outputs, run->steps.error);
+    return rt_context_prepare(context->host, context->tensors, outputs, run->runtime.error);
 }
 
 // Gives the kernels the caller's memory if they can use it, and otherwise the port's own.
@@ -177,15 +178,15 @@ static bool place_tensor(CudaRun *run, int number, const RtTensor *tensor) {
     int output = number - context->queue.module->input_count;
     bool is_input = output < 0;
     if (!size || (port->on_device && cuda_address(tensor->data) % RT_GPU_ALIGNMENT == 0 &&
-                  (is_input || !context->host->needs_staging[output])))
+                  (is_input || !context->host->needs_bounce[output])))
         return true;
     run->must_wait |= !port->on_device;
-    if (!cuda_run_grow(run, &port->staging, size, false, is_input ? "an input" : "an output"))
+    if (!cuda_run_grow(run, &port->bounce, size, false, is_input ? "an input" : "an output"))
         return false;
-    context->tensors[number].data = port->staging.bytes;
+    context->tensors[number].data = port->bounce.bytes;
     return !is_input || cuda_copy(context->device, run->stream,
                                   port->on_device ? CUDA_WITHIN_DEVICE : CUDA_TO_DEVICE,
-                                  port->staging.bytes, tensor->data, size, run->diag);
+                                  port->bounce.bytes, tensor->data, size, run->diag);
 }
 
 static bool deliver_output(CudaRun *run, int number, const RtTensor *output) {
@@ -203,7 +204,7 @@ static bool send_generator(CudaRun *run) {
     const CudaContext *context = run->context;
     uint32_t words[4];
     memcpy(words, context->host->drawn, sizeof words);
-    run->steps.generator = context->generator;
+    run->runtime.generator = context->generator;
     for (size_t i = 0; context->generator && i < sizeof words / sizeof *words; i++) {
         if (!CUDA_CALL(context->device, run->diag, cuMemsetD32Async,
                        cuda_address(context->generator) + i * sizeof *words, words[i], 1,
@@ -220,8 +221,8 @@ static bool queue_all(CudaRun *run, const RtTensor *inputs, const RtTensor *outp
         ok = place_tensor(run, i, &inputs[i]);
     for (int i = 0; ok && i < module->output_count; i++)
         ok = place_tensor(run, module->input_count + i, &outputs[i]);
-    ok = ok && rt_context_begin(run->steps.context, run->steps.error) && send_generator(run) &&
-         cuda_run_steps(run);
+    ok = ok && rt_context_begin(run->runtime.context, run->runtime.error) && send_generator(run) &&
+         cuda_execute(run);
     for (int i = 0; ok && i < module->output_count; i++)
         ok = deliver_output(run, module->input_count + i, &outputs[i]);
     return ok;
@@ -247,9 +248,9 @@ static bool run_inside(CudaRun *run, const RtTensor *inputs, const RtTensor *out
     if (context->faults_clear)
         return true;
     // The runtime's own functions report in their own way. The first failure stands.
-    if (run->steps.error->status)
-        diag_fail(run->diag, (eaves_status)run->steps.error->status, "%s",
-                  run->steps.error->message);
+    if (run->runtime.error->status)
+        diag_fail(run->diag, (eaves_status)run->runtime.error->status, "%s",
+                  run->runtime.error->message);
     context->unfinished = CUDA_NOWHERE;
     CUDA_CALL(context->device, run->diag, cuStreamSynchronize, run->stream);
     return false;
@@ -259,7 +260,7 @@ bool cuda_context_run(CudaContext *context, const RtTensor *inputs, const RtTens
                       CUstream stream, bool wait, Diag *diag) {
     RtError error;
     error.status = 0;
-    CudaRun run = {.steps = {.context = context->host, .error = &error},
+    CudaRun run = {.runtime = {.context = context->host, .error = &error},
                    .context = context,
                    .stream = stream,
                    .must_wait = wait,

@@ -9,10 +9,10 @@
 typedef enum CudaUnfinished { CUDA_NOWHERE, CUDA_IN_OWN_STREAM, CUDA_BEFORE_EVENT } CudaUnfinished;
 
 typedef struct CudaPort {
-    RtRegion staging; // on the device: for a tensor that is in the host's memory, or misaligned
-    RtRegion copy;    // in the host's: of an input with a fixed value, or of a late output
-    bool on_device;   // of the caller's tensor in this run
-    bool copied;      // `copy` is the last run's output
+    RtRegion bounce; // on the device: for a tensor that is in the host's memory, or misaligned
+    RtRegion copy;   // in the host's: of an input with a fixed value, or of a data-dependent output
+    bool on_device;  // of the caller's tensor in this run
+    bool copied;     // `copy` is the last run's output
 } CudaPort;
 
 struct CudaContext {
@@ -38,11 +38,11 @@ struct CudaContext {
 
 // The state of one run, which is between cuda_enter and cuda_leave.
 typedef struct CudaRun {
-    RtRun steps;
+    RtRun runtime;
     CudaContext *context;
     CUstream stream;
     bool must_wait;
-    int64_t unawaited; // the steps of launches that have been queued since the last wait
+    int64_t unawaited; // the instructions of launches that have been queued since the last wait
     int unchecked_first, unchecked_end; // the launches whose faults have not been looked at
     Diag *diag;
 } CudaRun;
@@ -50,8 +50,8 @@ typedef struct CudaRun {
 // Makes a region of device memory at least `size` bytes.
 MUST_USE bool cuda_run_grow(CudaRun *run, RtRegion *region, size_t size, bool keep,
                             const char *purpose);
-// Queues the module's steps, for the context's `tensors`.
-MUST_USE bool cuda_run_steps(CudaRun *run);
+// Queues the module's instructions, for the context's `tensors`.
+MUST_USE bool cuda_execute(CudaRun *run);
 // Waits for all that is queued, and fails if a kernel has raised a fault.
 MUST_USE bool cuda_run_wait(CudaRun *run);
 

@@ -1,5 +1,5 @@
 // A model on a GPU, and the contexts that run it. They stand beside the runtime's, which still bind
-// the dimensions and take the steps.
+// the dimensions and carry out the instructions.
 //
 // driver/model.h gives those of an eaves_model and an eaves_context.
 #ifndef EAVES_CUDA_MODEL_H
@@ -28,8 +28,8 @@ void cuda_model_free(CudaModel *model);
 // Serves one thread at a time.
 typedef struct CudaContext CudaContext;
 
-// Keeps device addresses in the workspace, scratch and stores of `host`, and so is freed before
-// that is destroyed. NULL on failure.
+// Keeps device addresses in the workspace, scratch and dynamic buffers of `host`, and so is freed
+// before that is destroyed. NULL on failure.
 MUST_USE CudaContext *cuda_context_new(CudaModel *model, RtContext *host, Diag *diag);
 // Waits for whatever it has queued.
 void cuda_context_free(CudaContext *context);
@@ -38,8 +38,8 @@ CUstream cuda_context_stream(const CudaContext *context);
 
 // Each tensor may be in the host's memory or the GPU's. With `wait`, returns when the run is
 // complete. Without, it returns once the run is queued, unless a tensor is in the host's memory, a
-// kernel checks indices, or a step needs a value from the GPU. Either way, after a failure nothing
-// is left in the queue.
+// kernel checks indices, or an instruction needs a value from the GPU. Either way, after a failure
+// nothing is left in the queue.
 MUST_USE bool cuda_context_run(CudaContext *context, const RtTensor *inputs,
                                const RtTensor *outputs, CUstream stream, bool wait, Diag *diag);
 // Like rt_context_output, whose data is on the device, but with a copy in the host's memory.

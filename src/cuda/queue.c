@@ -13,8 +13,8 @@ typedef struct Form {
     uint64_t last_seen;
     CUgraph graph; // which owns the nodes, and so is kept
     CUgraphExec executable;
-    CUgraphNode *nodes; // one for each launch; NULL for one of no blocks
-    uint64_t words[];   // the queue's for this run, as the executable has them
+    CUgraphNode *nodes;   // one for each launch; NULL for one of no blocks
+    uint64_t arguments[]; // the queue's for this run, as the executable has them
 } Form;
 
 typedef struct CudaGraphs {
@@ -46,9 +46,9 @@ bool cuda_queue_init(CudaQueue *queue, Diag *diag) {
         queue->starts[i + 1] = queue->starts[i] + length;
         longest = length > longest ? length : longest;
     }
-    queue->words = calloc(queue->starts[count] + 1, sizeof(uint64_t));
+    queue->arguments = calloc(queue->starts[count] + 1, sizeof(uint64_t));
     queue->parameters = (void **)calloc(longest, sizeof(void *));
-    return (queue->words && queue->parameters) ||
+    return (queue->arguments && queue->parameters) ||
            diag_fail(diag, EAVES_ERROR_MEMORY, "out of memory");
 }
 
@@ -71,20 +71,20 @@ void cuda_queue_destroy(CudaQueue *queue) {
             free_form(queue, queue->graphs[i].forms[k]);
     }
     free(queue->graphs);
-    free(queue->words);
+    free(queue->arguments);
     free(queue->starts);
     free((void *)queue->parameters);
 }
 
 static uint64_t blocks_of(const CudaQueue *queue, int launch) {
-    return queue->words[queue->starts[launch]];
+    return queue->arguments[queue->starts[launch]];
 }
 
 // The driver copies the parameters during the call that it is given them in.
 static void **point_at_parameters(CudaQueue *queue, int launch) {
     size_t first = queue->starts[launch] + 1;
     for (size_t i = first; i < queue->starts[launch + 1]; i++)
-        queue->parameters[i - first] = &queue->words[i];
+        queue->parameters[i - first] = &queue->arguments[i];
     return queue->parameters;
 }
 
@@ -110,14 +110,14 @@ static CUDA_KERNEL_NODE_PARAMS describe_node(CudaQueue *queue, int launch) {
 static bool has_form(const CudaQueue *queue, int first, int count, const Form *form) {
     if (form->count != count)
         return false;
-    const uint64_t *words = queue->words + queue->starts[first];
+    const uint64_t *arguments = queue->arguments + queue->starts[first];
     for (int i = first; i < first + count; i++) {
         size_t start = queue->starts[i] - queue->starts[first];
         size_t end = queue->starts[i + 1] - queue->starts[first];
-        if (words[start] != form->words[start])
+        if (arguments[start] != form->arguments[start])
             return false;
         for (size_t k = end - dim_count(queue, i); k < end; k++) {
-            if (words[k] != form->words[k])
+            if (arguments[k] != form->arguments[k])
                 return false;
         }
     }
@@ -145,7 +145,7 @@ static Form **find_form(CudaQueue *queue, int first, int count) {
     *oldest = calloc(1, sizeof(Form) + bytes_of(queue, first, count));
     if (*oldest) {
         (*oldest)->count = count;
-        memcpy((*oldest)->words, queue->words + queue->starts[first],
+        memcpy((*oldest)->arguments, queue->arguments + queue->starts[first],
                bytes_of(queue, first, count));
     }
     return oldest;
@@ -169,15 +169,16 @@ static bool make_graph(CudaQueue *queue, int first, Form *form, Diag *diag) {
             return false;
         previous = &form->nodes[i];
     }
-    memcpy(form->words, queue->words + queue->starts[first], bytes_of(queue, first, form->count));
+    memcpy(form->arguments, queue->arguments + queue->starts[first],
+           bytes_of(queue, first, form->count));
     return CUDA_CALL(device, diag, cuGraphInstantiateWithFlags, &form->executable, form->graph, 0);
 }
 
 // Launches of the graph that are already queued keep the old addresses.
 static bool update_addresses(CudaQueue *queue, int first, Form *form, Diag *diag) {
     for (int i = 0; i < form->count; i++) {
-        const uint64_t *wanted = queue->words + queue->starts[first + i];
-        uint64_t *held = form->words + (queue->starts[first + i] - queue->starts[first]);
+        const uint64_t *wanted = queue->arguments + queue->starts[first + i];
+        uint64_t *held = form->arguments + (queue->starts[first + i] - queue->starts[first]);
         size_t size = bytes_of(queue, first + i, 1);
         if (!form->nodes[i] || memcmp(held, wanted, size) == 0)
             continue;

@@ -13,9 +13,9 @@
 typedef struct CudaQueue {
     const CudaModel *model;
     const RtModule *module;
-    // For each launch, from `words + starts[launch]`: its number of blocks, then its parameters.
-    // The caller fills them in.
-    uint64_t *words;
+    // For each launch, from `arguments + starts[launch]`: its number of blocks, then its
+    // parameters. The caller fills them in.
+    uint64_t *arguments;
     size_t *starts;
     void **parameters;         // room for one launch's
     struct CudaGraphs *graphs; // by the first launch of a run

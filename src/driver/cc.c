@@ -11,8 +11,8 @@
 
 enum { LOG_SHOWN = 2000, FULL_BELOW_BYTES = 1 << 20 };
 
-static const char *next_word(const char *word) {
-    return word + strlen(word) + 1;
+static const char *next_word(const char *argument) {
+    return argument + strlen(argument) + 1;
 }
 
 static bool is_program(const char *path) {
@@ -40,13 +40,13 @@ static bool find_program(const char *name, Path *path) {
 
 // Splits at blanks outside quotes. A program's path is taken whole, even with blanks in it.
 static bool split_command(const char *command, CCompiler *cc, Diag *diag) {
-    if (strlen(command) >= sizeof cc->words)
+    if (strlen(command) >= sizeof cc->arguments)
         return diag_fail(diag, EAVES_ERROR_COMPILER, "CC is longer than %d bytes", PATH_MAX - 1);
     bool whole = strchr(command, '/') && is_program(command), in_word = false;
-    char quote = 0, *out = cc->words;
+    char quote = 0, *out = cc->arguments;
     for (const char *at = command; *at; at++) {
         bool blank = !whole && !quote && isspace((unsigned char)*at);
-        cc->word_count += !blank && !in_word;
+        cc->argument_count += !blank && !in_word;
         if (blank && in_word)
             *out++ = '\0';
         in_word = !blank;
@@ -63,13 +63,13 @@ static bool split_command(const char *command, CCompiler *cc, Diag *diag) {
 
 // Asking the compiler for its version would take as long as the rest of a start from the cache.
 static void identify(CCompiler *cc) {
-    const char *word = cc->words;
-    for (int i = 0; i < cc->word_count; i++, word = next_word(word)) {
-        hash_add_string(&cc->identity, word);
+    const char *argument = cc->arguments;
+    for (int i = 0; i < cc->argument_count; i++, argument = next_word(argument)) {
+        hash_add_string(&cc->identity, argument);
         Path found, real;
         struct stat about;
-        if (*word == '-' || !find_program(word, &found) || !realpath(found.text, real.text) ||
-            stat(real.text, &about) != 0)
+        if (*argument == '-' || !find_program(argument, &found) ||
+            !realpath(found.text, real.text) || stat(real.text, &about) != 0)
             continue;
         hash_add_string(&cc->identity, real.text);
         hash_add_number(&cc->identity, about.st_size);
@@ -82,24 +82,25 @@ bool cc_find(CCompiler *cc, Diag *diag) {
     const char *command = getenv("CC");
     if (command && !split_command(command, cc, diag))
         return false;
-    bool chosen = cc->word_count > 0;
+    bool chosen = cc->argument_count > 0;
     if (!chosen && !split_command("cc", cc, diag))
         return false;
-    if (!find_program(cc->words, &cc->program))
+    if (!find_program(cc->arguments, &cc->program))
         return diag_fail(diag, EAVES_ERROR_COMPILER,
                          "cannot find the C compiler '%s'%s. Install gcc or clang (on Debian or "
                          "Ubuntu: sudo apt-get install gcc), or set CC to one",
-                         cc->words, chosen ? ", which CC names" : "");
+                         cc->arguments, chosen ? ", which CC names" : "");
     identify(cc);
     return true;
 }
 
 // By name, under links and behind wrappers such as ccache.
 static bool is_clang(const CCompiler *cc) {
-    const char *word = cc->words;
-    for (int i = 0; i < cc->word_count && *word != '-'; i++, word = next_word(word)) {
+    const char *argument = cc->arguments;
+    for (int i = 0; i < cc->argument_count && *argument != '-';
+         i++, argument = next_word(argument)) {
         Path found, real;
-        if (find_program(word, &found) && realpath(found.text, real.text) &&
+        if (find_program(argument, &found) && realpath(found.text, real.text) &&
             (strstr(strrchr(found.text, '/'), "clang") || strstr(strrchr(real.text, '/'), "clang")))
             return true;
     }
@@ -112,8 +113,8 @@ bool cc_find_clang(CCompiler *cc, Diag *diag) {
     diag_clear(&ignored);
     if (found)
         return true;
-    *cc = (CCompiler){.words = "clang", .word_count = 1};
-    return find_program(cc->words, &cc->program) ||
+    *cc = (CCompiler){.arguments = "clang", .argument_count = 1};
+    return find_program(cc->arguments, &cc->program) ||
            diag_fail(diag, EAVES_ERROR_COMPILER,
                      "LLVM IR comes from clang, which cannot be found. Install it (on Debian or "
                      "Ubuntu: sudo apt-get install clang), or set CC to one");
@@ -121,17 +122,17 @@ bool cc_find_clang(CCompiler *cc, Diag *diag) {
 
 CommandLine cc_command_line(const CCompiler *cc, Arena *arena) {
     CommandLine arguments = {0};
-    const char *word = cc->words;
-    for (int i = 0; i < cc->word_count; i++, word = next_word(word))
-        LIST_PUSH(arena, arguments, word);
+    const char *argument = cc->arguments;
+    for (int i = 0; i < cc->argument_count; i++, argument = next_word(argument))
+        LIST_PUSH(arena, arguments, argument);
     return arguments;
 }
 
 static const char **job_arguments(const CCompiler *cc, const CcJob *job, Arena *arena) {
     CommandLine line = cc_command_line(cc, arena);
     bool level_given = false;
-    LIST_EACH (word, line)
-        level_given |= strncmp(*word, "-O", 2) == 0;
+    LIST_EACH (argument, line)
+        level_given |= strncmp(*argument, "-O", 2) == 0;
     if (!level_given)
         LIST_PUSH(arena, line, "-O2");
     for (const char *at = job->features; at && *at; at += *at == ',') {
@@ -188,12 +189,12 @@ static bool report_failure(const CCompiler *cc, const CcJob *job, Diag *diag) {
     const char *said = *log ? ". The compiler said:\n" : "";
     if (is_disk_full(job))
         return diag_fail(diag, EAVES_ERROR_IO,
-                         "the C compiler '%s' %s, and there is no space left for %s%s%s", cc->words,
-                         outcome, job->output, said, log);
+                         "the C compiler '%s' %s, and there is no space left for %s%s%s",
+                         cc->arguments, outcome, job->output, said, log);
     return diag_fail(diag, EAVES_ERROR_COMPILER,
                      "the C compiler '%s' %s. Check that CC names a working gcc or clang; `eaves "
                      "compile` writes out the same source%s%s",
-                     cc->words, outcome, said, log);
+                     cc->arguments, outcome, said, log);
 }
 
 bool cc_poll(const CCompiler *cc, CcJob *job, Diag *diag) {

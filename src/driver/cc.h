@@ -9,8 +9,8 @@
 
 typedef struct CCompiler {
     Path program;
-    char words[PATH_MAX]; // the command, as terminated strings one after another
-    int word_count;
+    char arguments[PATH_MAX]; // the command, as terminated strings one after another
+    int argument_count;
     Hash identity; // of the command, and of the path, size and time of each program in it
 } CCompiler;
 
@@ -18,7 +18,7 @@ typedef struct CCompiler {
 MUST_USE bool cc_find(CCompiler *cc, Diag *diag);
 // The same if CC is clang, and otherwise uses clang.
 MUST_USE bool cc_find_clang(CCompiler *cc, Diag *diag);
-// The command's words, to which a caller adds its own. They point into `cc`.
+// The command's arguments, to which a caller adds its own. They point into `cc`.
 CommandLine cc_command_line(const CCompiler *cc, Arena *arena);
 
 // One run of the compiler. Starts zeroed but for `output`, and `inputs` or `standard_input`. Its

@@ -60,7 +60,7 @@ static const RtPort *describe_ports(Oracle *oracle, const Port *ports, int count
                                 dims,
                                 labels,
                                 ports[i].value,
-                                graph_late_axes(oracle->graph, shape),
+                                graph_data_dependent_axes(oracle->graph, shape),
                                 i};
     }
     return described;
@@ -75,7 +75,7 @@ static void describe_graph(Oracle *oracle) {
     LIST(RtCheck) checks = {0};
     for (int i = 0; i < graph->checks.count; i++) {
         const Check *check = &graph->checks.items[i];
-        if (outline.check_stretch[i] != 0)
+        if (outline.check_basic_block[i] != 0)
             continue;
         LIST_PUSH(graph->arena, oracle->assumptions, check->assumption);
         LIST_PUSH(graph->arena, checks,
@@ -87,8 +87,8 @@ static void describe_graph(Oracle *oracle) {
         .cpu_supported = always,
         .self_test = always,
         .dim_count = graph_early_symbols(graph),
-        .late_dim_count = graph->late_symbols,
-        .store_count = graph->outputs.count,
+        .data_dependent_dim_count = graph->data_dependent_symbols,
+        .dynamic_count = graph->outputs.count,
         .input_count = graph->inputs.count,
         .output_count = graph->outputs.count,
         .check_count = checks.count,
@@ -163,12 +163,12 @@ int oracle_plan(void *oracle, const int64_t *dims, int64_t *values) {
 
 static void *place_output(void *state, int output, int64_t bytes, Diag *diag) {
     Oracle *oracle = state;
-    if (!oracle->module.outputs[output].late_axes)
+    if (!oracle->module.outputs[output].data_dependent_axes)
         return bytes ? oracle->outputs[output].data : oracle;
-    RtRegion *store = &oracle->context->stores[output];
+    RtRegion *buffer = &oracle->context->dynamic_buffers[output];
     RtError error;
-    if (rt_region_reserve(store, (size_t)bytes + 1, &error))
-        return store->bytes;
+    if (rt_region_reserve(buffer, (size_t)bytes + 1, &error))
+        return buffer->bytes;
     fail_as_runtime(diag, &error);
     return NULL;
 }
@@ -202,14 +202,14 @@ bool oracle_run(Oracle *oracle, RtContext *context, const RtTensor *inputs, cons
                          "this process was forked while another thread was interpreting the model; "
                          "load it again");
     RtError error;
-    const RtTensor *staged = rt_context_stage(context, outputs, &error);
-    if (!staged || !rt_context_begin(context, &error))
+    const RtTensor *bounced = rt_context_bounce(context, outputs, &error);
+    if (!bounced || !rt_context_begin(context, &error))
         return fail_as_runtime(diag, &error);
     oracle->process = getpid();
     oracle->callers++;
     if (take_turn(oracle, context, diag)) {
         oracle->context = context;
-        oracle->outputs = staged;
+        oracle->outputs = bounced;
         oracle->diag = diag;
         for (int i = 0; i < oracle->module.input_count; i++)
             oracle->inputs[i] = inputs[i].data;

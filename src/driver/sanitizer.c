@@ -4,12 +4,12 @@
 
 static bool add_word(CCompiler *cc, const char *word, Diag *diag) {
     size_t used = 0;
-    for (int i = 0; i < cc->word_count; i++)
-        used += strlen(cc->words + used) + 1;
-    if (used + strlen(word) >= sizeof cc->words)
+    for (int i = 0; i < cc->argument_count; i++)
+        used += strlen(cc->arguments + used) + 1;
+    if (used + strlen(word) >= sizeof cc->arguments)
         return diag_fail(diag, EAVES_ERROR_COMPILER, "CC is too long to take %s", word);
-    memcpy(cc->words + used, word, strlen(word) + 1);
-    cc->word_count++;
+    memcpy(cc->arguments + used, word, strlen(word) + 1);
+    cc->argument_count++;
     hash_add_string(&cc->identity, word);
     return true;
 }

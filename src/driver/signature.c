@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "driver/hash.h"
-#include "schedule/words.h"
+#include "schedule/multiply.h"
 
 enum { LEAST_SYMBOL = 50, SYMBOL_RANGE = 1000 };
 

@@ -100,7 +100,7 @@ static bool add_probes(void *state) {
             Node *node = node_under_views((*user)->operands[i]);
             bool computed = node->operand_count || node->kind == NODE_VARIABLE;
             if (shown[node->id] || !computed || node->shape.rank > EAVES_MAX_RANK ||
-                outline.opener[outline.stretch[node->id]] >= 0 ||
+                outline.opener[outline.basic_block[node->id]] >= 0 ||
                 strcmp(node->origin, (*user)->origin) == 0 ||
                 !table_get_string(&s->probed, node->origin))
                 continue;

@@ -161,8 +161,9 @@ bool builder_may_stretch(const Builder *b, Expr extent) {
     int64_t step = 0;
     for (int i = 0; i < expr_term_count(extent); i++)
         step = gcd(step, expr_term(extent, i).coefficient);
-    return (graph_is_late(b->graph, extent) || builder_takes_any_extents(b)) && extent->low <= 1 &&
-           extent->high >= 1 && floor_mod(expr_constant_part(extent), step) == floor_mod(1, step);
+    return (graph_is_data_dependent(b->graph, extent) || builder_takes_any_extents(b)) &&
+           extent->low <= 1 && extent->high >= 1 &&
+           floor_mod(expr_constant_part(extent), step) == floor_mod(1, step);
 }
 
 bool builder_cannot_broadcast(Builder *b, Expr x, Expr y) {
@@ -204,7 +205,7 @@ static Expr stretched_extent(Builder *b, Expr x, Expr y) {
 // The result where `kept` does not stretch, and `other` may.
 static Expr kept_extent(Builder *b, Expr kept, Expr other) {
     if (b->assumptions && !b->assumptions->any_extents && !expr_is_const(kept) &&
-        graph_is_late(b->graph, other))
+        graph_is_data_dependent(b->graph, other))
         b->assumptions->awaits_run = true;
     return kept;
 }

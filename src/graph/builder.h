@@ -107,8 +107,8 @@ Node *build_concat_nonempty(Builder *b, int count, Node *const *parts, int axis)
 // Adds `before` and `after` copies of the scalar `fill` to an axis. A negative constant removes
 // elements.
 Node *build_pad_axis(Builder *b, Node *x, int axis, Expr before, Expr after, Node *fill);
-// The same for every axis. It may bring in late symbols, as build_shorten_extents does, so it is
-// not for passes.
+// The same for every axis. It may bring in data-dependent symbols, as build_shorten_extents does,
+// so it is not for passes.
 Node *build_pad(Builder *b, Node *x, const Expr *before, const Expr *after, Node *fill);
 // The general gather of graph.h. picks[d] is NULL, or an integer tensor that broadcasts to `shape`
 // and gives the position along axis d of `data`.
@@ -136,7 +136,8 @@ Node *build_fallback(Builder *b, Node *trusted, Node *estimate, Node *x, Node *y
 Node *build_matmul(Builder *b, Node *x, Node *y);
 Node *build_scan(Builder *b, Op op, Node *x, int axis);
 
-// Extents that depend on data. Each takes what is known while building, or else a late symbol.
+// Extents that depend on data. Each takes what is known while building, or else a data-dependent
+// symbol.
 
 // The value of an integer or bool tensor of one element. The run fails unless it is from 0 to
 // EXPR_SYMBOL_MAX.
@@ -144,11 +145,11 @@ Expr build_read_extent(Builder *b, Node *x);
 // The elements of an integer or bool tensor of a static shape and at most MAX_CONTENTS elements.
 // Those that are read in the run are clamped to EXPR_SYMBOL_MAX either side of 0. NULL on failure.
 const Expr *build_read_ints(Builder *b, Node *x);
-// A late symbol that has the value of a formula.
+// A data-dependent symbol that has the value of a formula.
 Expr build_name_extent(Builder *b, Expr extent);
-// `x`, with a late symbol in place of each extent whose formula has grown long, alone or in its
-// product with the others. A front end calls it on every result, since formulas of formulas would
-// grow without limit.
+// `x`, with a data-dependent symbol in place of each extent whose formula has grown long, alone or
+// in its product with the others. A front end calls it on every result, since formulas of formulas
+// would grow without limit.
 Node *build_shorten_extents(Builder *b, Node *x);
 
 // Control flow. Of the nodes that a branch or a body builds, only constants and views of them may

@@ -4,14 +4,15 @@
 #include "base/integer.h"
 #include "graph/builder_core.h"
 
-Expr builder_late_symbol(Builder *b, const char *name) {
-    b->graph->late_symbols++;
+Expr builder_data_dependent_symbol(Builder *b, const char *name) {
+    b->graph->data_dependent_symbols++;
     return build_symbol(b, name);
 }
 
 static Expr new_symbol(Builder *b, const char *role) {
     Graph *graph = b->graph;
-    return builder_late_symbol(b, arena_format(graph->arena, "%s_%d", role, graph->late_symbols));
+    return builder_data_dependent_symbol(
+        b, arena_format(graph->arena, "%s_%d", role, graph->data_dependent_symbols));
 }
 
 Variable *builder_variable(Builder *b) {
@@ -68,13 +69,14 @@ static Variable **new_variables(Builder *b, int count) {
     return variables;
 }
 
-// Makes the variable fit `value`, and any other extents along the `loose` axes.
-static void shape_variable(Builder *b, Variable *variable, const Node *value, AxisSet loose) {
+// Makes the variable fit `value`, and any other extents along `varying_axes`.
+static void shape_variable(Builder *b, Variable *variable, const Node *value,
+                           AxisSet varying_axes) {
     variable->dtype = value->dtype;
     variable->shape = value->shape;
-    variable->loose = loose;
+    variable->varying_axes = varying_axes;
     for (int d = 0; d < value->shape.rank; d++)
-        if (loose >> d & 1)
+        if (varying_axes >> d & 1)
             variable->shape.at[d] = new_symbol(b, "extent");
 }
 
@@ -166,9 +168,10 @@ const Expr *build_read_ints(Builder *b, Node *x) {
     return builder_failed(b) ? NULL : values;
 }
 
-// A late extent costs a store in place of a slot, so a formula that is not yet late may be longer.
+// A data-dependent extent costs a dynamic buffer in place of a slot, so a formula that is not yet
+// data-dependent may be longer.
 static bool is_long(const Graph *graph, Expr extent) {
-    if (graph_is_late(graph, extent))
+    if (graph_is_data_dependent(graph, extent))
         return extent->size > 12 || expr_term_count(extent) > 2;
     return extent->size > 128;
 }
@@ -190,15 +193,17 @@ static int summands(Expr extent) {
 
 // The terms of the extents multiply in the count of elements, and in every offset.
 bool builder_is_crowded(const Builder *b, const Shape *shape) {
-    enum { MOST_TERMS = 64, MOST_LATE_TERMS = 16, MOST_SUMS = 3 };
-    double terms = 1, late_terms = 1;
+    enum { MOST_TERMS = 64, MOST_DATA_DEPENDENT_TERMS = 16, MOST_SUMS = 3 };
+    double terms = 1, data_dependent_terms = 1;
     int sums = 0;
     for (int d = 0; d < shape->rank; d++) {
         terms *= summands(shape->at[d]);
-        late_terms *= graph_is_late(b->graph, shape->at[d]) ? summands(shape->at[d]) : 1;
+        data_dependent_terms *=
+            graph_is_data_dependent(b->graph, shape->at[d]) ? summands(shape->at[d]) : 1;
         sums += summands(shape->at[d]) > 1;
     }
-    return terms > MOST_TERMS || late_terms > MOST_LATE_TERMS || sums > MOST_SUMS;
+    return terms > MOST_TERMS || data_dependent_terms > MOST_DATA_DEPENDENT_TERMS ||
+           sums > MOST_SUMS;
 }
 
 Node *builder_shorten_sums(Builder *b, Node *x) {
@@ -215,7 +220,8 @@ static void require_countable(Builder *b, const Node *view) {
     double most = 1;
     for (int d = 0; d < view->shape.rank; d++) {
         Expr extent = view->shape.at[d];
-        most *= (double)(graph_is_late(b->graph, extent) ? extent->high : greater(extent->low, 1));
+        most *= (double)(graph_is_data_dependent(b->graph, extent) ? extent->high
+                                                                   : greater(extent->low, 1));
     }
     if (most > (double)MAX_TENSOR_BYTES * 16)
         build_require_le(b, shape_count(b->graph->pool, &view->shape),
@@ -311,8 +317,8 @@ static int try_both(Builder *b, Expr test, BuildBranch *branch, void *state, int
         return build_choose_for_rank(b, expr_min_int(test, 1), false, 2);
     }
     for (int i = 0; i < count; i++) {
-        AxisSet loose = differing_axes(b, sides[1][i], sides[0][i], "the branches' results");
-        shape_variable(b, variables[i], sides[1][i], loose);
+        AxisSet varying_axes = differing_axes(b, sides[1][i], sides[0][i], "the branches' results");
+        shape_variable(b, variables[i], sides[1][i], varying_axes);
         results[i] = builder_read_variable(b, variables[i]);
     }
     return -1;
@@ -336,8 +342,8 @@ void build_if(Builder *b, Node *condition, BuildBranch *branch, void *state, int
 // assumption that fails taken back.
 
 typedef struct Attempt {
-    AxisSet *loose; // by carried value
-    bool can_break; // the condition is not always true
+    AxisSet *varying_axes; // by carried value
+    bool can_break;        // the condition is not always true
     Start start;
     int skipped;        // iterations that were built by themselves, before the loop
     Node **rank_change; // NULL, or the stacked values of a body that changed a carried rank
@@ -355,17 +361,18 @@ static void shape_stack(Builder *b, const Attempt *attempt, Variable *stack, Nod
     if (!builder_allows_rank(b, value->shape.rank + 1))
         return;
     Node whole = {.dtype = value->dtype, .shape = {value->shape.rank + 1, {length}}};
-    AxisSet loose = 0;
+    AxisSet varying_axes = 0;
     for (int d = 0; d < value->shape.rank; d++) {
         whole.shape.at[d + 1] = value->shape.at[d];
         for (int s = attempt->start.symbol; s < graph->symbols.count; s++)
-            loose |= (AxisSet)expr_uses(value->shape.at[d], graph->symbols.items[s]) << (d + 1);
+            varying_axes |= (AxisSet)expr_uses(value->shape.at[d], graph->symbols.items[s])
+                            << (d + 1);
     }
-    shape_variable(b, stack, &whole, loose);
+    shape_variable(b, stack, &whole, varying_axes);
     stack->counter = counter;
     Expr later = expr_min_int(counter, 1);
     for (int d = 1; d < whole.shape.rank; d++)
-        if (loose >> d & 1)
+        if (varying_axes >> d & 1)
             build_same_extent(b, expr_mul(later, stack->shape.at[d]),
                               expr_mul(later, whole.shape.at[d]),
                               "a stacked value keeps its shape in every iteration");
@@ -379,8 +386,8 @@ static bool revise(Builder *b, Attempt *attempt, int count, Node *const *before,
     for (int i = 0; i < count; i++) {
         AxisSet changed =
             differing_axes(b, before[i], after[i], "a value before and after an iteration");
-        revised |= (changed & ~attempt->loose[i]) != 0;
-        attempt->loose[i] |= changed;
+        revised |= (changed & ~attempt->varying_axes[i]) != 0;
+        attempt->varying_axes[i] |= changed;
     }
     return revised && !builder_failed(b);
 }
@@ -404,7 +411,7 @@ static bool try_loop(Builder *b, const Loop *loop, Attempt *attempt) {
     if (going)
         read_into(b, going, loop->condition ? loop->condition : yes);
     for (int i = 0; i < carried; i++)
-        shape_variable(b, variables[i], loop->carried[i], attempt->loose[i]);
+        shape_variable(b, variables[i], loop->carried[i], attempt->varying_axes[i]);
     assign(b, carried, variables, loop->carried);
     Control *opener = open_loop(b, loop, going);
 
@@ -439,14 +446,16 @@ int64_t builder_rebuilding_limit(int64_t size) {
     return lesser(32 * size + (1 << 14), 1 << 22);
 }
 
-// A stack of no values like `value`, which was abandoned with the late symbols in its shape.
+// A stack of no values like `value`, which was abandoned with the data-dependent symbols in its
+// shape.
 static Node *empty_stack(Builder *b, const Node *value) {
     Expr zero = build_extent(b, 0);
     if (!builder_allows_rank(b, value->shape.rank + 1))
         return b->poison;
     Shape shape = {value->shape.rank + 1, {zero}};
     for (int d = 0; d < value->shape.rank; d++)
-        shape.at[d + 1] = graph_is_late(b->graph, value->shape.at[d]) ? zero : value->shape.at[d];
+        shape.at[d + 1] =
+            graph_is_data_dependent(b->graph, value->shape.at[d]) ? zero : value->shape.at[d];
     return build_broadcast(b, build_scalar(b, value->dtype, 0), &shape);
 }
 
@@ -480,7 +489,7 @@ static void peel(Builder *b, const Loop *loop, const Attempt *attempt) {
 }
 
 static void build_iterations(Builder *b, const Loop *loop, int skipped) {
-    Attempt attempt = {.loose = ARENA_NEW(b->graph->arena, AxisSet, loop->carried_count),
+    Attempt attempt = {.varying_axes = ARENA_NEW(b->graph->arena, AxisSet, loop->carried_count),
                        .can_break = !always_holds(b, loop->condition),
                        .start = start_here(b),
                        .skipped = skipped};

@@ -25,8 +25,8 @@ Expr builder_simpler_extent(Expr x, Expr y);
 // The new check, which the caller gives a message. NULL if there is no need for one.
 Check *builder_new_check(Builder *b, Expr left, Expr right, bool equal);
 
-// Whether an extent broadcasts if it is 1: it is never more, or it is late. To allow for the others
-// would slow every model, so that is left to a builder that takes any extents.
+// Whether an extent broadcasts if it is 1: it is never more, or it is data-dependent. To allow for
+// the others would slow every model, so that is left to a builder that takes any extents.
 bool builder_may_stretch(const Builder *b, Expr extent);
 // Like builder_extents_differ, for two that are to broadcast and do not stretch.
 bool builder_cannot_broadcast(Builder *b, Expr x, Expr y);
@@ -40,10 +40,11 @@ Node *builder_add(Builder *b, const Node *draft);
 
 // The parts of control flow.
 
-// Whether the shape has too many extents that are sums, and the remedy: a late symbol for each.
+// Whether the shape has too many extents that are sums, and the remedy: a data-dependent symbol for
+// each.
 bool builder_is_crowded(const Builder *b, const Shape *shape);
 Node *builder_shorten_sums(Builder *b, Node *x);
-Expr builder_late_symbol(Builder *b, const char *name);
+Expr builder_data_dependent_symbol(Builder *b, const char *name);
 // With no shape yet.
 Variable *builder_variable(Builder *b);
 // Appends a copy of `control`, and returns it. It is not in the graph if the builder has failed.

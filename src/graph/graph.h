@@ -95,9 +95,9 @@ typedef struct Reduction {
     Op op;    // ADD for a contraction
     int axes; // how many trailing axes of the operands are reduced; may be 0
     SumOrder order;
-    int cut;    // 0 for none
-    bool fused; // a contraction's multiply and add round once
-    bool loose; // a contraction may go to a GPU's tensor cores, which round in their own way
+    int cut;                  // 0 for none
+    bool fused;               // a contraction's multiply and add round once
+    bool allows_tensor_cores; // of a GPU, which round in their own way
     // The contraction is a convolution of images with one group, no stride and no dilation, written
     // as above. With an extent of 1, its indices would not tell.
     bool convolution;
@@ -131,7 +131,7 @@ typedef struct Variable {
     int number;
     DType dtype;
     Shape shape;
-    AxisSet loose; // axes whose extent is a symbol of its own, which each assignment sets
+    AxisSet varying_axes; // axes whose extent is a symbol of its own, which each assignment sets
     // If set, the counter of a loop. An assignment then writes that one element of the first axis.
     Expr counter;
 } Variable;
@@ -141,7 +141,7 @@ typedef enum ControlKind {
     CONTROL_ASSIGN, // `variables` take the values of the operands, all at once
     CONTROL_IF,     // if `condition` > 0
     CONTROL_ELSE,   // every `if` has one
-    // Counts with `symbol` from 0, while `condition` > 0. First it sets the loose extents of
+    // Counts with `symbol` from 0, while `condition` > 0. First it sets the varying extents of
     // `variables`, the ones that it stacks, to 0.
     CONTROL_LOOP,
     CONTROL_END,
@@ -223,14 +223,15 @@ typedef struct Graph {
     LIST(Port) inputs;
     LIST(Port) outputs;
     // By number. Each is the whole extent of some axis of an input, but for the last
-    // `late_symbols`, which control nodes set during the run.
+    // `data_dependent_symbols`, which control nodes set during the run.
     LIST(Expr) symbols;
-    int late_symbols;
+    int data_dependent_symbols;
     LIST(Variable *) variables;
     LIST(const WrittenSchedule *) schedules; // all that were written, whether or not a node is left
     LIST(Check) checks;
     Table checked; // the facts in `checks`, so that each is listed once
-    Table read;    // the late symbols that hold nodes and formulas, so that each is read once
+    Table
+        read; // the data-dependent symbols that hold nodes and formulas, so that each is read once
 } Graph;
 
 Graph *graph_new(Arena *arena);
@@ -278,20 +279,20 @@ const char **graph_declared_names(const Graph *graph, int *count);
 
 // The number of symbols that the inputs' shapes give.
 int graph_early_symbols(const Graph *graph);
-// Whether `e` uses a late symbol.
-bool graph_is_late(const Graph *graph, Expr e);
-AxisSet graph_late_axes(const Graph *graph, const Shape *shape);
+// Whether `e` uses a data-dependent symbol.
+bool graph_is_data_dependent(const Graph *graph, Expr e);
+AxisSet graph_data_dependent_axes(const Graph *graph, const Shape *shape);
 // The extent that assigning `value` gives to an axis of the variable.
 Expr variable_extent(const Variable *variable, const Node *value, int axis);
 
 // Where the nodes stand among the control nodes.
 typedef struct Outline {
     LIST(const Node *) controls;
-    // By node id: the number of control nodes before it. Those with one number are a stretch.
-    int *stretch;
-    int *partner;       // by control: an if's else, an else's or a loop's end, and an end's opener
-    int *opener;        // by stretch: the innermost if, else or loop around it, or -1
-    int *check_stretch; // by check: where it is tested, first thing. 0 is before the run.
+    // By node id: the number of control nodes before it. Those with one number are a basic block.
+    int *basic_block;
+    int *partner; // by control: an if's else, an else's or a loop's end, and an end's opener
+    int *opener;  // by basic block: the innermost if, else or loop around it, or -1
+    int *check_basic_block; // by check: where it is tested, first thing. 0 is before the run.
 } Outline;
 
 // The control nodes are properly nested.

@@ -173,14 +173,15 @@ static bool run_check(Run *run, const Check *check) {
     return assumption_note_broken(check->assumption, left, right, run->diag);
 }
 
-static bool run_checks(Run *run, int stretch) {
+static bool run_checks(Run *run, int basic_block) {
     const Outline *outline = &run->outline;
-    int first = stretch ? outline->controls.items[stretch - 1]->control->first_check : 0;
-    int end = stretch && stretch < outline->controls.count
-                  ? outline->controls.items[stretch]->control->first_check
+    int first = basic_block ? outline->controls.items[basic_block - 1]->control->first_check : 0;
+    int end = basic_block && basic_block < outline->controls.count
+                  ? outline->controls.items[basic_block]->control->first_check
                   : run->graph->checks.count;
     for (int i = first; i < end; i++)
-        if (outline->check_stretch[i] == stretch && !run_check(run, &run->graph->checks.items[i]))
+        if (outline->check_basic_block[i] == basic_block &&
+            !run_check(run, &run->graph->checks.items[i]))
             return false;
     return true;
 }
@@ -226,8 +227,9 @@ static bool assign(Run *run, const Value *value) {
         const int64_t *extents = value->operands[i]->extents;
         fill_cell(run, variable, fresh[i]);
         for (int d = 0; d < variable->shape.rank; d++)
-            if ((variable->loose >> d & 1) && !set_symbol(run, value->node, variable->shape.at[d],
-                                                          extents[d - (variable->counter != NULL)]))
+            if ((variable->varying_axes >> d & 1) &&
+                !set_symbol(run, value->node, variable->shape.at[d],
+                            extents[d - (variable->counter != NULL)]))
                 return false;
     }
     arena_release_block(&run->arena, fresh);
@@ -238,7 +240,7 @@ static void start_loop(Run *run, const Control *loop) {
     run->symbols[loop->symbol->value] = 0;
     LIST_EACH (stack, loop->variables)
         for (int d = 0; d < (*stack)->shape.rank; d++)
-            if ((*stack)->loose >> d & 1)
+            if ((*stack)->varying_axes >> d & 1)
                 run->symbols[(*stack)->shape.at[d]->value] = 0;
 }
 
@@ -275,10 +277,10 @@ static bool prepare_values(Run *run) {
     const Outline *outline = &run->outline;
     LIST_EACH (each, run->order) {
         Value *value = *each;
-        int opener = outline->opener[outline->stretch[value->node->id]];
+        int opener = outline->opener[outline->basic_block[value->node->id]];
         for (int i = 0; i < value->operand_count; i++)
             value->operands[i]->kept |=
-                outline->opener[outline->stretch[value->operands[i]->node->id]] != opener;
+                outline->opener[outline->basic_block[value->operands[i]->node->id]] != opener;
         if (node_under_views(value->node)->kind == NODE_CONSTANT &&
             shape_is_static(&value->node->shape) && !measure(run, value))
             return false;
@@ -297,7 +299,7 @@ static bool run_nodes(Run *run) {
                 return false;
             continue;
         }
-        int at = run->outline.stretch[id];
+        int at = run->outline.basic_block[id];
         if (!evaluate_may_continue(run->host.stop, run->diag) || !run_control(run, value, &at) ||
             !run_checks(run, at + 1))
             return false;

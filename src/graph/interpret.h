@@ -26,7 +26,8 @@ typedef struct InterpreterHost {
         *stop; // if set, the run soon fails with EAVES_ERROR_CANCELLED once it is nonzero
 } InterpreterHost;
 
-// The same for outputs whose shapes may depend on the data. It sets the late ones among `symbols`.
+// The same for outputs whose shapes may depend on the data. It sets the data-dependent ones among
+// `symbols`.
 MUST_USE bool interpret_graph_for(Graph *graph, int64_t *symbols, const void *const *inputs,
                                   const InterpreterHost *host, Diag *diag);
 

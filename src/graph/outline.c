@@ -4,24 +4,24 @@
 #include <assert.h>
 
 int graph_early_symbols(const Graph *graph) {
-    return graph->symbols.count - graph->late_symbols;
+    return graph->symbols.count - graph->data_dependent_symbols;
 }
 
-bool graph_is_late(const Graph *graph, Expr e) {
-    if (!graph->late_symbols || !e->has_symbol || e->kind == EXPR_INDEX)
+bool graph_is_data_dependent(const Graph *graph, Expr e) {
+    if (!graph->data_dependent_symbols || !e->has_symbol || e->kind == EXPR_INDEX)
         return false;
     if (e->kind == EXPR_SYMBOL)
         return e->value >= graph_early_symbols(graph);
     for (int i = 0; i < e->term_count; i++)
-        if (graph_is_late(graph, e->terms[i].factor))
+        if (graph_is_data_dependent(graph, e->terms[i].factor))
             return true;
-    return e->b && (graph_is_late(graph, e->a) || graph_is_late(graph, e->b));
+    return e->b && (graph_is_data_dependent(graph, e->a) || graph_is_data_dependent(graph, e->b));
 }
 
-AxisSet graph_late_axes(const Graph *graph, const Shape *shape) {
+AxisSet graph_data_dependent_axes(const Graph *graph, const Shape *shape) {
     AxisSet axes = 0;
     for (int d = 0; d < shape->rank; d++)
-        axes |= (AxisSet)graph_is_late(graph, shape->at[d]) << d;
+        axes |= (AxisSet)graph_is_data_dependent(graph, shape->at[d]) << d;
     return axes;
 }
 
@@ -42,31 +42,31 @@ static void match_controls(Outline *outline) {
         outline->partner[i] = around;
         if (kind == CONTROL_ELSE)
             continue;
-        // The stretch before an `else` is inside its `if`.
+        // The basic block before an `else` is inside its `if`.
         bool is_else = outline->controls.items[around]->control->kind == CONTROL_ELSE;
         outline->opener[i + 1] = outline->opener[is_else ? outline->opener[around] : around];
     }
 }
 
 Outline graph_outline(const Graph *graph, Arena *arena) {
-    Outline outline = {.stretch = ARENA_NEW(arena, int, graph->nodes.count),
-                       .check_stretch = ARENA_NEW(arena, int, graph->checks.count)};
+    Outline outline = {.basic_block = ARENA_NEW(arena, int, graph->nodes.count),
+                       .check_basic_block = ARENA_NEW(arena, int, graph->checks.count)};
     for (int id = 0; id < graph->nodes.count; id++) {
-        outline.stretch[id] = outline.controls.count;
+        outline.basic_block[id] = outline.controls.count;
         if (graph->nodes.items[id]->kind == NODE_CONTROL)
             LIST_PUSH(arena, outline.controls, graph->nodes.items[id]);
     }
     outline.partner = ARENA_NEW(arena, int, outline.controls.count);
     outline.opener = ARENA_NEW(arena, int, outline.controls.count + 1);
     match_controls(&outline);
-    for (int i = 0, stretch = 0; i < graph->checks.count; i++) {
+    for (int i = 0, basic_block = 0; i < graph->checks.count; i++) {
         const Check *check = &graph->checks.items[i];
-        while (stretch < outline.controls.count &&
-               outline.controls.items[stretch]->control->first_check <= i)
-            stretch++;
-        if (outline.opener[stretch] >= 0 || graph_is_late(graph, check->left) ||
-            graph_is_late(graph, check->right))
-            outline.check_stretch[i] = stretch;
+        while (basic_block < outline.controls.count &&
+               outline.controls.items[basic_block]->control->first_check <= i)
+            basic_block++;
+        if (outline.opener[basic_block] >= 0 || graph_is_data_dependent(graph, check->left) ||
+            graph_is_data_dependent(graph, check->right))
+            outline.check_basic_block[i] = basic_block;
     }
     return outline;
 }

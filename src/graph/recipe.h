@@ -7,22 +7,22 @@
 
 #include "graph/op.h"
 
-enum { MAX_RECIPE_STEPS = 192 };
+enum { MAX_RECIPE_VALUES = 192 };
 
-typedef enum RecipeStepKind { RECIPE_ARGUMENT, RECIPE_CONSTANT, RECIPE_OP } RecipeStepKind;
+typedef enum RecipeValueKind { RECIPE_ARGUMENT, RECIPE_CONSTANT, RECIPE_OP } RecipeValueKind;
 
-typedef struct RecipeStep {
-    RecipeStepKind kind;
+typedef struct RecipeValue {
+    RecipeValueKind kind;
     DType dtype;
     Op op;                         // never one that has a recipe
-    int operands[MAX_OP_OPERANDS]; // earlier steps
+    int operands[MAX_OP_OPERANDS]; // earlier values
     Scalar constant;
-} RecipeStep;
+} RecipeValue;
 
-// The arguments come first, in order. The last step is the result.
+// The arguments come first, in order. The last value is the result.
 typedef struct Recipe {
     int count;
-    RecipeStep steps[MAX_RECIPE_STEPS];
+    RecipeValue values[MAX_RECIPE_VALUES];
 } Recipe;
 
 bool recipe_exists(Op op, DType dtype);

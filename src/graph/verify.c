@@ -143,7 +143,7 @@ static const char *verify_assigned(const Variable *variable, const Node *value) 
     if (value->dtype != variable->dtype || value->shape.rank + first != variable->shape.rank)
         return "a value has another type or rank than its variable";
     for (int d = first; d < variable->shape.rank; d++)
-        if (!(variable->loose >> d & 1) &&
+        if (!(variable->varying_axes >> d & 1) &&
             variable_extent(variable, value, d) != variable->shape.at[d])
             return "a value has another shape than its variable";
     return NULL;
@@ -156,8 +156,8 @@ static const char *verify_control(const Graph *graph, const Node *node) {
     if (node->operand_count != operands)
         return "it has the wrong number of operands";
     if (control->symbol &&
-        (control->symbol->kind != EXPR_SYMBOL || !graph_is_late(graph, control->symbol)))
-        return "what it sets is not a late symbol";
+        (control->symbol->kind != EXPR_SYMBOL || !graph_is_data_dependent(graph, control->symbol)))
+        return "what it sets is not a data-dependent symbol";
     if (control->kind == CONTROL_EXTENT)
         return node->operands[0]->dtype == DTYPE_I64 && !node->operands[0]->shape.rank
                    ? NULL
@@ -262,10 +262,10 @@ static const char *verify_ports(const Graph *graph) {
     return NULL;
 }
 
-// Whether a node of stretch `user` may use `node`.
+// Whether a node of basic block `user` may use `node`.
 static bool is_in_scope(const Outline *outline, const Node *node, int user) {
     node = node_under_views(node);
-    int opener = outline->opener[outline->stretch[node->id]];
+    int opener = outline->opener[outline->basic_block[node->id]];
     return node->kind == NODE_CONSTANT || opener < 0 || user <= outline->partner[opener];
 }
 
@@ -275,7 +275,7 @@ static const char *verify_scopes(const Graph *graph) {
         return "a branch or a loop has no end";
     LIST_EACH (node, graph->nodes)
         for (int i = 0; i < (*node)->operand_count; i++)
-            if (!is_in_scope(&outline, (*node)->operands[i], outline.stretch[(*node)->id]))
+            if (!is_in_scope(&outline, (*node)->operands[i], outline.basic_block[(*node)->id]))
                 return "a value is used outside its branch or loop";
     LIST_EACH (output, graph->outputs)
         if (!is_in_scope(&outline, output->node, outline.controls.count))

@@ -1,5 +1,6 @@
-// The graph's control nodes cut the launches into stretches. Each stretch becomes its checks, its
-// launches with the memory that they need, and a statement for the control node that ends it.
+// The graph's control nodes cut the launches into basic blocks. Each basic block becomes its
+// checks, its launches with the memory that they need, and a statement for the control node that
+// ends it.
 #include "host/program.h"
 
 typedef struct HostBuilder {
@@ -20,9 +21,9 @@ static HostBuffer locate(HostBuilder *b, Tensor *tensor) {
     const Tensor *root = tensor_root(tensor);
     HostBuffer buffer = {
         .number = root->port, .offset = tensor_start(tensor, b->graph->pool), .tensor = tensor};
-    if (tensor_store(root) >= 0) {
-        buffer.space = HOST_STORE;
-        buffer.number = tensor_store(root);
+    if (tensor_dynamic_buffer(root) >= 0) {
+        buffer.space = HOST_DYNAMIC;
+        buffer.number = tensor_dynamic_buffer(root);
     } else if (root->space == SPACE_WORKSPACE) {
         buffer.space = HOST_SLOT;
         buffer.number = root->slot ? root->slot->number : 0; // an empty tensor has none
@@ -37,7 +38,8 @@ static HostBuffer locate(HostBuilder *b, Tensor *tensor) {
     return buffer;
 }
 
-// Before the first write to a tensor in a store. One that is stacked keeps what lies before it.
+// Before the first write to a tensor in a dynamic buffer. One that is stacked keeps what lies
+// before it.
 static void reserve(HostBuilder *b, const HostBuffer *buffer) {
     const Tensor *root = tensor_root(buffer->tensor);
     if (b->reserved[root->id])
@@ -66,18 +68,18 @@ static void add_launch(HostBuilder *b, int number) {
                                                .tensor = memory->tensor}
                                 : locate(b, memory->tensor);
         buffer.written = memory->writable;
-        if (buffer.written && buffer.space == HOST_STORE)
+        if (buffer.written && buffer.space == HOST_DYNAMIC)
             reserve(b, &buffer);
         LIST_PUSH(b->graph->arena, launch.buffers, buffer);
     }
-    if (graph_is_late(b->graph, function->scratch_size))
+    if (graph_is_data_dependent(b->graph, function->scratch_size))
         add(b, (HostStmt){.kind = HOST_SCRATCH, .value = function->scratch_size});
     add(b, launch);
 }
 
-static void add_stretch(HostBuilder *b, int stretch) {
-    const int *tested_in = b->program->outline.check_stretch;
-    for (; b->next_check < b->graph->checks.count && tested_in[b->next_check] <= stretch;
+static void add_basic_block(HostBuilder *b, int basic_block) {
+    const int *tested_in = b->program->outline.check_basic_block;
+    for (; b->next_check < b->graph->checks.count && tested_in[b->next_check] <= basic_block;
          b->next_check++) {
         const Check *check = &b->graph->checks.items[b->next_check];
         if (tested_in[b->next_check] > 0)
@@ -85,7 +87,7 @@ static void add_stretch(HostBuilder *b, int stretch) {
     }
     const Executable *executable = b->host->executable;
     while (b->next_launch < executable->launches.count &&
-           executable->launches.items[b->next_launch]->kernel->stretch == stretch)
+           executable->launches.items[b->next_launch]->kernel->basic_block == basic_block)
         add_launch(b, b->next_launch++);
 }
 
@@ -95,7 +97,7 @@ static void assign_variables(HostBuilder *b, const Node *node, HostStmt *stmt) {
     for (int i = 0; i < node->control->variables.count; i++) {
         const Variable *variable = node->control->variables.items[i];
         for (int d = 0; d < variable->shape.rank; d++) {
-            if (!(variable->loose >> d & 1))
+            if (!(variable->varying_axes >> d & 1))
                 continue;
             Expr extent = node->operand_count ? variable_extent(variable, node->operands[i], d)
                                               : expr_const(b->graph->pool, 0);
@@ -104,7 +106,7 @@ static void assign_variables(HostBuilder *b, const Node *node, HostStmt *stmt) {
         }
         if (!variable->counter)
             LIST_PUSH(b->graph->arena, stmt->assignments,
-                      (HostAssignment){.store = 2 * variable->number});
+                      (HostAssignment){.dynamic_buffer = 2 * variable->number});
     }
 }
 
@@ -137,21 +139,21 @@ HostProgram *host_build(const Executable *executable) {
     Graph *graph = program->graph;
     int control_count = program->outline.controls.count;
     HostProgram *host = ARENA_NEW(graph->arena, HostProgram, 1);
-    *host = (HostProgram){.executable = executable, .store_count = program->store_count};
+    *host = (HostProgram){.executable = executable, .dynamic_count = program->dynamic_count};
     HostBuilder b = {.host = host,
                      .program = program,
                      .graph = graph,
                      .reserved = ARENA_NEW(graph->arena, bool, program->tensors.count),
                      .positions = ARENA_NEW(graph->arena, int, control_count)};
     for (int i = 0; i < graph->checks.count; i++)
-        if (program->outline.check_stretch[i] == 0)
+        if (program->outline.check_basic_block[i] == 0)
             LIST_PUSH(graph->arena, host->preconditions, &graph->checks.items[i]);
     LIST_EACH (slot, program->slots)
         LIST_PUSH(graph->arena, host->slots, *slot);
-    for (int stretch = 0; stretch <= control_count; stretch++) {
-        add_stretch(&b, stretch);
-        if (stretch < control_count)
-            add_control(&b, stretch);
+    for (int basic_block = 0; basic_block <= control_count; basic_block++) {
+        add_basic_block(&b, basic_block);
+        if (basic_block < control_count)
+            add_control(&b, basic_block);
     }
     return host;
 }

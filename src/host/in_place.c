@@ -64,7 +64,8 @@ static Expr copy_keeps_offsets(const Prover *p, const Kernel *kernel, Expr start
         steps = expr_mul(steps, axis->extent);
     }
     Expr condition = expr_sub(expr_const(p->graph->pool, 2), steps);
-    bool possible = left == zero && condition->high > 0 && !graph_is_late(p->graph, condition);
+    bool possible =
+        left == zero && condition->high > 0 && !graph_is_data_dependent(p->graph, condition);
     return possible ? condition : NULL;
 }
 

@@ -28,15 +28,15 @@ static void print_memory(Text *text, const HostProgram *host) {
     }
     for (int i = 0; i < graph->outputs.count; i++) {
         print_port(text, "output", i, &graph->outputs.items[i]);
-        if (graph_late_axes(graph, &graph->outputs.items[i].node->shape))
-            text_printf(text, " in store%d", program_output_store(program, i));
+        if (graph_data_dependent_axes(graph, &graph->outputs.items[i].node->shape))
+            text_printf(text, " in dynamic%d", program_output_buffer(program, i));
         text_append(text, "\n");
     }
     if (host->executable->weights_size)
         text_printf(text, "weights: %" PRId64 "\n", host->executable->weights_size);
     LIST_EACH (each, host->slots) {
         const Slot *slot = *each;
-        if (slot->store >= 0)
+        if (slot->dynamic_buffer >= 0)
             continue;
         text_printf(text, "slot%d: %s", slot->number, slot->sizes.count > 1 ? "max(" : "");
         LIST_EACH (size, slot->sizes)
@@ -47,8 +47,8 @@ static void print_memory(Text *text, const HostProgram *host) {
 
 static void print_buffer(Text *text, const HostBuffer *buffer) {
     static const char *const names[] = {
-        [HOST_INPUT] = "input", [HOST_OUTPUT] = "output", [HOST_WEIGHTS] = "weights",
-        [HOST_SLOT] = "slot",   [HOST_STORE] = "store",   [HOST_GENERATOR] = "generator"};
+        [HOST_INPUT] = "input", [HOST_OUTPUT] = "output",   [HOST_WEIGHTS] = "weights",
+        [HOST_SLOT] = "slot",   [HOST_DYNAMIC] = "dynamic", [HOST_GENERATOR] = "generator"};
     text_append(text, names[buffer->space]);
     if (buffer->space != HOST_WEIGHTS && buffer->space != HOST_GENERATOR)
         text_printf(text, "%d", buffer->number);
@@ -77,7 +77,8 @@ static void print_assignments(Text *text, const HostStmt *stmt, const char *open
         if (each->symbol)
             text_printf(text, "%s = %s", expr_shown(each->symbol), expr_shown(each->value));
         else
-            text_printf(text, "store%d <-> store%d", each->store, each->store + 1);
+            text_printf(text, "dynamic%d <-> dynamic%d", each->dynamic_buffer,
+                        each->dynamic_buffer + 1);
     }
 }
 
@@ -90,8 +91,8 @@ static void print_stmt(Text *text, const HostStmt *stmt) {
         print_buffers(text, stmt, false, "; reads ");
         break;
     case HOST_CHECK: print_check(text, stmt->check); break;
-    case HOST_RESERVE: text_printf(text, "reserve store%d: %s", stmt->number, value); break;
-    case HOST_EXTEND: text_printf(text, "extend store%d: %s", stmt->number, value); break;
+    case HOST_RESERVE: text_printf(text, "reserve dynamic%d: %s", stmt->number, value); break;
+    case HOST_EXTEND: text_printf(text, "extend dynamic%d: %s", stmt->number, value); break;
     case HOST_SCRATCH: text_printf(text, "reserve scratch: %s", value); break;
     case HOST_READ:
         text_printf(text, "read %s from ", expr_shown(stmt->symbol));

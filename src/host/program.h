@@ -20,29 +20,29 @@ typedef enum HostSpace {
     HOST_OUTPUT,
     HOST_WEIGHTS,
     HOST_SLOT,      // of the workspace
-    HOST_STORE,     // memory of its own, which statements allocate
+    HOST_DYNAMIC,   // memory of its own, which statements allocate
     HOST_GENERATOR, // the state that random nodes draw from
 } HostSpace;
 
 // Where a tensor lies.
 typedef struct HostBuffer {
     HostSpace space;
-    int number;  // which input, output, slot or store
+    int number;  // which input, output, slot or dynamic buffer
     Expr offset; // in bytes
     Tensor *tensor;
     bool written;
 } HostBuffer;
 
-// Sets a dimension or, if `symbol` is NULL, has stores `store` and `store` + 1 trade places.
+// Sets a dimension or, if `symbol` is NULL, swaps `dynamic_buffer` with the next one.
 typedef struct HostAssignment {
     Expr symbol, value;
-    int store;
+    int dynamic_buffer;
 } HostAssignment;
 
 typedef enum HostKind {
     HOST_LAUNCH,  // `value` tasks of `function`, on `buffers`
     HOST_CHECK,   // fails the run unless `check` holds
-    HOST_RESERVE, // store `number` gets room for `value` bytes, and may lose its contents
+    HOST_RESERVE, // dynamic buffer `number` gets room for `value` bytes, and may lose its contents
     HOST_EXTEND,  // likewise, and keeps them
     HOST_SCRATCH, // scratch gets room for `value` bytes, which depend on data
     HOST_READ,    // `symbol` = the i64 in the one buffer. One out of range fails the run.
@@ -56,7 +56,7 @@ typedef enum HostKind {
 typedef struct HostStmt {
     HostKind kind;
     const char *origin; // the user's name for the node; NULL where memory is allocated
-    int number;         // of a launch among the executable's, or of a store
+    int number;         // of a launch among the executable's, or of a dynamic buffer
     // Positions: of the else or end that closes an if, else or loop, and the other way round.
     int closer, opener;
     Expr symbol, value;
@@ -79,7 +79,7 @@ typedef struct HostProgram {
     // Before the first statement, these are tested, and the workspace is made of the slots.
     LIST(const Check *) preconditions;
     LIST(const Slot *) slots;
-    int store_count;
+    int dynamic_count;
     bool draws; // each run then advances the generator's counter, once
     LIST(HostStmt) stmts;
 

@@ -6,7 +6,7 @@ typedef struct Verifier {
     const Graph *graph;
     // What the statements so far have provided, on any path.
     bool *set;      // by symbol
-    bool *reserved; // by store
+    bool *reserved; // by dynamic buffer
     Expr scratch;
     LIST(int) open; // the positions of the ifs, elses and loops around the present statement
     int launches;
@@ -32,7 +32,7 @@ static const char *use_fault(const Verifier *v, Expr first, Expr second) {
 }
 
 static const char *set_symbol(Verifier *v, Expr symbol) {
-    if (!symbol || symbol->kind != EXPR_SYMBOL || !graph_is_late(v->graph, symbol))
+    if (!symbol || symbol->kind != EXPR_SYMBOL || !graph_is_data_dependent(v->graph, symbol))
         return "what is set is not a dimension that depends on data";
     v->set[symbol->value] = true;
     return NULL;
@@ -46,7 +46,7 @@ static bool exists(const Verifier *v, const HostBuffer *buffer) {
     case HOST_INPUT: count = v->graph->inputs.count; break;
     case HOST_OUTPUT: count = v->graph->outputs.count; break;
     case HOST_SLOT: count = v->host->slots.count ? v->host->slots.count : 1; break;
-    case HOST_STORE: count = v->host->store_count; break;
+    case HOST_DYNAMIC: count = v->host->dynamic_count; break;
     }
     return buffer->number >= 0 && buffer->number < count;
 }
@@ -54,10 +54,10 @@ static bool exists(const Verifier *v, const HostBuffer *buffer) {
 static const char *buffer_fault(const Verifier *v, const HostBuffer *buffer) {
     if (!exists(v, buffer))
         return "a buffer does not exist";
-    if (buffer->written && buffer->space == HOST_STORE && !v->reserved[buffer->number])
-        return "a store is written before it has room";
+    if (buffer->written && buffer->space == HOST_DYNAMIC && !v->reserved[buffer->number])
+        return "a dynamic buffer is written before it has room";
     if (buffer->written && buffer->space != HOST_OUTPUT && buffer->space != HOST_SLOT &&
-        buffer->space != HOST_STORE)
+        buffer->space != HOST_DYNAMIC)
         return "a buffer that is read-only is written";
     if (buffer->space == HOST_INPUT && v->host->input_ends &&
         v->host->input_ends[buffer->number] <= v->launches)
@@ -74,7 +74,7 @@ static const char *launch_fault(Verifier *v, const HostStmt *launch) {
         launch->function != executable->launches.items[launch->number])
         return "a launch is out of order";
     Expr scratch = launch->function->scratch_size;
-    if (graph_is_late(v->graph, scratch) && scratch != v->scratch)
+    if (graph_is_data_dependent(v->graph, scratch) && scratch != v->scratch)
         return "a launch has no room for its scratch";
     int parameters = 0;
     LIST_EACH (memory, launch->function->memories)
@@ -90,8 +90,9 @@ static const char *assignments_fault(Verifier *v, const HostStmt *stmt) {
     LIST_EACH (each, stmt->assignments) {
         if (each->symbol && (fault = set_symbol(v, each->symbol)))
             return fault;
-        if (!each->symbol && (each->store < 0 || each->store + 1 >= v->host->store_count))
-            return "a store does not exist";
+        if (!each->symbol &&
+            (each->dynamic_buffer < 0 || each->dynamic_buffer + 1 >= v->host->dynamic_count))
+            return "a dynamic buffer does not exist";
     }
     return NULL;
 }
@@ -118,8 +119,8 @@ static const char *effect_fault(Verifier *v, int at) {
     case HOST_CHECK: return use_fault(v, stmt->check->left, stmt->check->right);
     case HOST_RESERVE:
     case HOST_EXTEND:
-        if (stmt->number < 0 || stmt->number >= v->host->store_count)
-            return "a store does not exist";
+        if (stmt->number < 0 || stmt->number >= v->host->dynamic_count)
+            return "a dynamic buffer does not exist";
         v->reserved[stmt->number] = true;
         break;
     case HOST_SCRATCH: v->scratch = stmt->value; break;
@@ -170,7 +171,7 @@ bool host_verify(const HostProgram *host, Diag *diag) {
     Verifier v = {.host = host,
                   .graph = graph,
                   .set = ARENA_NEW(graph->arena, bool, graph->symbols.count),
-                  .reserved = ARENA_NEW(graph->arena, bool, host->store_count)};
+                  .reserved = ARENA_NEW(graph->arena, bool, host->dynamic_count)};
     for (int i = 0; i < graph_early_symbols(graph); i++)
         v.set[i] = true;
     const char *fault = prologue_fault(&v);

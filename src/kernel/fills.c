@@ -11,8 +11,9 @@ enum { BYTES_IN_A_LAUNCH = 4 << 20 };
 typedef struct Writers {
     const Kernel *fill; // the first that stores a constant
     int fills;          // those that store the same one
-    int stretch;
-    bool started, mixed; // the second, if they are in several stretches or one reads what is there
+    int basic_block;
+    bool started,
+        mixed; // the second, if they are in several basic blocks or one reads what is there
     bool filled;
 } Writers;
 
@@ -25,9 +26,10 @@ static bool fills_like(const Kernel *kernel, const Kernel *fill) {
 }
 
 static void note(Writers *w, const Kernel *kernel) {
-    w->mixed |= (w->started && w->stretch != kernel->stretch) || kernel->kind == KERNEL_SCATTER;
+    w->mixed |=
+        (w->started && w->basic_block != kernel->basic_block) || kernel->kind == KERNEL_SCATTER;
     w->started = true;
-    w->stretch = kernel->stretch;
+    w->basic_block = kernel->basic_block;
     if (!w->fill && fills_like(kernel, kernel))
         w->fill = kernel;
     w->fills += w->fill && fills_like(kernel, w->fill);

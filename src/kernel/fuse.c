@@ -15,8 +15,8 @@ typedef struct Fuser {
     const Survey *surveys;
     Place *places;
     LIST(Draft *) drafts; // last to run first
-    // Where the walk is. Only reading an extent starts a stretch and not a block.
-    int stretch, block;
+    // Where the walk is. Only reading an extent starts a basic block and not a scope.
+    int basic_block, scope;
 } Fuser;
 
 static Tensor *new_tensor(Fuser *f, const Node *node, Space space) {
@@ -36,13 +36,13 @@ static Expr add_axis(Kernel *kernel, Expr extent, bool reduced) {
 static Draft *new_draft(Fuser *f, const Node *root, const Shape *domain, Tensor *result) {
     Arena *arena = f->graph->arena;
     Kernel *kernel = ARENA_NEW(arena, Kernel, 1);
-    kernel->stretch = f->stretch;
+    kernel->basic_block = f->basic_block;
     for (int d = 0; d < domain->rank; d++)
         add_axis(kernel, domain->at[d], false);
     Index position = shape_axes(domain);
     kernel->store = (Access){result, arena_copy(arena, &position, sizeof position), NULL};
     Draft *draft = ARENA_NEW(arena, Draft, 1);
-    *draft = (Draft){.kernel = kernel, .root = root, .domain = domain, .block = f->block};
+    *draft = (Draft){.kernel = kernel, .root = root, .domain = domain, .scope = f->scope};
     LIST_PUSH(arena, f->drafts, draft);
     return draft;
 }
@@ -65,15 +65,16 @@ static bool is_computed(const Node *node) {
 }
 
 // Whether the node's own kernel may write it into `tensor`. Only a port is sure to be there, and to
-// keep its contents, outside the present stretch.
+// keep its contents, outside the present basic block.
 static bool may_live_in(const Fuser *f, const Node *node, const Tensor *tensor) {
     const Place *place = &f->places[node->id];
     if (!is_computed(node) || place->tensor)
         return false;
-    int stretch = f->program->outline.stretch[node->id];
+    int basic_block = f->program->outline.basic_block[node->id];
     if (tensor->space == SPACE_OUTPUT)
         return true;
-    return stretch == f->stretch && (!place->draft || place->draft->kernel->stretch == stretch);
+    return basic_block == f->basic_block &&
+           (!place->draft || place->draft->kernel->basic_block == basic_block);
 }
 
 static void copy_into(Fuser *f, const Node *node, Tensor *tensor) {
@@ -102,7 +103,7 @@ static bool fuses(const Fuser *f, const Node *node, const Place *place) {
     return node->on_load ||
            (!place->tensor && !place->shared &&
             place->draft->node_count + count_on_load(node) < f->max_nodes &&
-            place->draft->block == f->block && place_suits(f->graph, f->surveys, node, place));
+            place->draft->scope == f->scope && place_suits(f->graph, f->surveys, node, place));
 }
 
 // Finds or adds the kernel's axes for the terms of a reduction.
@@ -227,15 +228,15 @@ static void place_scatter(Fuser *f, const Node *node, Place *place) {
         copy_into(f, data, place->tensor);
 }
 
-static Tensor *new_stored(Fuser *f, const Node *node, int store) {
-    Tensor *tensor = new_tensor(f, node, SPACE_STORE);
-    tensor->port = store;
+static Tensor *new_dynamic(Fuser *f, const Node *node, int buffer) {
+    Tensor *tensor = new_tensor(f, node, SPACE_DYNAMIC);
+    tensor->port = buffer;
     return tensor;
 }
 
 static void place_assigned(Fuser *f, const Variable *variable, const Node *value) {
     // A stack is written in place, and any other variable beside its present value.
-    Tensor *tensor = new_stored(f, value, 2 * variable->number + !variable->counter);
+    Tensor *tensor = new_dynamic(f, value, 2 * variable->number + !variable->counter);
     if (variable->counter)
         tensor->skip = expr_mul(variable->counter, tensor_bytes(tensor, f->graph->pool));
     store_into(f, value, tensor);
@@ -243,21 +244,21 @@ static void place_assigned(Fuser *f, const Variable *variable, const Node *value
 
 static void place_control(Fuser *f, const Node *node) {
     const Control *control = node->control;
-    f->stretch--;
+    f->basic_block--;
     if (control->kind == CONTROL_EXTENT) {
-        f->program->extents[f->stretch] = new_tensor(f, node->operands[0], SPACE_WORKSPACE);
-        store_into(f, node->operands[0], f->program->extents[f->stretch]);
+        f->program->extents[f->basic_block] = new_tensor(f, node->operands[0], SPACE_WORKSPACE);
+        store_into(f, node->operands[0], f->program->extents[f->basic_block]);
         return;
     }
-    f->block++;
+    f->scope++;
     for (int i = 0; i < node->operand_count; i++)
         place_assigned(f, control->variables.items[i], node->operands[i]);
 }
 
 static void place_output(Fuser *f, int port) {
     const Node *node = f->graph->outputs.items[port].node;
-    if (graph_late_axes(f->graph, &node->shape)) {
-        store_into(f, node, new_stored(f, node, program_output_store(f->program, port)));
+    if (graph_data_dependent_axes(f->graph, &node->shape)) {
+        store_into(f, node, new_dynamic(f, node, program_output_buffer(f->program, port)));
         return;
     }
     Tensor *tensor = new_tensor(f, node, SPACE_OUTPUT);
@@ -272,7 +273,7 @@ static void place_node(Fuser *f, const Node *node) {
         place->tensor = new_tensor(f, node, SPACE_INPUT);
         place->tensor->port = node->input;
     } else if (node->kind == NODE_VARIABLE) {
-        place->tensor = new_stored(f, node, 2 * node->variable->number);
+        place->tensor = new_dynamic(f, node, 2 * node->variable->number);
     } else if (node->kind == NODE_CONTROL) {
         place_control(f, node);
         return;
@@ -305,13 +306,13 @@ Program *program_fuse(Graph *graph, bool fuse) {
     program->graph = graph;
     program->outline = graph_outline(graph, arena);
     program->extents = ARENA_NEW(arena, Tensor *, program->outline.controls.count);
-    program->store_count = program_output_store(program, graph->outputs.count);
+    program->dynamic_count = program_output_buffer(program, graph->outputs.count);
     Fuser f = {.graph = graph,
                .program = program,
                .max_nodes = fuse ? MAX_FUSED_NODES : 0,
                .surveys = survey_graph(graph),
                .places = ARENA_NEW(arena, Place, graph->nodes.count),
-               .stretch = program->outline.controls.count};
+               .basic_block = program->outline.controls.count};
     for (int port = graph->outputs.count - 1; port >= 0; port--)
         place_output(&f, port);
     for (int id = graph->nodes.count - 1; id >= 0; id--)

@@ -11,7 +11,7 @@ typedef struct Draft {
     const Node *root; // what it stores
     const Shape *domain;
     int node_count;
-    int block; // of the nodes that it may compute
+    int scope; // of the nodes that it may compute
 } Draft;
 
 // Where a node is computed.

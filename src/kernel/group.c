@@ -72,7 +72,7 @@ static bool can_wait(const Grouper *g, int from, int to) {
         for (int i = from; value_reads(value) && i <= to; i++)
             if (tensor_root(kernels[i]->store.tensor) == tensor_root(value->load.tensor))
                 return false;
-    return kernels[from]->stretch == kernels[to]->stretch;
+    return kernels[from]->basic_block == kernels[to]->basic_block;
 }
 
 // What pays.

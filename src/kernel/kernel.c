@@ -22,12 +22,12 @@ Expr tensor_start(Tensor *tensor, ExprPool *pool) {
     return root->skip ? expr_add(start, root->skip) : start;
 }
 
-int program_output_store(const Program *program, int port) {
+int program_output_buffer(const Program *program, int port) {
     return 2 * program->graph->variables.count + port;
 }
 
-int tensor_store(const Tensor *root) {
-    return root->space == SPACE_STORE ? root->port : root->slot ? root->slot->store : -1;
+int tensor_dynamic_buffer(const Tensor *root) {
+    return root->space == SPACE_DYNAMIC ? root->port : root->slot ? root->slot->dynamic_buffer : -1;
 }
 
 bool kernel_reads_back(const Kernel *kernel, const Value *value) {

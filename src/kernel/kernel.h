@@ -31,16 +31,18 @@ typedef enum Space {
     SPACE_INPUT,
     SPACE_OUTPUT,
     SPACE_CONSTANT,
-    // A store is memory of its own, which may grow during the run. Variable v has stores 2v, for
-    // its present value, and 2v + 1, for its next. After those come the outputs' and the slots'.
-    SPACE_STORE,
+    // A dynamic buffer is memory of its own, which may grow during the run. Variable v has dynamic
+    // buffers 2v, for its present value, and 2v + 1, for its next. After those come the outputs'
+    // and the slots'.
+    SPACE_DYNAMIC,
 } Space;
 
-// A stretch of the workspace, shared by tensors that are never alive together.
+// A range of the workspace, shared by tensors that are never alive together.
 typedef struct Slot {
     int number;
-    LIST(Expr) sizes; // in bytes; the slot is as large as the largest
-    int store;        // for tensors whose sizes are late, and then it has no `sizes`; otherwise -1
+    LIST(Expr) sizes;   // in bytes; the slot is as large as the largest
+    int dynamic_buffer; // for tensors whose sizes are data-dependent, and then it has no `sizes`;
+                        // otherwise -1
 } Slot;
 
 // A value that lives in memory.
@@ -55,8 +57,8 @@ typedef struct Tensor {
     Expr first; // the element of the root at which it begins, once tensor_start has found that
     // These hold for a tensor that is nobody's part.
     Space space;
-    int port;        // of an input or output, or the number of a store
-    Expr skip;       // NULL, or the bytes before it in its store
+    int port;        // of an input or output, or the number of a dynamic buffer
+    Expr skip;       // NULL, or the bytes before it in its dynamic buffer
     Slot *slot;      // in the workspace; NULL until memory is planned, or if nothing is written
     bool partial;    // results of a split reduction, which are no part of the model's own work
     bool in_scratch; // passed on within a fusion group, and so in no slot
@@ -132,7 +134,7 @@ typedef struct Kernel {
     // As its node has it, except that shaping finds which products are windows, as a depthwise
     // convolution is. CONTRACTION_NONE for other kernels.
     ContractionKind contraction;
-    int stretch;                    // the number of control nodes before it
+    int basic_block;                // the number of control nodes before it
     const WrittenSchedule *written; // on one of its nodes; usually NULL
     // Once shaped, at most the last axis is reduced, and a contraction has CONTRACT_AXES.
     int axis_count;
@@ -154,19 +156,19 @@ typedef struct Program {
     LIST(Slot *) slots; // side by side, they are the workspace
     Outline outline;
     Tensor **extents; // by control: what an extent is read from
-    int store_count;
+    int dynamic_count;
 } Program;
 
-// The store that an output whose shape is late is left in.
-int program_output_store(const Program *program, int port);
-// The store that a root tensor lies in, or -1.
-int tensor_store(const Tensor *root);
+// The dynamic buffer that an output whose shape is data-dependent is left in.
+int program_output_buffer(const Program *program, int port);
+// The dynamic buffer that a root tensor lies in, or -1.
+int tensor_dynamic_buffer(const Tensor *root);
 // Whether the kernel computes `value` by reading back what it stores.
 bool kernel_reads_back(const Kernel *kernel, const Value *value);
 
 // The tensor that `tensor` is part of, or itself.
 Tensor *tensor_root(Tensor *tensor);
-// The bytes from the start of its port, slot or store to its first element.
+// The bytes from the start of its port, slot or dynamic buffer to its first element.
 Expr tensor_start(Tensor *tensor, ExprPool *pool);
 // Whether its strides put its axes, in some order, side by side with no gap and no overlap.
 bool tensor_is_dense(const Tensor *root);

@@ -10,7 +10,7 @@ typedef LIST(Slot *) FreeSlots; // the most recently freed last
 typedef struct Planner {
     Program *program;
     Arena *arena;
-    FreeSlots free[2];   // those in the workspace, and those that are stores
+    FreeSlots free[2];   // those in the workspace, and those that are dynamic buffers
     int *first_write;    // by tensor id: a kernel's position
     int *last_use;       // likewise
     int *kernels_before; // by control, with one more for the end
@@ -25,8 +25,8 @@ static int64_t estimated_size(const Slot *slot) {
 }
 
 // The tightest free slot that holds `size`, or else the largest.
-static Slot *take_slot(Planner *p, Expr size, bool late) {
-    FreeSlots *spare = &p->free[late];
+static Slot *take_slot(Planner *p, Expr size, bool data_dependent) {
+    FreeSlots *spare = &p->free[data_dependent];
     int64_t need = expr_estimate(size), best_size = 0;
     int best = -1;
     for (int i = spare->count - 1; i >= 0 && i >= spare->count - MAX_CANDIDATES; i--) {
@@ -39,7 +39,7 @@ static Slot *take_slot(Planner *p, Expr size, bool late) {
     if (best < 0) {
         Slot *slot = ARENA_NEW(p->arena, Slot, 1);
         slot->number = p->program->slots.count;
-        slot->store = late ? p->program->store_count++ : -1;
+        slot->dynamic_buffer = data_dependent ? p->program->dynamic_count++ : -1;
         LIST_PUSH(p->arena, p->program->slots, slot);
         return slot;
     }
@@ -61,10 +61,10 @@ static void make_room(Planner *p, Slot *slot, Expr size) {
 }
 
 // `position` is that of the last kernel to run before the use is over.
-static void note_use(Planner *p, Tensor *tensor, int stretch, int position) {
+static void note_use(Planner *p, Tensor *tensor, int basic_block, int position) {
     const Outline *outline = &p->program->outline;
     int id = tensor_root(tensor)->id;
-    int at = outline->opener[stretch];
+    int at = outline->opener[basic_block];
     for (; at >= 0 && p->kernels_before[at] > p->first_write[id]; at = outline->opener[at])
         if (outline->controls.items[at]->control->kind == CONTROL_LOOP)
             position = p->kernels_before[outline->partner[at]] - 1;
@@ -75,7 +75,7 @@ static void note_use(Planner *p, Tensor *tensor, int stretch, int position) {
 static void note_reads(Planner *p, const Kernel *kernel, int position) {
     LIST_EACH (value, kernel->values)
         if (value_reads(value))
-            note_use(p, value->load.tensor, kernel->stretch, position);
+            note_use(p, value->load.tensor, kernel->basic_block, position);
     LIST_EACH (producer, kernel->producers)
         note_reads(p, *producer, position);
 }
@@ -84,7 +84,7 @@ static void find_lifetimes(Planner *p) {
     const Program *program = p->program;
     int control_count = program->outline.controls.count;
     for (int i = program->kernels.count - 1, control = control_count; control >= 0; control--) {
-        while (i >= 0 && program->kernels.items[i]->stretch > control)
+        while (i >= 0 && program->kernels.items[i]->basic_block > control)
             i--;
         p->kernels_before[control] = i + 1;
     }
@@ -92,7 +92,7 @@ static void find_lifetimes(Planner *p) {
         p->first_write[tensor_root(program->kernels.items[i]->store.tensor)->id] = i;
     for (int i = 0; i < program->kernels.count; i++) {
         const Kernel *kernel = program->kernels.items[i];
-        note_use(p, kernel->store.tensor, kernel->stretch, i);
+        note_use(p, kernel->store.tensor, kernel->basic_block, i);
         note_reads(p, kernel, i);
     }
     for (int control = 0; control < control_count; control++)
@@ -112,13 +112,13 @@ void program_plan_memory(Program *program) {
         Tensor *root = tensor_root(program->kernels.items[i]->store.tensor);
         if (root->space == SPACE_WORKSPACE && !root->slot) {
             Expr size = tensor_bytes(root, graph->pool);
-            bool late = graph_is_late(graph, size);
-            root->slot = take_slot(&p, size, late);
-            if (!late)
+            bool data_dependent = graph_is_data_dependent(graph, size);
+            root->slot = take_slot(&p, size, data_dependent);
+            if (!data_dependent)
                 make_room(&p, root->slot, size);
             LIST_PUSH(p.arena, ending[p.last_use[root->id]], root->slot);
         }
         LIST_EACH (slot, ending[i])
-            LIST_PUSH(p.arena, p.free[(*slot)->store >= 0], *slot);
+            LIST_PUSH(p.arena, p.free[(*slot)->dynamic_buffer >= 0], *slot);
     }
 }

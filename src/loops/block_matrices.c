@@ -61,14 +61,14 @@ void matrices_stage(const Matrices *m, Expr step) {
         }
         emit_end(m->e);
     }
-    emit_together(m->e, TOGETHER_COMMIT, 0);
+    emit_collective(m->e, COLLECTIVE_COMMIT, 0);
 }
 
 static void finish(const Matrices *m, const WarpSums *warp) {
     Emitter *e = m->e;
     const Function *function = e->function;
     const int *tile = m->l->schedule->tile, pitch = tile[AXIS_N] + HALF_SIDE;
-    emit_together(e, TOGETHER_WAIT, 0);
+    emit_collective(e, COLLECTIVE_WAIT, 0);
     emit_barrier(e);
     e->shared_used = 0;
     const Memory *sums = emit_shared(e, "sums", DTYPE_F32, tile[AXIS_M] * pitch);

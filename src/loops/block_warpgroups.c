@@ -18,14 +18,14 @@ static void multiply(const Matrices *m, const Memory *sums, Expr step) {
     const Side *lhs = &m->sides[0], *rhs = &m->sides[1];
     GroupProduct product = {
         m->dtype, s->reg[AXIS_N], {lhs->tile.major == AXIS_K, rhs->tile.major == AXIS_K}};
-    emit_together(m->e, TOGETHER_GROUP_BEGIN, 0);
+    emit_collective(m->e, COLLECTIVE_GROUP_BEGIN, 0);
     for (int term = 0; term < s->tile[AXIS_K]; term += MATRIX_SIDE) {
         const Reg *columns = describe(m, rhs, step, term, 0);
         for (int row = 0; row < s->reg[AXIS_M]; row += GROUP_ROWS)
             emit_group_multiply(m->e, &product, sums, row * product.columns / GROUP_SIZE,
                                 describe(m, lhs, step, term, row), columns);
     }
-    emit_together(m->e, TOGETHER_GROUP_COMMIT, 0);
+    emit_collective(m->e, COLLECTIVE_GROUP_COMMIT, 0);
 }
 
 WarpSums multiply_in_warpgroups(const Matrices *m) {
@@ -42,14 +42,14 @@ WarpSums multiply_in_warpgroups(const Matrices *m) {
 
     // After the barrier the step's tiles are there, and nobody reads those of two steps ago.
     Expr step = emit_for(e, "step", m->steps);
-    emit_together(e, TOGETHER_WAIT, ahead - 1);
-    emit_together(e, TOGETHER_GROUP_FENCE, 0);
+    emit_collective(e, COLLECTIVE_WAIT, ahead - 1);
+    emit_collective(e, COLLECTIVE_GROUP_FENCE, 0);
     emit_barrier(e);
     multiply(m, sums, step);
     matrices_stage(m, expr_add_int(step, ahead));
-    emit_together(e, TOGETHER_GROUP_WAIT, 1);
+    emit_collective(e, COLLECTIVE_GROUP_WAIT, 1);
     emit_end(e);
-    emit_together(e, TOGETHER_GROUP_WAIT, 0);
+    emit_collective(e, COLLECTIVE_GROUP_WAIT, 0);
     emit_group_hold(e, sums);
 
     Expr warp = expr_div_int(expr_mod_int(e->function->thread, GROUP_SIZE), WARP_SIZE);

@@ -57,7 +57,7 @@ WarpSums multiply_in_warps(const Matrices *m) {
 
     // After the barrier the step's tiles are there, and nobody reads the last step's any more.
     Expr step = emit_for(e, "step", m->steps);
-    emit_together(e, TOGETHER_WAIT, ahead - 1);
+    emit_collective(e, COLLECTIVE_WAIT, ahead - 1);
     emit_barrier(e);
     matrices_stage(m, expr_add_int(step, ahead));
     multiply(m, &sums, step);

@@ -3,7 +3,7 @@
 // fixed.
 #include "loops/contraction.h"
 
-#include "schedule/words.h"
+#include "schedule/multiply.h"
 
 static void stage_what_is_fixed(Contraction *c) {
     const Span *spans = c->l->spans;

@@ -15,7 +15,7 @@ typedef struct Contraction {
     int rows, vectors, lanes, width;
     bool vector;
     const Multiply *multiply; // NULL if each term is multiplied and added on its own
-    int word_terms;           // in a staged element, as schedule/words.h describes
+    int word_terms;           // in a staged element, as schedule/multiply.h describes
     int cut;                  // 0 if the sum is one chain
     Point batch;              // has only b
 

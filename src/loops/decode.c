@@ -4,7 +4,7 @@
 
 #include <limits.h>
 
-#include "schedule/words.h"
+#include "schedule/multiply.h"
 
 static Expr batch_start(const Contraction *c, const Packing *packing) {
     return expr_mul_int(c->batch.at[AXIS_B], packing->b > 1 ? packing_batch_size(packing) : 0);

@@ -4,7 +4,7 @@
 
 #include "kernel/overwrite.h"
 #include "schedule/gpu.h"
-#include "schedule/words.h"
+#include "schedule/multiply.h"
 
 // A kernel's accesses are numbered like its values, and the store comes last.
 static Tensor *tensor_of(const Kernel *kernel, int access) {
@@ -30,7 +30,7 @@ static void describe(Text *key, const Kernel *kernel, const Schedule *schedule,
     Kernel bare = *kernel;
     bare.name = bare.origin = NULL;
     bare.written = NULL;
-    bare.stretch = 0;
+    bare.basic_block = 0;
     bare.store.tensor = NULL;
     memset(&bare.origins, 0, sizeof bare.origins);
     memset(&bare.values, 0, sizeof bare.values);

@@ -460,7 +460,7 @@ void emit_recipe(Emitter *e, Op op, int count, const Reg *(*operands)[MAX_OP_OPE
     recipe_build(op, &recipe);
     const Reg **regs = ARENA_NEW(e->arena, const Reg *, (size_t)recipe.count *(size_t)count);
     for (int s = 0; s < recipe.count; s++) {
-        const RecipeStep *step = &recipe.steps[s];
+        const RecipeValue *step = &recipe.values[s];
         for (int set = 0; set < count; set++) {
             const Reg *inputs[MAX_OP_OPERANDS] = {0};
             for (int i = 0; i < MAX_OP_OPERANDS; i++)

@@ -80,11 +80,11 @@ Expr emit_skew(Emitter *e, const Memory *memory);
 void emit_prefetch(Emitter *e, const Memory *memory, Expr offset);
 void emit_pick(Emitter *e, Expr variable, const Reg *position, Expr limit);
 
-// What a GPU's threads do together, as `Together` describes it.
+// What a GPU's threads do together, as `Collective` describes it.
 void emit_barrier(Emitter *e);
 void emit_copy(Emitter *e, const Memory *to, Expr at, const Memory *from, Expr offset, Expr exists);
 // One of those that have no operands.
-void emit_together(Emitter *e, Together what, int in_flight);
+void emit_collective(Emitter *e, Collective what, int in_flight);
 const Reg *emit_matrices(Emitter *e, const Memory *memory, Expr row, bool transposed);
 const Reg *emit_tf32(Emitter *e, const Reg *vector);
 void emit_multiply(Emitter *e, const Reg *sums, DType dtype, const Reg *x, const Reg *y, int half);

@@ -61,41 +61,41 @@ typedef enum StmtKind {
     STMT_LOAD,     // result = memory[value]; 0 in lanes from `active` on
     STMT_STORE,    // memory[value] = operand, in lanes below `active`
     STMT_PREFETCH, // memory[value] will be read soon. It may be out of range.
-    STMT_TOGETHER, // what a GPU's threads do together
+    STMT_COLLECTIVE, // what a GPU's threads do together
 } StmtKind;
 
 // Matrices in registers are spread over a warp as the PTX manual lays out for mma.sync.
-typedef enum Together {
+typedef enum Collective {
     // Of the block. Every thread must reach it.
-    TOGETHER_BARRIER,
+    COLLECTIVE_BARRIER,
     // Starts to copy WIDE_ACCESS bytes from source[begin] to memory[value], or zeros unless
     // active > 0. Copies are committed in groups, and a wait leaves `part` groups in flight.
-    TOGETHER_COPY,
-    TOGETHER_COMMIT,
-    TOGETHER_WAIT,
+    COLLECTIVE_COPY,
+    COLLECTIVE_COMMIT,
+    COLLECTIVE_WAIT,
     // result = four 8 x 8 matrices of 16 bits, whose rows the warp's threads name by memory[value].
-    TOGETHER_MATRICES,
-    TOGETHER_TRANSPOSED,
+    COLLECTIVE_MATRICES,
+    COLLECTIVE_TRANSPOSED,
     // result = the f32 operand, rounded to tf32.
-    TOGETHER_ROUND,
+    COLLECTIVE_ROUND,
     // result += the first operand times half number `part` of the second, as matrices of `dtype`.
-    TOGETHER_MULTIPLY,
+    COLLECTIVE_MULTIPLY,
 
     // The rest are wgmma's, for a warpgroup. result = the descriptor of a swizzled tile that starts
     // at memory[value], and whose panels are `part` elements apart.
-    TOGETHER_DESCRIPTOR,
+    COLLECTIVE_DESCRIPTOR,
     // Lets the tensor cores see this thread's stores to shared memory, once a barrier has followed.
-    TOGETHER_GROUP_FENCE,
+    COLLECTIVE_GROUP_FENCE,
     // Starts to add the `product` of two descriptors to the local sums from memory[value] on. These
     // too are committed in groups, each after a beginning.
-    TOGETHER_GROUP_MULTIPLY,
-    TOGETHER_GROUP_BEGIN,
-    TOGETHER_GROUP_COMMIT,
-    TOGETHER_GROUP_WAIT,
+    COLLECTIVE_GROUP_MULTIPLY,
+    COLLECTIVE_GROUP_BEGIN,
+    COLLECTIVE_GROUP_COMMIT,
+    COLLECTIVE_GROUP_WAIT,
     // No use of the local sums in `memory` moves past this. A CUDA compiler does not know that a
     // beginning or a wait concerns them.
-    TOGETHER_GROUP_HOLD,
-} Together;
+    COLLECTIVE_GROUP_HOLD,
+} Collective;
 
 typedef struct GroupProduct {
     DType dtype;
@@ -106,7 +106,7 @@ typedef struct GroupProduct {
 typedef struct Stmt {
     StmtKind kind;
     Op op;
-    Together together;
+    Collective collective;
     DType dtype;
     int part;
     int unroll;    // steps of a loop that the compiler is asked to lay side by side, or 0

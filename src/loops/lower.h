@@ -62,7 +62,7 @@ void point_move(Lowering *l, Point *point, int axis, Expr position, bool vector,
 const Reg *lower_value(Lowering *l, Point *point, int value);
 // Likewise at several points. A math function is a long chain of dependent steps, so those of a few
 // points take turns, which lets the CPU overlap them.
-void lower_value_together(Lowering *l, Point *points, int count, int value);
+void lower_value_at_points(Lowering *l, Point *points, int count, int value);
 // A kernel's expression at a point.
 Expr point_expr(const Lowering *l, const Point *point, Expr e);
 // The memory that a load reads, and its offset there at a point.

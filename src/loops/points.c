@@ -103,7 +103,7 @@ static void lower_in_turns(Lowering *l, Point *points, int count, int v) {
         points[p].known[v] = results[p];
 }
 
-void lower_value_together(Lowering *l, Point *points, int count, int value) {
+void lower_value_at_points(Lowering *l, Point *points, int count, int value) {
     for (int first = 0; first < count; first += MAX_IN_TURNS)
         lower_in_turns(l, points + first,
                        count - first < MAX_IN_TURNS ? count - first : MAX_IN_TURNS, value);
@@ -141,7 +141,7 @@ void lower_result(Lowering *l, Point *point) {
 
 void lower_results(Lowering *l, Point *points, int count) {
     if (l->kernel->kind != KERNEL_GATHER && l->kernel->kind != KERNEL_SCATTER)
-        lower_value_together(l, points, count, l->kernel->values.count - 1);
+        lower_value_at_points(l, points, count, l->kernel->values.count - 1);
     for (int i = 0; i < count; i++)
         lower_result(l, &points[i]);
 }

@@ -30,29 +30,31 @@ static void print_access(const Printer *p, const char *verb, const Stmt *stmt) {
         print_expr(p, " where lane < ", stmt->active);
 }
 
-static void print_together(const Printer *p, const Stmt *stmt) {
-    switch (stmt->together) {
-    case TOGETHER_BARRIER: text_append(p->text, "barrier"); break;
-    case TOGETHER_COPY:
+static void print_collective(const Printer *p, const Stmt *stmt) {
+    switch (stmt->collective) {
+    case COLLECTIVE_BARRIER: text_append(p->text, "barrier"); break;
+    case COLLECTIVE_COPY:
         text_printf(p->text, "copy %s", stmt->source->name);
         print_expr(p, "[", stmt->begin);
         print_access(p, "] to", stmt);
         break;
-    case TOGETHER_COMMIT: text_append(p->text, "commit"); break;
-    case TOGETHER_WAIT: text_printf(p->text, "wait for all but %d", stmt->part); break;
-    case TOGETHER_MATRICES: print_access(p, "matrices at", stmt); break;
-    case TOGETHER_TRANSPOSED: print_access(p, "transposed matrices at", stmt); break;
-    case TOGETHER_ROUND: text_append(p->text, "tf32"); break;
-    case TOGETHER_MULTIPLY:
+    case COLLECTIVE_COMMIT: text_append(p->text, "commit"); break;
+    case COLLECTIVE_WAIT: text_printf(p->text, "wait for all but %d", stmt->part); break;
+    case COLLECTIVE_MATRICES: print_access(p, "matrices at", stmt); break;
+    case COLLECTIVE_TRANSPOSED: print_access(p, "transposed matrices at", stmt); break;
+    case COLLECTIVE_ROUND: text_append(p->text, "tf32"); break;
+    case COLLECTIVE_MULTIPLY:
         text_printf(p->text, "add %s product %d of", dtype_info(stmt->dtype)->name, stmt->part);
         break;
-    case TOGETHER_DESCRIPTOR: print_access(p, "descriptor of", stmt); break;
-    case TOGETHER_GROUP_FENCE: text_append(p->text, "group fence"); break;
-    case TOGETHER_GROUP_MULTIPLY: print_access(p, "group product to", stmt); break;
-    case TOGETHER_GROUP_BEGIN: text_append(p->text, "group begin"); break;
-    case TOGETHER_GROUP_COMMIT: text_append(p->text, "group commit"); break;
-    case TOGETHER_GROUP_HOLD: print_access(p, "group hold", stmt); break;
-    case TOGETHER_GROUP_WAIT: text_printf(p->text, "group wait for all but %d", stmt->part); break;
+    case COLLECTIVE_DESCRIPTOR: print_access(p, "descriptor of", stmt); break;
+    case COLLECTIVE_GROUP_FENCE: text_append(p->text, "group fence"); break;
+    case COLLECTIVE_GROUP_MULTIPLY: print_access(p, "group product to", stmt); break;
+    case COLLECTIVE_GROUP_BEGIN: text_append(p->text, "group begin"); break;
+    case COLLECTIVE_GROUP_COMMIT: text_append(p->text, "group commit"); break;
+    case COLLECTIVE_GROUP_HOLD: print_access(p, "group hold", stmt); break;
+    case COLLECTIVE_GROUP_WAIT:
+        text_printf(p->text, "group wait for all but %d", stmt->part);
+        break;
     }
 }
 
@@ -90,7 +92,7 @@ static void print_head(const Printer *p, const Stmt *stmt) {
     case STMT_LOAD: print_access(p, "load", stmt); break;
     case STMT_STORE: print_access(p, stmt->streams ? "stream" : "store", stmt); break;
     case STMT_PREFETCH: print_access(p, "prefetch", stmt); break;
-    case STMT_TOGETHER: print_together(p, stmt); break;
+    case STMT_COLLECTIVE: print_collective(p, stmt); break;
     }
 }
 

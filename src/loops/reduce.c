@@ -85,7 +85,7 @@ static Point *points_in_rows(Passes *p, const Pass *pass, int steps, Expr positi
 static void terms_at(Passes *p, const Pass *pass, int steps, Expr position, Expr remaining,
                      const Reg **terms) {
     Point *points = points_in_rows(p, pass, steps, position, remaining);
-    lower_value_together(p->l, points, steps * p->count, pass->value);
+    lower_value_at_points(p->l, points, steps * p->count, pass->value);
     for (int i = 0; i < steps * p->count; i++) {
         terms[i] = lower_value(p->l, &points[i], pass->value);
         Expr at = expr_add(staged_start(p, i / steps), points[i].at[p->axis]);

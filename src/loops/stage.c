@@ -1,7 +1,7 @@
 // Copies of a contraction's operands in the order of their use, for the present cache tile.
 #include "loops/contraction.h"
 
-#include "schedule/words.h"
+#include "schedule/multiply.h"
 
 static int block_terms(const Contraction *c) {
     return c->word_terms * WORD_GAP;

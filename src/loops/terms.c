@@ -3,10 +3,10 @@
 #include "loops/contraction.h"
 
 #include "base/integer.h"
-#include "schedule/words.h"
+#include "schedule/multiply.h"
 
-// A shorter stretch than this would spend too long on its addresses.
-enum { SHORTEST_STRETCH = 16 };
+// A shorter segment than this would spend too long on its addresses.
+enum { SHORTEST_SEGMENT = 16 };
 
 typedef struct Walk {
     Emitter *e;
@@ -24,7 +24,7 @@ static void visit_from(const Walk *w, Expr first, int64_t count) {
 }
 
 // `length` terms from `start`, all within one run.
-static void walk_stretch(const Walk *w, Expr start, Expr length, bool whole_groups) {
+static void walk_segment(const Walk *w, Expr start, Expr length, bool whole_groups) {
     Expr groups = expr_div_int(length, w->unroll), done = expr_mul_int(groups, w->unroll);
     if (groups->high > 0) {
         Expr group = emit_for(w->e, "k", groups);
@@ -59,28 +59,28 @@ void walk_terms(Contraction *c, TermRange range, TermVisitor *visit, void *state
     Walk w = {c->e, c->l->schedule->unroll, visit, state};
     Expr extent = kernel->axes[AXIS_K].extent, run = kernel->run;
     if (c->word_terms > 1) {
-        walk_stretch(&w, range.start, range.length, WORD_GAP % w.unroll == 0);
+        walk_segment(&w, range.start, range.length, WORD_GAP % w.unroll == 0);
         return;
     }
     bool all_staged = c->lhs && (c->rhs || c->reduce->operand_count == 1);
     if (run == extent || all_staged || expr_equals_int(extent, 0) ||
         (expr_is_const(range.length) && range.length->value <= w.unroll)) {
-        walk_stretch(&w, range.start, range.length,
+        walk_segment(&w, range.start, range.length,
                      range.granule % w.unroll == 0 &&
                          expr_equals_int(expr_mod_int(extent, w.unroll), 0));
         return;
     }
-    // Stretches of this length never cross from one run, or one range, into the next.
-    Expr stretch = run;
+    // Segments of this length never cross from one run, or one range, into the next.
+    Expr segment = run;
     if (range.granule) {
         int64_t length = expr_is_const(run) ? gcd(run->value, range.granule) : 0;
-        if (length < SHORTEST_STRETCH && !expr_equals_int(run, length ? length : -1)) {
+        if (length < SHORTEST_SEGMENT && !expr_equals_int(run, length ? length : -1)) {
             walk_ragged_runs(&w, range, run, extent);
             return;
         }
-        stretch = emit_int(c->e, length);
+        segment = emit_int(c->e, length);
     }
-    Expr number = emit_for(c->e, "run", expr_div(range.length, stretch));
-    walk_stretch(&w, expr_add(range.start, expr_mul(number, stretch)), stretch, false);
+    Expr number = emit_for(c->e, "run", expr_div(range.length, segment));
+    walk_segment(&w, expr_add(range.start, expr_mul(number, segment)), segment, false);
     emit_end(c->e);
 }

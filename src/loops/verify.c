@@ -42,7 +42,7 @@ static bool diverges(const Verifier *v, Expr e) {
 
 // Whether all the threads of a warp or a block must take part.
 static bool needs_all(const Stmt *stmt) {
-    return stmt->kind == STMT_TOGETHER && stmt->together != TOGETHER_COPY;
+    return stmt->kind == STMT_COLLECTIVE && stmt->collective != COLLECTIVE_COPY;
 }
 
 static const char *type_fault(const Stmt *stmt) {

@@ -65,10 +65,10 @@ void observer_detach(eaves_context *context) {
 
 bool observer_copy_gpu_buffer(const ObservedLaunch *launch, int buffer, void *copy, size_t size,
                               Diag *diag) {
-    // A launch's words are its count of blocks, and then its buffers' addresses.
+    // A launch's arguments are its count of blocks, and then its buffers' addresses.
     const CudaQueue *queue = &launch->gpu->queue;
     const void *address;
-    memcpy((void *)&address, queue->words + queue->starts[launch->number] + 1 + buffer,
+    memcpy((void *)&address, queue->arguments + queue->starts[launch->number] + 1 + buffer,
            sizeof address);
     CudaDevice *device = launch->gpu->device;
     return cuda_copy(device, launch->stream, CUDA_TO_HOST, copy, address, size, diag) &&

@@ -86,8 +86,8 @@ static bool zero(const Runner *runner, void *bytes, size_t size, Diag *diag) {
 static bool zero_gpu_memory(Runner *runner, Diag *diag) {
     const RtContext *host = context_runtime(runner->execution.context);
     bool ok = zero(runner, host->workspace.bytes, host->workspace.size, diag);
-    for (int i = 0; ok && i < host->model->module->store_count; i++)
-        ok = zero(runner, host->stores[i].bytes, host->stores[i].size, diag);
+    for (int i = 0; ok && i < host->model->module->dynamic_count; i++)
+        ok = zero(runner, host->dynamic_buffers[i].bytes, host->dynamic_buffers[i].size, diag);
     for (int i = 0; ok && i < runner->execution.output_count; i++)
         ok = !runner->outputs[i].data ||
              zero(runner, runner->outputs[i].data, eaves_tensor_bytes(&runner->outputs[i]), diag);

@@ -14,9 +14,9 @@ typedef struct Halved {
 
 typedef struct Halver {
     Builder b;
-    const int *stretches; // by id
-    int stretch;          // the contraction's
-    Halved *concats;      // by id
+    const int *basic_blocks; // by id
+    int basic_block;         // the contraction's
+    Halved *concats;         // by id
 } Halver;
 
 static Node *halve(Halver *h, Node *wide, int depth);
@@ -60,7 +60,7 @@ static Node *halve(Halver *h, Node *wide, int depth) {
         return source ? build_view(&h->b, source, &wide->shape, &wide->index) : NULL;
     }
     // A new node goes before its first user, which a user in another branch could not count on.
-    if (wide->kind != NODE_CONCAT || h->stretches[wide->id] != h->stretch)
+    if (wide->kind != NODE_CONCAT || h->basic_blocks[wide->id] != h->basic_block)
         return NULL;
     Halved *known = &h->concats[wide->id];
     if (!known->tried)
@@ -72,13 +72,13 @@ bool pass_keep_halves(Graph *graph, Diag *diag) {
     graph_sort(graph);
     int count = graph->nodes.count;
     Halver h = {.b = builder_new(graph, diag),
-                .stretches = graph_outline(graph, graph->arena).stretch,
+                .basic_blocks = graph_outline(graph, graph->arena).basic_block,
                 .concats = ARENA_NEW(graph->arena, Halved, count)};
     for (int id = 0; id < count; id++) {
         Node *node = graph->nodes.items[id];
         if (node->kind != NODE_CONTRACT || node->dependence != DEPENDS_ON_RUN)
             continue;
-        h.stretch = h.stretches[id];
+        h.basic_block = h.basic_blocks[id];
         for (int i = 0; i < node->operand_count; i++) {
             h.b.origin = node->origin;
             Node *half = halve(&h, node->operands[i], 0);

@@ -17,7 +17,7 @@ void pass_order_sums(Graph *graph, MathMode math) {
         if (node->kind == NODE_CONTRACT) {
             reduction->fused = true;
             reduction->cut = CONTRACTION_CUT;
-            reduction->loose = math == MATH_FAST;
+            reduction->allows_tensor_cores = math == MATH_FAST;
         } else if (node->kind == NODE_REDUCE && reduction->kind == CONTRACTION_NONE &&
                    (reduction->op == OP_ADD || reduction->op == OP_MUL)) {
             reduction->order = ORDER_LANES;

@@ -26,7 +26,7 @@ typedef struct Parts {
 typedef struct Nesting {
     Node **latest;
     Parts *parts;
-    const int *stretch;
+    const int *basic_block;
 } Nesting;
 
 static void nest(Graph *graph, const Nesting *nesting, Node *concat) {
@@ -34,7 +34,7 @@ static void nest(Graph *graph, const Nesting *nesting, Node *concat) {
     nesting->parts[concat->id] = (Parts){concat->operand_count, concat->operands};
     *latest = concat;
     if (!earlier || earlier->axis != concat->axis ||
-        nesting->stretch[earlier->id] != nesting->stretch[concat->id])
+        nesting->basic_block[earlier->id] != nesting->basic_block[concat->id])
         return;
     const Parts *whole = &nesting->parts[earlier->id];
     if (whole->count >= concat->operand_count ||
@@ -51,7 +51,7 @@ static void nest(Graph *graph, const Nesting *nesting, Node *concat) {
 void pass_simplify(Graph *graph) {
     Nesting nesting = {.latest = ARENA_NEW(graph->arena, Node *, graph->nodes.count),
                        .parts = ARENA_NEW(graph->arena, Parts, graph->nodes.count),
-                       .stretch = graph_outline(graph, graph->arena).stretch};
+                       .basic_block = graph_outline(graph, graph->arena).basic_block};
     LIST_EACH (each, graph->nodes) {
         Node *node = *each;
         if (node->kind == NODE_CONCAT)

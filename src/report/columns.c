@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/integer.h"
-#include "report/words.h"
+#include "report/display.h"
 
 void columns_add(Columns *columns, const char *cell) {
     LIST_PUSH(columns->arena, columns->cells, printable(columns->arena, cell));

@@ -6,7 +6,7 @@
 
 #include "driver/error.h"
 #include "driver/json_file.h"
-#include "report/words.h"
+#include "report/display.h"
 
 json_t *report_string(Arena *arena, const char *text) {
     if (!text)

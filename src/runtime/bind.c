@@ -128,15 +128,15 @@ static void rt_describe(const RtContext *context, const RtPort *port, RtTensor *
     tensor->rank = port->rank;
     for (int axis = 0; axis < port->rank; axis++)
         tensor->shape[axis] =
-            port->late_axes >> axis & 1 ? -1 : context->values[port->extents[axis]];
+            port->data_dependent_axes >> axis & 1 ? -1 : context->values[port->extents[axis]];
 }
 
 static bool rt_measure_ports(RtContext *context) {
     const RtModule *module = context->model->module;
     for (int number = 0; number < module->input_count + module->output_count; number++) {
         const RtPort *port = rt_port(module, number);
-        int64_t bytes = port->late_axes ? 0 : port->element_size;
-        for (int axis = 0; axis < port->rank && !port->late_axes; axis++) {
+        int64_t bytes = port->data_dependent_axes ? 0 : port->element_size;
+        for (int axis = 0; axis < port->rank && !port->data_dependent_axes; axis++) {
             int64_t extent = context->values[port->extents[axis]];
             if (extent < 0 || __builtin_mul_overflow(bytes, extent, &bytes))
                 return false;
@@ -261,10 +261,11 @@ bool rt_context_prepare(RtContext *context, const RtTensor *inputs, const RtTens
         bool is_output = number >= first_output;
         const RtPort *port = rt_port(module, number);
         const RtTensor *tensor = is_output ? &outputs[number - first_output] : &inputs[number];
-        if (is_output && !port->late_axes && !rt_check_output(context, port, tensor, error))
+        if (is_output && !port->data_dependent_axes &&
+            !rt_check_output(context, port, tensor, error))
             return false;
         if (is_output)
-            context->needs_staging[number - first_output] = false;
+            context->needs_bounce[number - first_output] = false;
         if (!bytes[number])
             continue;
         uintptr_t start = (uintptr_t)tensor->data;
@@ -285,7 +286,7 @@ bool rt_context_prepare(RtContext *context, const RtTensor *inputs, const RtTens
             if (i >= first_output)
                 return rt_fail(error, RT_ERROR_ARGUMENT, "output '%.200s' overlaps output '%.200s'",
                                port->name, rt_port(module, i)->name);
-            context->needs_staging[number - first_output] |=
+            context->needs_bounce[number - first_output] |=
                 !rt_may_overlap(context, number - first_output, i, start == other);
         }
     }
@@ -294,7 +295,7 @@ bool rt_context_prepare(RtContext *context, const RtTensor *inputs, const RtTens
 
 bool rt_context_output(const RtContext *context, int index, RtTensor *output, RtError *error) {
     const RtModule *module = context->model->module;
-    if (index < 0 || index >= module->output_count || !module->outputs[index].late_axes)
+    if (index < 0 || index >= module->output_count || !module->outputs[index].data_dependent_axes)
         return rt_fail(error, RT_ERROR_ARGUMENT,
                        "output %d is not one whose shape depends on the data", index);
     const RtPort *port = &module->outputs[index];
@@ -304,6 +305,6 @@ bool rt_context_output(const RtContext *context, int index, RtTensor *output, Rt
     rt_describe(context, port, output);
     for (int axis = 0; axis < port->rank; axis++)
         output->shape[axis] = context->values[port->extents[axis]];
-    output->data = context->stores[port->store].bytes;
+    output->data = context->dynamic_buffers[port->dynamic_buffer].bytes;
     return true;
 }

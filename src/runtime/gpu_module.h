@@ -1,11 +1,12 @@
 // What code generated for a GPU and the CUDA runtime agree on, beyond runtime/module.h.
 //
 // The host's part is an RtModule like any other, but its launches have no `kernel`. A launch's
-// `tasks` are the blocks of a grid, and scratch is one stretch of device memory for a whole launch.
+// `tasks` are the blocks of a grid, and scratch is one range of device memory for a whole launch.
 #ifndef EAVES_RUNTIME_GPU_MODULE_H
 #define EAVES_RUNTIME_GPU_MODULE_H
 
-// Of every input, output and store, the weights, the workspace and scratch, in device memory.
+// Of every input, output and dynamic buffer, the weights, the workspace and scratch, in device
+// memory.
 #define RT_GPU_ALIGNMENT 16
 
 // Grids and blocks have one dimension. The parameters are the launch's buffers, the scratch and an

@@ -38,14 +38,15 @@ typedef enum RtSpace {
     RT_OUTPUT,
     RT_WEIGHTS,
     RT_WORKSPACE,
-    RT_STORE,     // memory of its own, for what cannot be placed before the run
+    RT_DYNAMIC,   // memory of its own, for what cannot be placed before the run
     RT_GENERATOR, // two uint64_t for random nodes: the number of earlier runs, and the seed
 } RtSpace;
 
 typedef struct RtBuffer {
     RtSpace space;
-    int port;       // which input, output or store
-    RtValue offset; // in bytes, from the start of the port, the store, the weights or the workspace
+    int port;       // which input, output or dynamic buffer
+    RtValue offset; // in bytes, from the start of the port, the dynamic buffer, the weights or the
+                    // workspace
 } RtBuffer;
 
 typedef struct RtLaunch {
@@ -68,9 +69,9 @@ typedef struct RtPort {
     const char *const *dim_labels; // per axis: a dimension's name or a formula; NULL if fixed
     const void *value;             // NULL, or the only elements that the code is right for
     // A bit for each axis whose extent only the run gives. An output that has any is left in
-    // `store`.
-    unsigned late_axes;
-    int store;
+    // `dynamic_buffer`.
+    unsigned data_dependent_axes;
+    int dynamic_buffer;
 } RtPort;
 
 typedef struct RtCheck {
@@ -88,22 +89,22 @@ typedef struct RtAssumption {
 // The host program.
 typedef enum RtAction {
     RT_LAUNCH,  // the `operand` launches from number `subject` on
-    RT_PLAN,    // stage `subject` of `plan`
+    RT_PLAN,    // phase `subject` of `plan`
     RT_CHECK,   // check number `subject`
     RT_READ,    // dimension `subject` = the i64 in buffer `operand`
     RT_SET,     // dimension `subject` = value `operand`
-    RT_RESERVE, // store `subject` gets room for value `operand` bytes
+    RT_RESERVE, // dynamic buffer `subject` gets room for value `operand` bytes
     RT_EXTEND,  // likewise, and keeps its contents
     RT_SCRATCH, // each thread gets value `operand` bytes of scratch
-    RT_SWAP,    // stores `subject` and `subject` + 1 trade places
-    RT_JUMP,    // to step `subject`, unless value `operand` > 0
+    RT_SWAP,    // dynamic buffers `subject` and `subject` + 1 trade places
+    RT_JUMP,    // to instruction `subject`, unless value `operand` > 0
 } RtAction;
 
-typedef struct RtStep {
+typedef struct RtInstruction {
     RtAction action;
     int subject, operand;
     const char *origin; // for messages; NULL if it needs none
-} RtStep;
+} RtInstruction;
 
 // A table with a count of 0 may be NULL.
 typedef struct RtModule {
@@ -114,20 +115,20 @@ typedef struct RtModule {
     int64_t weights_size; // without the file's header
 
     int dim_count, input_count, output_count, check_count, launch_count, buffer_count, value_count;
-    // `dim_count` and `check_count` are of those that are settled before the run. Steps see to
-    // more.
-    int late_dim_count, store_count, step_count;
+    // `dim_count` and `check_count` are of those that are settled before the run. Instructions see
+    // to more.
+    int data_dependent_dim_count, dynamic_count, instruction_count;
     const char *const *dim_names;
     const RtPort *inputs, *outputs;
     const RtCheck *checks;
     const RtLaunch *launches;
     const RtBuffer *buffers;
-    const RtStep *steps;
+    const RtInstruction *instructions;
 
     // Fills `values`, given dimensions in [0, 2^31). Returns 0 if one of them overflows. The values
-    // mean something only if every check then passes. Stage 0 comes before the run, and gives the
-    // values that need no late dimension.
-    int (*plan)(int stage, const int64_t *dims, int64_t *values);
+    // mean something only if every check then passes. Phase 0 comes before the run, and gives the
+    // values that need no data-dependent dimension.
+    int (*plan)(int phase, const int64_t *dims, int64_t *values);
     RtValue workspace_size;
     RtValue scratch_size; // for each thread, at first
 } RtModule;

@@ -1,4 +1,4 @@
-// Contexts, the loop that carries out a module's steps, and what those do on a CPU.
+// Contexts, the loop that carries out a module's instructions, and what those do on a CPU.
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -18,18 +18,19 @@ bool rt_context_init(RtContext *context, RtModel *model, RtError *error) {
     memset(context, 0, sizeof *context);
     context->model = model;
     context->generator = &model->generator;
-    size_t all_dims = (size_t)module->dim_count + (size_t)module->late_dim_count;
+    size_t all_dims = (size_t)module->dim_count + (size_t)module->data_dependent_dim_count;
     size_t numbers = all_dims + (size_t)module->dim_count + (size_t)module->value_count +
                      (size_t)module->input_count + (size_t)module->output_count;
     context->dims = calloc(numbers + 1, sizeof(int64_t));
     context->buffers = calloc((size_t)module->buffer_count + 1, sizeof(void *));
-    context->stores = calloc((size_t)module->store_count + 1, sizeof(RtRegion));
-    context->needs_staging = calloc((size_t)module->output_count + 1, sizeof(bool));
-    context->staging = calloc((size_t)module->output_count + 1, sizeof(RtRegion));
-    context->staged = calloc((size_t)module->output_count + 1, sizeof(RtTensor));
+    context->dynamic_buffers = calloc((size_t)module->dynamic_count + 1, sizeof(RtRegion));
+    context->needs_bounce = calloc((size_t)module->output_count + 1, sizeof(bool));
+    context->bounce_buffers = calloc((size_t)module->output_count + 1, sizeof(RtRegion));
+    context->bounced = calloc((size_t)module->output_count + 1, sizeof(RtTensor));
     context->skipped = calloc((size_t)module->launch_count + 1, sizeof(bool));
-    if (!context->dims || !context->buffers || !context->stores || !context->needs_staging ||
-        !context->staging || !context->staged || !context->skipped)
+    if (!context->dims || !context->buffers || !context->dynamic_buffers ||
+        !context->needs_bounce || !context->bounce_buffers || !context->bounced ||
+        !context->skipped)
         return rt_fail(error, RT_ERROR_MEMORY, "out of memory");
     context->given_dims = context->dims + all_dims;
     context->values = context->given_dims + module->dim_count;
@@ -40,14 +41,14 @@ bool rt_context_init(RtContext *context, RtModel *model, RtError *error) {
 void rt_context_destroy(RtContext *context) {
     free(context->dims);
     free(context->buffers);
-    for (int i = 0; context->stores && i < context->model->module->store_count; i++)
-        rt_region_release(&context->stores[i]);
-    free(context->stores);
-    for (int i = 0; context->staging && i < context->model->module->output_count; i++)
-        rt_region_release(&context->staging[i]);
-    free(context->needs_staging);
-    free(context->staging);
-    free(context->staged);
+    for (int i = 0; context->dynamic_buffers && i < context->model->module->dynamic_count; i++)
+        rt_region_release(&context->dynamic_buffers[i]);
+    free(context->dynamic_buffers);
+    for (int i = 0; context->bounce_buffers && i < context->model->module->output_count; i++)
+        rt_region_release(&context->bounce_buffers[i]);
+    free(context->needs_bounce);
+    free(context->bounce_buffers);
+    free(context->bounced);
     free(context->skipped);
     rt_region_release(&context->workspace);
     rt_region_release(&context->scratch);
@@ -77,28 +78,28 @@ bool rt_context_begin(RtContext *context, RtError *error) {
     return rt_may_continue(context, error);
 }
 
-const RtTensor *rt_context_stage(RtContext *context, const RtTensor *outputs, RtError *error) {
+const RtTensor *rt_context_bounce(RtContext *context, const RtTensor *outputs, RtError *error) {
     const RtModule *module = context->model->module;
     const RtTensor *written = outputs;
     for (int i = 0; i < module->output_count; i++) {
-        if (!context->needs_staging[i])
+        if (!context->needs_bounce[i])
             continue;
         if (written == outputs)
             written =
-                memcpy(context->staged, outputs, (size_t)module->output_count * sizeof *outputs);
+                memcpy(context->bounced, outputs, (size_t)module->output_count * sizeof *outputs);
         size_t size = (size_t)context->port_bytes[module->input_count + i];
-        if (!rt_region_reserve(&context->staging[i], size, error))
+        if (!rt_region_reserve(&context->bounce_buffers[i], size, error))
             return NULL;
-        context->staged[i].data = context->staging[i].bytes;
+        context->bounced[i].data = context->bounce_buffers[i].bytes;
     }
-    return written ? written : context->staged; // a model with no outputs may be given NULL
+    return written ? written : context->bounced; // a model with no outputs may be given NULL
 }
 
 void rt_context_deliver(const RtContext *context, const RtTensor *outputs) {
     const RtModule *module = context->model->module;
     for (int i = 0; i < module->output_count; i++) {
-        if (context->needs_staging[i])
-            memcpy(outputs[i].data, context->staging[i].bytes,
+        if (context->needs_bounce[i])
+            memcpy(outputs[i].data, context->bounce_buffers[i].bytes,
                    (size_t)context->port_bytes[module->input_count + i]);
     }
 }
@@ -112,7 +113,7 @@ void *rt_address(const RtRun *run, int number) {
     case RT_OUTPUT: base = run->outputs[buffer->port].data; break;
     case RT_WEIGHTS: base = (char *)run->weights; break;
     case RT_WORKSPACE: base = context->workspace.bytes; break;
-    case RT_STORE: base = context->stores[buffer->port].bytes; break;
+    case RT_DYNAMIC: base = context->dynamic_buffers[buffer->port].bytes; break;
     case RT_GENERATOR: base = (char *)run->generator; break;
     }
     // An empty tensor may have no data, yet a kernel may form addresses from it.
@@ -136,12 +137,12 @@ bool rt_report_fault(const RtFault *fault, const char *origin, RtError *error) {
                    fault->index, -fault->extent, fault->extent - 1);
 }
 
-static bool rt_set_dim(const RtRun *run, const RtStep *step, int64_t value) {
+static bool rt_set_dim(const RtRun *run, const RtInstruction *instruction, int64_t value) {
     if (value < 0 || value > INT32_MAX)
         return rt_fail(run->error, RT_ERROR_ARGUMENT,
                        "%.500s: an extent or a count is %" PRId64 ", but must be 0 to %d",
-                       step->origin, value, INT32_MAX);
-    run->context->dims[step->subject] = value;
+                       instruction->origin, value, INT32_MAX);
+    run->context->dims[instruction->subject] = value;
     return true;
 }
 
@@ -151,36 +152,37 @@ static void rt_swap(RtRegion *pair) {
     pair[1] = first;
 }
 
-// Moves `*at` to the step that comes next.
-static bool rt_take_step(RtRun *run, int *at) {
+// Moves `*at` to the instruction that comes next.
+static bool rt_execute_one(RtRun *run, int *at) {
     RtContext *context = run->context;
     const RtModule *module = context->model->module;
-    const RtStep *step = &module->steps[(*at)++];
+    const RtInstruction *instruction = &module->instructions[(*at)++];
     const RtMachine *machine = run->machine;
     int64_t *values = context->values, read;
-    switch (step->action) {
-    case RT_LAUNCH: return machine->launch(run, step->subject, step->operand);
+    switch (instruction->action) {
+    case RT_LAUNCH: return machine->launch(run, instruction->subject, instruction->operand);
     case RT_PLAN:
-        return module->plan(step->subject, context->dims, values) ||
+        return module->plan(instruction->subject, context->dims, values) ||
                rt_fail(run->error, RT_ERROR_ARGUMENT,
-                       "%.500s: with these inputs, a tensor is too large", step->origin);
-    case RT_CHECK: return rt_context_check(context, step->subject, run->error);
+                       "%.500s: with these inputs, a tensor is too large", instruction->origin);
+    case RT_CHECK: return rt_context_check(context, instruction->subject, run->error);
     case RT_READ:
-        return machine->read(run, rt_address(run, step->operand), &read) &&
-               rt_set_dim(run, step, read);
-    case RT_SET: return rt_set_dim(run, step, values[step->operand]);
+        return machine->read(run, rt_address(run, instruction->operand), &read) &&
+               rt_set_dim(run, instruction, read);
+    case RT_SET: return rt_set_dim(run, instruction, values[instruction->operand]);
     case RT_RESERVE:
     case RT_EXTEND:
-        return machine->grow(run, &context->stores[step->subject], (size_t)values[step->operand],
-                             step->action == RT_EXTEND);
-    case RT_SCRATCH: return machine->reserve_scratch(run, values[step->operand]);
-    case RT_SWAP: rt_swap(&context->stores[step->subject]); break;
-    case RT_JUMP: *at = values[step->operand] > 0 ? *at : step->subject; break;
+        return machine->grow(run, &context->dynamic_buffers[instruction->subject],
+                             (size_t)values[instruction->operand],
+                             instruction->action == RT_EXTEND);
+    case RT_SCRATCH: return machine->reserve_scratch(run, values[instruction->operand]);
+    case RT_SWAP: rt_swap(&context->dynamic_buffers[instruction->subject]); break;
+    case RT_JUMP: *at = values[instruction->operand] > 0 ? *at : instruction->subject; break;
     }
     return true;
 }
 
-// This goes by the memory that the kernels get, which is not the caller's if a tensor is staged.
+// This goes by the memory that the kernels get, which is not the caller's if a tensor is bounced.
 static void rt_skip_copies(const RtRun *run) {
     const RtInPlace *in_place = run->context->model->in_place;
     for (int i = 0; in_place && i < in_place->alias_count; i++) {
@@ -192,16 +194,16 @@ static void rt_skip_copies(const RtRun *run) {
     }
 }
 
-bool rt_take_steps(RtRun *run) {
+bool rt_execute(RtRun *run) {
     rt_skip_copies(run);
     bool ok = true;
-    for (int at = 0; ok && at < run->context->model->module->step_count;)
-        ok = rt_take_step(run, &at) && rt_may_continue(run->context, run->error);
+    for (int at = 0; ok && at < run->context->model->module->instruction_count;)
+        ok = rt_execute_one(run, &at) && rt_may_continue(run->context, run->error);
     return ok;
 }
 
 typedef struct RtCpuRun {
-    RtRun steps;
+    RtRun runtime;
     RtJob job;
     RtFault fault;
 } RtCpuRun;
@@ -260,15 +262,15 @@ static bool rt_read(RtRun *run, const void *address, int64_t *value) {
     return true;
 }
 
-static bool rt_grow(RtRun *run, RtRegion *store, size_t size, bool keep) {
-    return keep ? rt_region_extend(store, size, run->error)
-                : rt_region_reserve(store, size, run->error);
+static bool rt_grow(RtRun *run, RtRegion *buffer, size_t size, bool keep) {
+    return keep ? rt_region_extend(buffer, size, run->error)
+                : rt_region_reserve(buffer, size, run->error);
 }
 
-static bool rt_steps_on_cpu(void *state) {
+static bool rt_execute_on_cpu(void *state) {
     RtRun *run = state;
     run->context->crew = NULL; // even if a fork cut the last run short
-    bool ok = rt_take_steps(run);
+    bool ok = rt_execute(run);
     rt_crew_release(run->context->crew);
     return ok;
 }
@@ -278,16 +280,16 @@ bool rt_context_run(RtContext *context, const RtTensor *inputs, const RtTensor *
     static const RtMachine cpu = {rt_launch_some, rt_read, rt_grow, rt_reserve_scratch};
     const RtModule *module = context->model->module;
     RtCpuRun run = {
-        .steps = {&cpu, context, inputs, NULL, context->model->weights, context->drawn, error},
+        .runtime = {&cpu, context, inputs, NULL, context->model->weights, context->drawn, error},
         .job.call = {.dims = context->dims, .fault = &run.fault, .stop = &context->stop}};
     context->finished = rt_context_prepare(context, inputs, outputs, error) &&
-                        (run.steps.outputs = rt_context_stage(context, outputs, error)) &&
+                        (run.runtime.outputs = rt_context_bounce(context, outputs, error)) &&
                         rt_region_reserve(&context->workspace,
                                           (size_t)context->values[module->workspace_size], error) &&
-                        rt_reserve_scratch(&run.steps, context->values[module->scratch_size]) &&
+                        rt_reserve_scratch(&run.runtime, context->values[module->scratch_size]) &&
                         rt_context_begin(context, error) &&
-                        rt_with_default_floats(rt_steps_on_cpu, &run.steps);
-    if (context->finished && run.steps.outputs != outputs)
+                        rt_with_default_floats(rt_execute_on_cpu, &run.runtime);
+    if (context->finished && run.runtime.outputs != outputs)
         rt_context_deliver(context, outputs);
     return context->finished;
 }

@@ -149,7 +149,7 @@ typedef struct RtModel {
     RtPool *pool;     // NULL for one thread
     bool draws;       // it has random nodes
     RtGenerator generator;
-    // If set, stands in for stage 0 of the module's `plan`.
+    // If set, stands in for phase 0 of the module's `plan`.
     int (*plan)(void *state, const int64_t *dims, int64_t *values);
     void *plan_state;
 } RtModel;
@@ -188,7 +188,7 @@ typedef struct RtContext {
     int64_t *port_bytes; // the inputs', then the outputs'
     void **buffers;
     RtRegion workspace, scratch;
-    RtRegion *stores;
+    RtRegion *dynamic_buffers;
     bool finished;        // the last run succeeded, and `values` are still its own
     RtCrew *crew;         // during a run, from its first launch of several tasks
     RtObserver *observer; // usually NULL
@@ -201,12 +201,12 @@ typedef struct RtContext {
     bool names_differ; // two axes of one name do
     atomic_int stop;   // nonzero if the run is to stop
     // For each output: whether, in this run, it overlaps an input in a way that the kernels are not
-    // right for. It is then computed in `staging`, at which `staged` points, and copied when the
-    // run has succeeded.
-    bool *needs_staging;
+    // right for. It is then computed in `bounce_buffers`, at which `bounced` points, and copied
+    // when the run has succeeded.
+    bool *needs_bounce;
     bool keeps_inputs; // no input may change until the run has succeeded, since it may be stopped
-    RtRegion *staging;
-    RtTensor *staged;
+    RtRegion *bounce_buffers;
+    RtTensor *bounced;
     bool *skipped; // by launch: in this run it would copy an input onto itself
 } RtContext;
 
@@ -238,9 +238,9 @@ RT_CHECKED bool rt_context_check(RtContext *context, int check, RtError *error);
 // terminate.
 RT_CHECKED bool rt_context_begin(RtContext *context, RtError *error);
 // The outputs that a run on the CPU writes in place of the caller's. NULL on failure.
-RT_CHECKED const RtTensor *rt_context_stage(RtContext *context, const RtTensor *outputs,
-                                            RtError *error);
-// Copies those that were staged to the caller's.
+RT_CHECKED const RtTensor *rt_context_bounce(RtContext *context, const RtTensor *outputs,
+                                             RtError *error);
+// Copies those that were bounced to the caller's.
 RT_API void rt_context_deliver(const RtContext *context, const RtTensor *outputs);
 // Runs all the tasks of one launch.
 RT_API void rt_context_launch(RtContext *context, const RtJob *job);
@@ -248,7 +248,7 @@ RT_API void rt_context_launch(RtContext *context, const RtJob *job);
 RT_CHECKED bool rt_context_run(RtContext *context, const RtTensor *inputs, const RtTensor *outputs,
                                RtError *error);
 
-// The steps of a run, which are the same whatever does the work.
+// The instructions of a run, which are the same whatever does the work.
 
 typedef struct RtRun {
     const struct RtMachine *machine;
@@ -259,15 +259,15 @@ typedef struct RtRun {
     RtError *error;
 } RtRun;
 
-// The steps that touch tensors or their memory, which the others never read.
+// The instructions that touch tensors or their memory, which the others never read.
 typedef struct RtMachine {
     bool (*launch)(RtRun *run, int first, int count);
     bool (*read)(RtRun *run, const void *address, int64_t *value);
-    bool (*grow)(RtRun *run, RtRegion *store, size_t size, bool keep);
+    bool (*grow)(RtRun *run, RtRegion *buffer, size_t size, bool keep);
     bool (*reserve_scratch)(RtRun *run, int64_t bytes);
 } RtMachine;
 
-RT_CHECKED bool rt_take_steps(RtRun *run);
+RT_CHECKED bool rt_execute(RtRun *run);
 // Of the launch with that number, in this run.
 RT_API int64_t rt_task_count(const RtRun *run, int launch);
 // Of the module's buffer with that number.

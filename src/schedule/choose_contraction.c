@@ -5,8 +5,8 @@
 #include <math.h>
 
 #include "base/integer.h"
+#include "schedule/multiply.h"
 #include "schedule/packing.h"
-#include "schedule/words.h"
 
 // The core that register tiles are chosen for.
 enum {
@@ -358,7 +358,7 @@ void choose_contraction(const Kernel *kernel, const Target *target, Schedule *s)
         choose_outer_product(&p, s);
     else
         choose_windows(&p, s);
-    // Sums of 64 bits go lane by lane, so one term is already a long stretch of code.
+    // Sums of 64 bits go lane by lane, so one term is already a long piece of code.
     if (p.element > sizeof(float))
         s->unroll = 1;
     if (p.n == 1) {

@@ -36,7 +36,7 @@ static const Value *reduction_of(const Kernel *kernel) {
 
 bool gpu_allows_matrices(const Kernel *kernel) {
     const Value *reduce = reduction_of(kernel);
-    return reduce->reduction.loose && reduce->dtype == DTYPE_F32;
+    return reduce->reduction.allows_tensor_cores && reduce->dtype == DTYPE_F32;
 }
 
 DType gpu_matrix_type(const Kernel *kernel) {

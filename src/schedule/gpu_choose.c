@@ -83,7 +83,7 @@ static void choose_windows(const Kernel *kernel, unsigned skipped, Schedule *s) 
         if (expr_equals_int(expr_mod_int(rows, count), 0) &&
             thread_count(kernel, s) / count >= PLENTY_OF_THREADS / 2.0)
             s->reg[AXIS_M] = s->tile[AXIS_M] = count;
-    // Loads that stand in one stretch of code are in flight together.
+    // Loads that stand in straight-line code are in flight together.
     Expr terms = kernel->axes[AXIS_K].extent;
     int64_t unroll = terms->high <= MOST_UNROLLED ? terms->high : kernel->run->high;
     s->unroll = unroll <= MOST_UNROLLED ? (int)greater(unroll, 1) : MOST_UNROLLED - 1;

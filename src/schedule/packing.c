@@ -5,7 +5,7 @@
 
 #include "base/integer.h"
 #include "schedule/gpu.h"
-#include "schedule/words.h"
+#include "schedule/multiply.h"
 
 // Plans a load as one tile, with `block` terms to a row. That leaves the panel.
 static bool plan_source(const Kernel *kernel, int source, int64_t block, Packing *packing) {

@@ -21,7 +21,7 @@
 //
 // Where a code needs only half of its element, the two halves of a panel share their elements. Then
 // which half a vector takes is known at compile time. That is so for codes of 4 bits, and for words
-// of two terms (schedule/words.h) that each fit a byte:
+// of two terms (schedule/multiply.h) that each fit a byte:
 //
 //     a row of a panel, 8 wide    | 0, 4 | 1, 5 | 2, 6 | 3, 7 |     the columns in each element
 //     a byte of 4-bit codes       | column 4 | column 0 |           high bits first
@@ -45,7 +45,7 @@ typedef struct Packing {
     int64_t b, n, k; // b is 1 if the constant does not change along it
     int64_t block;   // terms that share a row, so that `k` counts blocks; 1 but for a parameter
     int64_t tile_n, tile_k, panel;
-    int word_terms; // in each element, as schedule/words.h describes
+    int word_terms; // in each element, as schedule/multiply.h describes
     int sharing;    // columns in each element: 1 or 2. Sizes below count as if it were 1.
     int bias;       // added to the terms of words that columns share, to make them unsigned
 } Packing;

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "driver/error.h"
+#include "report/display.h"
 #include "report/page.h"
-#include "report/words.h"
 #include "trace/trace.h"
 
 struct eaves_trace {

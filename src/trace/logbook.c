@@ -56,13 +56,14 @@ static const Node *without_padding(const Node *node) {
 static MapTensor name_tensor(const Program *program, Tensor *tensor) {
     const Graph *graph = program->graph;
     const Tensor *root = tensor_root(tensor);
-    int late_port = root->space == SPACE_STORE ? root->port - program_output_store(program, 0) : -1;
+    int data_dependent_port =
+        root->space == SPACE_DYNAMIC ? root->port - program_output_buffer(program, 0) : -1;
     if (root->space == SPACE_INPUT)
         return (MapTensor){graph_input_name(graph, root->port), "input"};
     if (root->space == SPACE_OUTPUT)
         return (MapTensor){graph->outputs.items[root->port].name, "output"};
-    if (late_port >= 0 && late_port < graph->outputs.count)
-        return (MapTensor){graph->outputs.items[late_port].name, "output"};
+    if (data_dependent_port >= 0 && data_dependent_port < graph->outputs.count)
+        return (MapTensor){graph->outputs.items[data_dependent_port].name, "output"};
     const Node *node = without_padding(tensor->node);
     const char *name =
         node->kind == NODE_INPUT ? graph_input_name(graph, node->input) : node->origin;
@@ -139,7 +140,7 @@ static bool is_same(const MapBuffer *a, const MapBuffer *b, int count) {
 // When there is no more room, the placing has no buffers: samples then get a node but no tensor.
 static int find_placing(Logbook *book, const RtContext *context, int launch, const RtJob *job) {
     Watched *kernel = &book->kernels[launch];
-    if (kernel->latest >= 0 && !book->module->late_dim_count)
+    if (kernel->latest >= 0 && !book->module->data_dependent_dim_count)
         return kernel->latest;
     MapBuffer *now = &book->buffers[book->buffer_count];
     int count = kernel->memories.count + 1;

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "report/columns.h"
-#include "report/words.h"
+#include "report/display.h"
 #include "trace/trace.h"
 
 #define EACH_ROW(row, rows) \

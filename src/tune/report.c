@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "report/columns.h"
-#include "report/words.h"
+#include "report/display.h"
 #include "tune/tune.h"
 
 static const char *const standing_names[] = {

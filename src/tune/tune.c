@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "driver/error.h"
-#include "report/words.h"
+#include "report/display.h"
 
 #define DEFAULT_BUDGET 60.0
 #define PROFILE_SHARE 0.01    // of the budget, for finding where the time goes

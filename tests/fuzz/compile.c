@@ -13,7 +13,7 @@
 #include "support/random.h"
 
 // A run is kept this small, so that the time goes to the compiler.
-enum { MOST_LATE = 12, MOST_ELEMENTS = 1 << 15 };
+enum { LARGEST_SYMBOL = 12, MOST_ELEMENTS = 1 << 15 };
 
 typedef struct Exercise {
     Import *import;
@@ -37,12 +37,13 @@ static void forgive(Diag *diag) {
     diag_clear(diag);
 }
 
-// A copy whose runs fail as soon as a late symbol, such as a loop's counter, passes MOST_LATE.
-static Graph with_small_late_symbols(const Graph *graph) {
+// A copy whose runs fail as soon as a data-dependent symbol, such as a loop's counter, passes
+// LARGEST_SYMBOL.
+static Graph with_small_data_dependent_symbols(const Graph *graph) {
     Arena *arena = graph->arena;
     Graph copy = *graph;
     copy.checks.count = copy.checks.capacity = copy.nodes.count = copy.nodes.capacity = 0;
-    Check small = {.right = expr_const(graph->pool, MOST_LATE), .origin = "", .message = ""};
+    Check small = {.right = expr_const(graph->pool, LARGEST_SYMBOL), .origin = "", .message = ""};
     int copied = 0;
     LIST_EACH (each, graph->nodes) {
         Node *node = *each;
@@ -71,15 +72,15 @@ static double element_count(const Node *node, const int64_t *symbols) {
     return count;
 }
 
-// With each late symbol at `late`, and each loop as long as it may be.
-static double estimate_work(const Graph *graph, int64_t *symbols, int64_t late) {
+// With each data-dependent symbol at `value`, and each loop as long as it may be.
+static double estimate_work(const Graph *graph, int64_t *symbols, int64_t value) {
     for (int i = graph_early_symbols(graph); i < graph->symbols.count; i++)
-        symbols[i] = late;
+        symbols[i] = value;
     double work = 0, turns = 1;
     LIST_EACH (each, graph->nodes) {
         const Node *node = *each;
         if (node->kind == NODE_CONTROL && node->control->kind == CONTROL_LOOP)
-            turns *= MOST_LATE;
+            turns *= LARGEST_SYMBOL;
         work += turns * (1 + element_count(node, symbols));
     }
     return work;
@@ -113,14 +114,15 @@ static bool interpret(Exercise *e) {
     int64_t usual = random_between(&e->random, 1, 6);
     for (int i = 0; i < graph_early_symbols(graph); i++)
         symbols[i] = random_between(&e->random, 0, 3) ? usual : random_between(&e->random, 0, 2);
-    if (estimate_work(graph, symbols, MOST_LATE) + estimate_work(graph, symbols, 0) > MOST_ELEMENTS)
+    if (estimate_work(graph, symbols, LARGEST_SYMBOL) + estimate_work(graph, symbols, 0) >
+        MOST_ELEMENTS)
         return false;
     const void **inputs = ARENA_NEW(&e->arena, const void *, graph->inputs.count);
     for (int i = 0; i < graph->inputs.count; i++) {
         const Port *port = &graph->inputs.items[i];
         inputs[i] = port->value ? port->value : draw_input(e, port, symbols);
     }
-    Graph bounded = with_small_late_symbols(graph);
+    Graph bounded = with_small_data_dependent_symbols(graph);
     bool ran = interpret_graph_for(&bounded, symbols, inputs,
                                    &(InterpreterHost){.place = place_output, .state = &e->arena},
                                    &e->diag);

@@ -69,7 +69,7 @@ def test_data_ends_a_loop(gpu):
         run_and_check(session, HALVING, go=go, x=rows(5) * np.float32(scale))
 
 
-def test_late_outputs_go_where_the_inputs_came_from(gpu):
+def test_data_dependent_outputs_go_where_the_inputs_came_from(gpu):
     session = session_of(NONZERO)
     for x in map(np.float32, ([0, 1, 0, 2], [0, 0], [1] * 300, [])):
         run_and_check(session, NONZERO, x=x)

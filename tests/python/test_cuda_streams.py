@@ -113,7 +113,7 @@ def test_host_tensors_and_checked_indices_make_it_wait(gpu, load):
         assert "index 3 is out of range [-3, 2]" in refusal
 
 
-def test_a_late_output_stays_on_the_gpu(gpu, load):
+def test_a_data_dependent_output_stays_on_the_gpu(gpu, load):
     context, x, found = load(NONZERO), on_gpu(np.float32([0, 5, 0, 7])), Tensor()
     copy = on_gpu(np.zeros(2, np.int64))
     with Driver() as driver:

@@ -35,7 +35,7 @@ typedef struct Importer {
 // A name in a graph or a function.
 typedef struct Value {
     const char *name;
-    struct Step *producer;           // NULL unless a node gives it
+    struct ScopeNode *producer;      // NULL unless a node gives it
     const Onnx__Tensor *initializer; // NULL unless it is one
     const Onnx__SparseTensor *sparse;
     bool omitted; // an input of a function, which the call does not give

@@ -128,7 +128,7 @@ Node *input_scalar(Call *c, int i) {
 }
 
 bool call_chooses_rank(const Call *c, Expr extent) {
-    return graph_is_late(c->b->graph, extent) ||
+    return graph_is_data_dependent(c->b->graph, extent) ||
            (!expr_is_const(extent) && c->scope->importer->request->ranks.given);
 }
 
@@ -162,7 +162,7 @@ static const void *known_data(Call *c, int i, const char *what) {
     return data;
 }
 
-static Exprs integers(Call *c, int i, const char *what, bool may_be_late) {
+static Exprs integers(Call *c, int i, const char *what, bool may_be_data_dependent) {
     Node *x = c->in[i];
     if (!x)
         return (Exprs){0};
@@ -170,7 +170,8 @@ static Exprs integers(Call *c, int i, const char *what, bool may_be_late) {
         call_fail(c, "its %s is %s, and must be an integer", what, dtype_info(x->dtype)->name);
     int count = list_length(c, i, what);
     const Expr *known = build_known_ints(c->b, x);
-    if (!known && may_be_late && count && count <= MAX_CONTENTS && !diag_failed(c->b->diag))
+    if (!known && may_be_data_dependent && count && count <= MAX_CONTENTS &&
+        !diag_failed(c->b->diag))
         known = build_read_ints(c->b, x);
     if (known)
         return (Exprs){count, known};

@@ -140,7 +140,7 @@ static Expr padded_position(PadMode mode, Expr at, Expr extent) {
 // The part of a pad that is negative, in a form that adds up with the other part to the whole. For
 // a pad from data, a short form matters more.
 static Expr cut(const Builder *b, Expr pad) {
-    if (graph_is_late(b->graph, pad))
+    if (graph_is_data_dependent(b->graph, pad))
         return expr_max_int(expr_mul_int(pad, -1), 0);
     return expr_sub(expr_max_int(pad, 0), pad);
 }

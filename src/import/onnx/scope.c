@@ -3,19 +3,19 @@
 
 #include "import/onnx/importer.h"
 
-typedef enum StepState { STEP_DEAD, STEP_NEEDED, STEP_OPEN, STEP_DONE } StepState;
+typedef enum NodeState { STATE_DEAD, STATE_NEEDED, STATE_OPEN, STATE_DONE } NodeState;
 
 // One of the scope's nodes.
-typedef struct Step {
+typedef struct ScopeNode {
     const Onnx__Node *node;
     const char *name, *op;
-    StepState state;
+    NodeState state;
     LIST(const char *) reads; // its inputs, and then what its subgraphs take from around them
     int next_read;            // the first whose producer has not been visited
     bool refused;
-} Step;
+} ScopeNode;
 
-typedef LIST(Step *) StepStack;
+typedef LIST(ScopeNode *) NodeStack;
 
 Scope scope_below(const Scope *parent) {
     return (Scope){.importer = parent->importer,
@@ -74,67 +74,68 @@ void scope_define_initializers(Scope *scope, const Onnx__Graph *graph) {
                                graph->sparse_initializer[i]);
 }
 
-static Step *define_steps(Scope *scope, Onnx__Node *const *nodes, size_t count) {
+static ScopeNode *define_entries(Scope *scope, Onnx__Node *const *nodes, size_t count) {
     Arena *arena = scope->importer->arena;
-    Step *steps = ARENA_NEW(arena, Step, count);
+    ScopeNode *entries = ARENA_NEW(arena, ScopeNode, count);
     for (size_t i = 0; i < count; i++) {
         const Onnx__Node *node = nodes[i];
         const char *type = wire_string(node->op_type);
-        steps[i] = (Step){.node = node,
-                          .op = qualified_name(arena, node->domain, type),
-                          .name = *wire_string(node->name)
-                                      ? arena_format(arena, "%s%s", scope->prefix, node->name)
-                                      : arena_format(arena, "%s%s_%zu", scope->place, type, i)};
+        entries[i] =
+            (ScopeNode){.node = node,
+                        .op = qualified_name(arena, node->domain, type),
+                        .name = *wire_string(node->name)
+                                    ? arena_format(arena, "%s%s", scope->prefix, node->name)
+                                    : arena_format(arena, "%s%s_%zu", scope->place, type, i)};
         for (size_t j = 0; j < node->n_output; j++)
-            scope_define(scope, (Value){.name = node->output[j], .producer = &steps[i]});
+            scope_define(scope, (Value){.name = node->output[j], .producer = &entries[i]});
     }
-    return steps;
+    return entries;
 }
 
-static void list_reads(const Scope *scope, Step *step) {
+static void list_reads(const Scope *scope, ScopeNode *entry) {
     Importer *importer = scope->importer;
-    const Onnx__Node *node = step->node;
+    const Onnx__Node *node = entry->node;
     for (size_t i = 0; i < node->n_input; i++)
-        LIST_PUSH(importer->arena, step->reads, node->input[i]);
+        LIST_PUSH(importer->arena, entry->reads, node->input[i]);
     for (size_t i = 0; i < node->n_attribute; i++) {
         const Subgraph *subgraph = subgraph_of(importer, node->attribute[i], scope->depth + 1);
         for (int j = 0; subgraph && j < subgraph->captures.count; j++)
-            LIST_PUSH(importer->arena, step->reads, subgraph->captures.items[j]);
+            LIST_PUSH(importer->arena, entry->reads, subgraph->captures.items[j]);
     }
-    step->refused = problem_take(importer, step->name, step->op);
+    entry->refused = problem_take(importer, entry->name, entry->op);
 }
 
-static void need(const Scope *scope, StepStack *stack, const char *name) {
+static void need(const Scope *scope, NodeStack *stack, const char *name) {
     Value *value = scope_find(scope, name);
     if (!value)
         return;
     value->needed = true;
-    if (value->producer && value->producer->state == STEP_DEAD) {
-        value->producer->state = STEP_NEEDED;
+    if (value->producer && value->producer->state == STATE_DEAD) {
+        value->producer->state = STATE_NEEDED;
         LIST_PUSH(scope->importer->arena, *stack, value->producer);
     }
 }
 
 // What no output needs is never looked at, so it cannot stop a model from compiling.
 static void mark_needed(const Scope *scope, const char *const *wanted, int count) {
-    StepStack stack = {0};
+    NodeStack stack = {0};
     for (int i = 0; i < count; i++)
         need(scope, &stack, wanted[i]);
     while (stack.count) {
-        Step *step = stack.items[--stack.count];
-        list_reads(scope, step);
-        LIST_EACH (name, step->reads)
+        ScopeNode *entry = stack.items[--stack.count];
+        list_reads(scope, entry);
+        LIST_EACH (name, entry->reads)
             need(scope, &stack, *name);
     }
 }
 
 // Measured beforehand, so that a model that would expand beyond the limits is refused at once.
-static bool check_expansion(Importer *importer, const Step *steps, size_t count) {
+static bool check_expansion(Importer *importer, const ScopeNode *entries, size_t count) {
     int64_t total = 0;
-    for (const Step *step = steps; step < steps + count; step++)
-        if (step->state == STEP_NEEDED && !step->refused &&
-            !function_check_expansion(importer, step->node, &total))
-            return !problem_take(importer, step->name, step->op);
+    for (const ScopeNode *entry = entries; entry < entries + count; entry++)
+        if (entry->state == STATE_NEEDED && !entry->refused &&
+            !function_check_expansion(importer, entry->node, &total))
+            return !problem_take(importer, entry->name, entry->op);
     importer->steps_left = builder_rebuilding_limit(total);
     return true;
 }
@@ -184,12 +185,12 @@ static void build_initializers(const Scope *scope) {
 }
 
 // False if an operand is missing. One that has failed before is not reported again.
-static bool gather_operands(const Scope *scope, const Step *step, Call *call) {
+static bool gather_operands(const Scope *scope, const ScopeNode *entry, Call *call) {
     bool whole = true;
-    for (int i = 0; i < step->reads.count; i++) {
-        const char *name = step->reads.items[i];
+    for (int i = 0; i < entry->reads.count; i++) {
+        const char *name = entry->reads.items[i];
         const Value *value = scope_find(scope, name);
-        if (value && value->producer && value->producer->state == STEP_OPEN)
+        if (value && value->producer && value->producer->state == STATE_OPEN)
             build_fail(call->b, "its input '%s' depends on it: the graph has a cycle", name);
         // A subgraph's nodes answer for what they read.
         if (i >= call->input_count || !*name || (value && value->omitted))
@@ -200,14 +201,14 @@ static bool gather_operands(const Scope *scope, const Step *step, Call *call) {
         whole = whole && call->in[i];
     }
     for (int i = 0; i < call->output_count; i++) {
-        const Value *value = scope_find(scope, step->node->output[i]);
+        const Value *value = scope_find(scope, entry->node->output[i]);
         call->needed[i] = value && value->needed;
     }
     return whole;
 }
 
 // Nested loops may be built many times over, as the shapes that they carry settle.
-static bool count_step(Importer *importer) {
+static bool count_entry(Importer *importer) {
     if (--importer->steps_left == 0)
         problem_add(importer, EAVES_ERROR_UNSUPPORTED,
                     "the model's loops are nested too deeply for their shapes to be worked out "
@@ -215,49 +216,49 @@ static bool count_step(Importer *importer) {
     return importer->steps_left > 0;
 }
 
-static void run_step(const Scope *scope, const Step *step) {
+static void run_entry(const Scope *scope, const ScopeNode *entry) {
     Importer *importer = scope->importer;
-    if (step->refused || !count_step(importer))
+    if (entry->refused || !count_entry(importer))
         return;
-    importer->builder.origin = step->name;
+    importer->builder.origin = entry->name;
     int opset = 0;
-    const Function *function = function_called(importer, step->node);
-    const Operator *row = function ? NULL : catalog_find(scope, step->node, &opset);
-    Call call = call_new(scope, row, function_bind_attributes(scope, step->node), opset);
-    bool whole = (function || row) && gather_operands(scope, step, &call);
+    const Function *function = function_called(importer, entry->node);
+    const Operator *row = function ? NULL : catalog_find(scope, entry->node, &opset);
+    Call call = call_new(scope, row, function_bind_attributes(scope, entry->node), opset);
+    bool whole = (function || row) && gather_operands(scope, entry, &call);
     if (function && !diag_failed(call.b->diag))
         function_expand(&call, function);
     else if (whole && !diag_failed(call.b->diag))
         call_run(&call);
-    if (problem_take(importer, step->name, step->op))
+    if (problem_take(importer, entry->name, entry->op))
         return;
     if (!whole)
-        subgraphs_survey(scope, step->node, step->name);
+        subgraphs_survey(scope, entry->node, entry->name);
     for (int i = 0; i < call.output_count; i++) {
-        Value *value = scope_find(scope, step->node->output[i]);
-        if (value && value->producer == step)
+        Value *value = scope_find(scope, entry->node->output[i]);
+        if (value && value->producer == entry)
             value->node = call.out[i];
     }
 }
 
 // In the file's order, except that a node's producers come first wherever the file has them.
-static void run_steps(const Scope *scope, Step *steps, size_t count) {
+static void run_entries(const Scope *scope, ScopeNode *entries, size_t count) {
     Arena *arena = scope->importer->arena;
-    StepStack stack = {0};
+    NodeStack stack = {0};
     for (size_t i = 0; i < count; i++) {
-        if (steps[i].state == STEP_NEEDED)
-            LIST_PUSH(arena, stack, &steps[i]);
+        if (entries[i].state == STATE_NEEDED)
+            LIST_PUSH(arena, stack, &entries[i]);
         while (stack.count) {
-            Step *step = stack.items[stack.count - 1];
-            step->state = STEP_OPEN;
-            if (step->next_read < step->reads.count) {
-                const Value *value = scope_find(scope, step->reads.items[step->next_read++]);
-                if (value && value->producer && value->producer->state == STEP_NEEDED)
+            ScopeNode *entry = stack.items[stack.count - 1];
+            entry->state = STATE_OPEN;
+            if (entry->next_read < entry->reads.count) {
+                const Value *value = scope_find(scope, entry->reads.items[entry->next_read++]);
+                if (value && value->producer && value->producer->state == STATE_NEEDED)
                     LIST_PUSH(arena, stack, value->producer);
                 continue;
             }
-            run_step(scope, step);
-            step->state = STEP_DONE;
+            run_entry(scope, entry);
+            entry->state = STATE_DONE;
             stack.count--;
         }
     }
@@ -267,22 +268,22 @@ void scope_run(Scope *scope, Onnx__Node *const *nodes, size_t count, const char 
                int wanted_count) {
     Builder *b = &scope->importer->builder;
     const char *origin = b->origin;
-    Step *steps = define_steps(scope, nodes, count);
+    ScopeNode *entries = define_entries(scope, nodes, count);
     mark_needed(scope, wanted, wanted_count);
-    if (scope->depth > 0 || check_expansion(scope->importer, steps, count)) {
+    if (scope->depth > 0 || check_expansion(scope->importer, entries, count)) {
         build_initializers(scope);
-        run_steps(scope, steps, count);
+        run_entries(scope, entries, count);
     }
     b->origin = origin;
 }
 
 Node *input_before_reshape(const Call *c, int i) {
     const Value *value = table_get_string(&c->scope->values, c->node->input[i]);
-    const Step *step = value ? value->producer : NULL;
-    if (!step || strcmp(step->op, "Reshape") != 0 ||
-        function_called(c->scope->importer, step->node))
+    const ScopeNode *entry = value ? value->producer : NULL;
+    if (!entry || strcmp(entry->op, "Reshape") != 0 ||
+        function_called(c->scope->importer, entry->node))
         return NULL;
-    return scope_find(c->scope, step->node->input[0])->node;
+    return scope_find(c->scope, entry->node->input[0])->node;
 }
 
 Node *scope_result(const Scope *scope, const char *name, const char *whose) {

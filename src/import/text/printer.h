@@ -49,8 +49,8 @@ void printer_formula(Printer *p, const char *name, Expr e);
 
 // Fills in `outline`, `settings` and each entry's `hoisted`.
 void printer_survey_control(Printer *p);
-// The checks that belong after the first `stretch` control nodes.
-void printer_checks(Printer *p, int stretch);
+// The checks that belong after the first `basic_block` control nodes.
+void printer_checks(Printer *p, int basic_block);
 void printer_control(Printer *p, const Node *node);
 
 #endif

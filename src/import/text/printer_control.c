@@ -17,15 +17,15 @@ void printer_survey_control(Printer *p) {
 
     LIST_EACH (output, graph->outputs)
         p->entries[output->node->id].hoisted =
-            outline->opener[outline->stretch[output->node->id]] >= 0;
+            outline->opener[outline->basic_block[output->node->id]] >= 0;
     for (int id = graph->nodes.count - 1; id >= 0; id--) {
         const Node *user = graph->nodes.items[id];
         for (int i = 0; i < user->operand_count; i++) {
             int operand = user->operands[i]->id,
-                opener = outline->opener[outline->stretch[operand]];
+                opener = outline->opener[outline->basic_block[operand]];
             p->entries[operand].hoisted |=
                 p->entries[id].hoisted ||
-                (opener >= 0 && outline->stretch[id] > outline->partner[opener]);
+                (opener >= 0 && outline->basic_block[id] > outline->partner[opener]);
         }
     }
 }
@@ -50,17 +50,17 @@ static void print_check(Printer *p, const Check *check) {
 static bool guards_stack(const Control *opener, const Check *check) {
     LIST_EACH (stack, opener->variables)
         for (int d = 0; d < (*stack)->shape.rank; d++)
-            if ((*stack)->loose >> d & 1 && (expr_uses(check->left, (*stack)->shape.at[d]) ||
-                                             expr_uses(check->right, (*stack)->shape.at[d])))
+            if ((*stack)->varying_axes >> d & 1 && (expr_uses(check->left, (*stack)->shape.at[d]) ||
+                                                    expr_uses(check->right, (*stack)->shape.at[d])))
                 return true;
     return false;
 }
 
-void printer_checks(Printer *p, int stretch) {
+void printer_checks(Printer *p, int basic_block) {
     const Outline *outline = &p->outline;
-    int opener = outline->opener[stretch];
-    int end = stretch < outline->controls.count
-                  ? outline->controls.items[stretch]->control->first_check
+    int opener = outline->opener[basic_block];
+    int end = basic_block < outline->controls.count
+                  ? outline->controls.items[basic_block]->control->first_check
                   : p->graph->checks.count;
     for (; p->check_count < end; p->check_count++) {
         const Check *check = &p->graph->checks.items[p->check_count];
@@ -88,7 +88,7 @@ static void name_extents(Printer *p, int count, Node *const *results, const char
         for (int d = 0; d < variable->shape.rank; d++) {
             bool counts = !counted && variable->shape.at[d] == variable->counter;
             counted |= counts;
-            if (counts || variable->loose >> d & 1)
+            if (counts || variable->varying_axes >> d & 1)
                 print_extent(p, results[i], d, variable->shape.at[d], origin);
         }
     }
@@ -151,5 +151,5 @@ void printer_control(Printer *p, const Node *node) {
     case CONTROL_LOOP:
     case CONTROL_END: print_bracket(p, node); break;
     }
-    printer_checks(p, p->outline.stretch[node->id] + 1);
+    printer_checks(p, p->outline.basic_block[node->id] + 1);
 }

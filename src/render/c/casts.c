@@ -25,7 +25,7 @@ static void append_cast(Renderer *r, Text *text, DType from, DType to, bool vect
     text_printf(text, "\n%s %s %s(%s v0) {\n", c_helper(r, vector), c_type(r, to, vector),
                 function_name(r, from, to, vector), c_type(r, from, vector));
     for (int s = 0; s < recipe->count; s++) {
-        const RecipeStep *step = &recipe->steps[s];
+        const RecipeValue *step = &recipe->values[s];
         regs[s] = (Reg){.dtype = step->dtype, .constant = step->constant};
         if (step->kind == RECIPE_CONSTANT)
             continue;

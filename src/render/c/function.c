@@ -295,7 +295,7 @@ static void write_stmt(Writer *w, const Stmt *stmt) {
     case STMT_PREFETCH:
         c_line(w, "PREFETCH(%s, %s);", stmt->memory->name, c_index(w, stmt->value));
         break;
-    case STMT_TOGETHER: assert(!"only a GPU has threads that work together"); break;
+    case STMT_COLLECTIVE: assert(!"only a GPU has threads that work together"); break;
     }
 }
 

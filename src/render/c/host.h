@@ -11,7 +11,7 @@ typedef struct Rows {
 } Rows;
 
 typedef struct HostTables {
-    Rows launches, buffers, checks, steps;
+    Rows launches, buffers, checks, instructions;
     Text assumptions;                 // a row for each of `checks`
     int workspace_size, scratch_size; // values
     int *output_extents;              // values: MAX_RANK for each output

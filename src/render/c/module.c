@@ -59,8 +59,8 @@ static const char *define_ports(Module *m, const char *name, const Port *ports, 
         text_printf(
             &rows, ", %s, %u, %d},",
             define_array(m, "unsigned char", arena_format(arena, "%s%d_value", name, i), &value),
-            graph_late_axes(m->graph, &node->shape),
-            program_output_store(m->host->executable->program, i));
+            graph_data_dependent_axes(m->graph, &node->shape),
+            program_output_buffer(m->host->executable->program, i));
     }
     return define_array(m, "RtPort", name, &rows);
 }
@@ -120,10 +120,11 @@ static void define_host(Module *m, const HostTables *tables, Text *fields) {
                 define_array(m, "RtLaunch", "model_launches", &tables->launches.text));
     text_printf(fields, "    .buffer_count = %d, .buffers = %s,\n", tables->buffers.count,
                 define_array(m, "RtBuffer", "model_buffers", &tables->buffers.text));
-    text_printf(fields, "    .step_count = %d, .steps = %s,\n", tables->steps.count,
-                define_array(m, "RtStep", "model_steps", &tables->steps.text));
-    text_printf(fields, "    .store_count = %d, .workspace_size = %d, .scratch_size = %d,\n",
-                m->host->store_count, tables->workspace_size, tables->scratch_size);
+    text_printf(fields, "    .instruction_count = %d, .instructions = %s,\n",
+                tables->instructions.count,
+                define_array(m, "RtInstruction", "model_instructions", &tables->instructions.text));
+    text_printf(fields, "    .dynamic_count = %d, .workspace_size = %d, .scratch_size = %d,\n",
+                m->host->dynamic_count, tables->workspace_size, tables->scratch_size);
 }
 
 const char *c_module(const HostProgram *host, const char *const *functions,
@@ -148,8 +149,8 @@ const char *c_module(const HostProgram *host, const char *const *functions,
         "    .isa = \"%s\", .cpu_supported = cpu_supported, .self_test = arithmetic_is_exact,\n"
         "    .weights_id = {0x%016" PRIx64 "U, 0x%016" PRIx64 "U}, .weights_size = %" PRId64 ",\n",
         executable->target->name, weights_id[0], weights_id[1], executable->weights_size);
-    text_printf(&fields, "    .dim_count = %d, .late_dim_count = %d, .dim_names = %s,\n",
-                graph_early_symbols(graph), graph->late_symbols, define_dim_names(&m));
+    text_printf(&fields, "    .dim_count = %d, .data_dependent_dim_count = %d, .dim_names = %s,\n",
+                graph_early_symbols(graph), graph->data_dependent_symbols, define_dim_names(&m));
     text_printf(&fields, "    .input_count = %d, .inputs = %s,\n", graph->inputs.count,
                 define_ports(&m, "model_inputs", graph->inputs.items, graph->inputs.count, NULL));
     text_printf(&fields, "    .output_count = %d, .outputs = %s,\n", graph->outputs.count,
@@ -158,7 +159,7 @@ const char *c_module(const HostProgram *host, const char *const *functions,
     define_declared_names(&m);
     define_in_place(&m);
     define_host(&m, &tables, &fields);
-    text_printf(&fields, "    .value_count = %d, .plan = plan,\n", m.plan.late.count);
+    text_printf(&fields, "    .value_count = %d, .plan = plan,\n", m.plan.data_dependent.count);
     plan_append(&m.text, &m.plan);
     text_printf(&m.text, "\nRT_LINKAGE const RtModule eaves_module = {\n%s};\n",
                 text_string(&fields));

@@ -21,19 +21,19 @@ static const char helpers[] = "\n"
                               "plan_mul(ok, plan_div(ok, a, b), b)));\n"
                               "}\n";
 
-// The steps are data. As straight code, a few thousand of them take the C compiler many seconds.
+// The ops are data. As straight code, a few thousand of them take the C compiler many seconds.
 static const char interpreter[] =
     "\n"
-    "// v[to] = v[a] OPERATION v[b], or dimension number `a`. A step of zeros ends a stage.\n"
-    "typedef struct PlanStep {\n"
+    "// v[to] = v[a] OPERATION v[b], or dimension number `a`. An op of zeros ends a phase.\n"
+    "typedef struct PlanOp {\n"
     "    int operation, to, a, b;\n"
-    "} PlanStep;\n"
+    "} PlanOp;\n"
     "\n"
-    "static int plan_run(const PlanStep *step, const int64_t *dims, int64_t *v) {\n"
+    "static int plan_run(const PlanOp *op, const int64_t *dims, int64_t *v) {\n"
     "    int ok = 1;\n"
-    "    for (; step->operation; step++) {\n"
-    "        int64_t a = (step->operation == 'd' ? dims : v)[step->a], b = v[step->b];\n"
-    "        switch (step->operation) {\n"
+    "    for (; op->operation; op++) {\n"
+    "        int64_t a = (op->operation == 'd' ? dims : v)[op->a], b = v[op->b];\n"
+    "        switch (op->operation) {\n"
     "        case '+': a = plan_add(&ok, a, b); break;\n"
     "        case '*': a = plan_mul(&ok, a, b); break;\n"
     "        case '/': a = plan_div(&ok, a, b); break;\n"
@@ -41,7 +41,7 @@ static const char interpreter[] =
     "        case '<': a = a < b ? a : b; break;\n"
     "        case '>': a = a > b ? a : b; break;\n"
     "        }\n"
-    "        v[step->to] = a;\n"
+    "        v[op->to] = a;\n"
     "    }\n"
     "    return ok;\n"
     "}\n";
@@ -52,39 +52,41 @@ Plan plan_new(const Graph *graph) {
     return (Plan){.graph = graph,
                   .numbers = {table, table},
                   .constants = text,
-                  .steps = {text, text},
-                  .stages = text};
+                  .ops = {text, text},
+                  .phases = text};
 }
 
-int plan_end_stage(Plan *plan) {
-    if (!plan->steps[1].length)
+int plan_end_phase(Plan *plan) {
+    if (!plan->ops[1].length)
         return 0;
-    text_printf(&plan->stages, "%s\n        {0},", text_string(&plan->steps[1]));
-    LIST_PUSH(plan->graph->arena, plan->stage_ends, ++plan->step_counts[1]);
-    plan->steps[1] = (Text){.arena = plan->graph->arena};
+    text_printf(&plan->phases, "%s\n        {0},", text_string(&plan->ops[1]));
+    LIST_PUSH(plan->graph->arena, plan->phase_ends, ++plan->op_counts[1]);
+    plan->ops[1] = (Text){.arena = plan->graph->arena};
     plan->numbers[1] = (Table){.arena = plan->graph->arena};
-    return plan->stage_ends.count;
+    return plan->phase_ends.count;
 }
 
-static int new_value(Plan *plan, int64_t initial, bool late) {
-    text_append(&plan->constants, plan->late.count % 8 ? " " : "\n        ");
+static int new_value(Plan *plan, int64_t initial, bool data_dependent) {
+    text_append(&plan->constants, plan->data_dependent.count % 8 ? " " : "\n        ");
     if (initial == INT64_MIN)
         text_append(&plan->constants, "INT64_MIN,");
     else
         text_printf(&plan->constants, "%" PRId64 ",", initial);
-    LIST_PUSH(plan->graph->arena, plan->late, late);
-    return plan->late.count - 1;
+    LIST_PUSH(plan->graph->arena, plan->data_dependent, data_dependent);
+    return plan->data_dependent.count - 1;
 }
 
-// The value of one step, whose operations are those of `interpreter`.
-static int computed(Plan *plan, char operation, int a, int b, bool late) {
+// The value of one op, whose operations are those of `interpreter`.
+static int computed(Plan *plan, char operation, int a, int b, bool data_dependent) {
     int key[] = {operation, a, b};
-    int *number = table_get(&plan->numbers[late], key, sizeof key);
+    int *number = table_get(&plan->numbers[data_dependent], key, sizeof key);
     if (!number) {
-        number = arena_copy(plan->graph->arena, &(int){new_value(plan, 0, late)}, sizeof(int));
-        table_put(&plan->numbers[late], key, sizeof key, number);
-        text_printf(&plan->steps[late], "%s{'%c', %d, %d, %d},",
-                    plan->step_counts[late]++ % 4 ? " " : "\n        ", operation, *number, a, b);
+        number =
+            arena_copy(plan->graph->arena, &(int){new_value(plan, 0, data_dependent)}, sizeof(int));
+        table_put(&plan->numbers[data_dependent], key, sizeof key, number);
+        text_printf(&plan->ops[data_dependent], "%s{'%c', %d, %d, %d},",
+                    plan->op_counts[data_dependent]++ % 4 ? " " : "\n        ", operation, *number,
+                    a, b);
     }
     return *number;
 }
@@ -92,7 +94,8 @@ static int computed(Plan *plan, char operation, int a, int b, bool late) {
 static int binary(Plan *plan, char operation, int a, int b) {
     if (a == b && (operation == '<' || operation == '>'))
         return a;
-    return computed(plan, operation, a, b, plan->late.items[a] || plan->late.items[b]);
+    return computed(plan, operation, a, b,
+                    plan->data_dependent.items[a] || plan->data_dependent.items[b]);
 }
 
 int plan_sum(Plan *plan, int a, int b) {
@@ -108,7 +111,8 @@ static int compute(Plan *plan, Expr e) {
     switch (e->kind) {
     case EXPR_CONST:
     case EXPR_INDEX: return new_value(plan, e->value, false);
-    case EXPR_SYMBOL: return computed(plan, 'd', (int)e->value, 0, graph_is_late(plan->graph, e));
+    case EXPR_SYMBOL:
+        return computed(plan, 'd', (int)e->value, 0, graph_is_data_dependent(plan->graph, e));
     case EXPR_PRODUCT: return binary(plan, '*', a, b);
     case EXPR_DIV: return binary(plan, '/', a, b);
     case EXPR_MOD: return binary(plan, '%', a, b);
@@ -127,7 +131,7 @@ static int compute(Plan *plan, Expr e) {
 }
 
 int plan_value(Plan *plan, Expr e) {
-    Table *numbers = &plan->numbers[graph_is_late(plan->graph, e)];
+    Table *numbers = &plan->numbers[graph_is_data_dependent(plan->graph, e)];
     int *number = table_get(numbers, &e->serial, sizeof e->serial);
     if (!number) {
         number = arena_copy(plan->graph->arena, &(int){compute(plan, e)}, sizeof(int));
@@ -138,23 +142,23 @@ int plan_value(Plan *plan, Expr e) {
 
 void plan_append(Text *text, const Plan *plan) {
     Text starts = {.arena = plan->graph->arena};
-    int first = plan->step_counts[0] + 1;
+    int first = plan->op_counts[0] + 1;
     text_printf(&starts, "0, %d", first);
-    LIST_EACH (end, plan->stage_ends)
+    LIST_EACH (end, plan->phase_ends)
         text_printf(&starts, ", %d", first + *end);
     text_printf(text,
                 "%s%s\n"
-                "static int plan(int stage, const int64_t *dims, int64_t *v) {\n"
+                "static int plan(int phase, const int64_t *dims, int64_t *v) {\n"
                 "    static const int64_t constants[] = {%s\n"
                 "    };\n"
-                "    static const PlanStep steps[] = {%s\n"
+                "    static const PlanOp ops[] = {%s\n"
                 "        {0},%s\n"
                 "    };\n"
                 "    static const int starts[] = {%s};\n"
-                "    for (int i = 0; stage == 0 && i < %d; i++)\n"
+                "    for (int i = 0; phase == 0 && i < %d; i++)\n"
                 "        v[i] = constants[i];\n"
-                "    return plan_run(&steps[starts[stage]], dims, v);\n"
+                "    return plan_run(&ops[starts[phase]], dims, v);\n"
                 "}\n",
-                helpers, interpreter, text_string(&plan->constants), text_string(&plan->steps[0]),
-                text_string(&plan->stages), text_string(&starts), plan->late.count);
+                helpers, interpreter, text_string(&plan->constants), text_string(&plan->ops[0]),
+                text_string(&plan->phases), text_string(&starts), plan->data_dependent.count);
 }

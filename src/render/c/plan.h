@@ -5,22 +5,22 @@
 
 #include "graph/graph.h"
 
-// Stage 0 has the values that use no late symbol. A later stage computes those that one stretch of
-// the run needs, and shares none with another.
+// Phase 0 has the values that use no data-dependent symbol. A later phase computes those that one
+// basic block of the run needs, and shares none with another.
 typedef struct Plan {
     const Graph *graph;
-    Table numbers[2]; // of expressions and sums: the early ones, and the present stage's
-    LIST(bool) late;  // by value
-    Text constants;   // each value's initial one
-    Text steps[2];
-    Text stages;          // those that are finished
-    int step_counts[2];   // the early steps, and those of all later stages
-    LIST(int) stage_ends; // in the second count
+    Table numbers[2];          // of expressions and sums: the early ones, and the present phase's
+    LIST(bool) data_dependent; // by value
+    Text constants;            // each value's initial one
+    Text ops[2];
+    Text phases;          // those that are finished
+    int op_counts[2];     // the early ops, and those of all later phases
+    LIST(int) phase_ends; // in the second count
 } Plan;
 
 Plan plan_new(const Graph *graph);
-// Ends the present stage, and gives its number, or 0 if it is empty.
-int plan_end_stage(Plan *plan);
+// Ends the present phase, and gives its number, or 0 if it is empty.
+int plan_end_phase(Plan *plan);
 // These give a value's number.
 int plan_value(Plan *plan, Expr e);
 int plan_sum(Plan *plan, int a, int b);

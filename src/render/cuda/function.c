@@ -24,56 +24,56 @@ static void write_wide_store(Writer *w, const Stmt *stmt) {
            lanes[2], lanes[3]);
 }
 
-static void write_together(Writer *w, const Stmt *stmt) {
+static void write_collective(Writer *w, const Stmt *stmt) {
     const Reg *result = stmt->result, *const *operands = stmt->operands;
     if (stmt->declares && result->vector)
         declare(w, result);
-    switch (stmt->together) {
-    case TOGETHER_BARRIER: c_line(w, "__syncthreads();"); break;
-    case TOGETHER_COPY:
+    switch (stmt->collective) {
+    case COLLECTIVE_BARRIER: c_line(w, "__syncthreads();"); break;
+    case COLLECTIVE_COPY:
         c_line(w, "copy_async(%s, %s, %s);", address(w, stmt->memory, stmt->value),
                address(w, stmt->source, stmt->begin),
                stmt->active ? FORMAT("%s > 0", c_index(w, stmt->active)) : "true");
         break;
-    case TOGETHER_COMMIT: c_line(w, "copy_commit();"); break;
-    case TOGETHER_WAIT: c_line(w, "copy_wait<%d>();", stmt->part); break;
-    case TOGETHER_MATRICES:
-    case TOGETHER_TRANSPOSED:
+    case COLLECTIVE_COMMIT: c_line(w, "copy_commit();"); break;
+    case COLLECTIVE_WAIT: c_line(w, "copy_wait<%d>();", stmt->part); break;
+    case COLLECTIVE_MATRICES:
+    case COLLECTIVE_TRANSPOSED:
         c_line(w, "load_matrices%s(%s, %s);",
-               stmt->together == TOGETHER_TRANSPOSED ? "_transposed" : "", result->name,
+               stmt->collective == COLLECTIVE_TRANSPOSED ? "_transposed" : "", result->name,
                address(w, stmt->memory, stmt->value));
         break;
-    case TOGETHER_ROUND:
+    case COLLECTIVE_ROUND:
         c_line(w, "ALL_LANES %s[lane] = BITCAST(float, uint32_t, round_tf32(%s[lane]));",
                result->name, operands[0]->name);
         break;
-    case TOGETHER_MULTIPLY:
+    case COLLECTIVE_MULTIPLY:
         c_line(w, "multiply_%s(%s, %s, %s[%d], %s[%d]);",
                target_matrix_multiply(w->r->target, stmt->dtype)->spelling, result->name,
                operands[0]->name, operands[1]->name, 2 * stmt->part, operands[1]->name,
                2 * stmt->part + 1);
         break;
-    case TOGETHER_DESCRIPTOR:
+    case COLLECTIVE_DESCRIPTOR:
         c_line(w, "const uint64_t %s = describe(%s, %d);", result->name,
                address(w, stmt->memory, stmt->value), stmt->part * dtype_size(stmt->memory->dtype));
         break;
-    case TOGETHER_GROUP_FENCE: c_line(w, "group_fence_shared();"); break;
-    case TOGETHER_GROUP_MULTIPLY:
+    case COLLECTIVE_GROUP_FENCE: c_line(w, "group_fence_shared();"); break;
+    case COLLECTIVE_GROUP_MULTIPLY:
         c_line(w, "group_multiply_%s_%d<%d, %d>(%s, %s, %s);",
                dtype_info(stmt->product->dtype)->name, stmt->product->columns,
                stmt->product->transposed[0], stmt->product->transposed[1],
                address(w, stmt->memory, stmt->value), operands[0]->name, operands[1]->name);
         break;
-    case TOGETHER_GROUP_BEGIN: c_line(w, "group_begin();"); break;
-    case TOGETHER_GROUP_COMMIT: c_line(w, "group_commit();"); break;
-    case TOGETHER_GROUP_HOLD: c_line(w, "group_hold(%s);", stmt->memory->name); break;
-    case TOGETHER_GROUP_WAIT: c_line(w, "group_wait<%d>();", stmt->part); break;
+    case COLLECTIVE_GROUP_BEGIN: c_line(w, "group_begin();"); break;
+    case COLLECTIVE_GROUP_COMMIT: c_line(w, "group_commit();"); break;
+    case COLLECTIVE_GROUP_HOLD: c_line(w, "group_hold(%s);", stmt->memory->name); break;
+    case COLLECTIVE_GROUP_WAIT: c_line(w, "group_wait<%d>();", stmt->part); break;
     }
 }
 
 bool cuda_write(Writer *w, const Stmt *stmt) {
-    if (stmt->kind == STMT_TOGETHER) {
-        write_together(w, stmt);
+    if (stmt->kind == STMT_COLLECTIVE) {
+        write_collective(w, stmt);
     } else if (stmt->kind == STMT_STORE && stmt->aligned) {
         write_wide_store(w, stmt);
     } else if (stmt->kind == STMT_LOAD && stmt->aligned && stmt->result->dtype != DTYPE_BOOL) {

@@ -264,7 +264,7 @@ static void write_block(Body *b, const Function *function, const Block *block) {
         case STMT_LOAD: assign(b, stmt, load(b, function, stmt)); break;
         case STMT_STORE: store(b, function, stmt); break;
         case STMT_PREFETCH: prefetch(b, function, stmt); break;
-        case STMT_TOGETHER: assert(!"MLIR is rendered for CPUs alone"); break;
+        case STMT_COLLECTIVE: assert(!"MLIR is rendered for CPUs alone"); break;
         }
     }
 }

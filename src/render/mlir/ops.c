@@ -124,12 +124,12 @@ static Ssa cast_by_recipe(Body *b, DType from, DType to, Ssa x) {
     Ssa *values = ARENA_NEW(b->arena, Ssa, recipe->count);
     values[0] = x;
     for (int s = 1; s < recipe->count; s++) {
-        const RecipeStep *step = &recipe->steps[s];
+        const RecipeValue *step = &recipe->values[s];
         const int *at = step->operands;
         values[s] =
             step->kind == RECIPE_CONSTANT
                 ? mlir_constant(b, step->dtype, step->constant)
-                : mlir_op(b, step->op, recipe->steps[at[op_info(step->op)->arity - 1]].dtype,
+                : mlir_op(b, step->op, recipe->values[at[op_info(step->op)->arity - 1]].dtype,
                           step->dtype, (Ssa[]){values[at[0]], values[at[1]], values[at[2]]});
     }
     return values[recipe->count - 1];

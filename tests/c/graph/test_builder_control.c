@@ -1,5 +1,5 @@
-// Control flow, late extents, scatter and sort in the interpreter, against values worked out by
-// hand.
+// Control flow, data-dependent extents, scatter and sort in the interpreter, against values worked
+// out by hand.
 #include "support/graph_fixture.h"
 
 static Node *scalar_input(Fixture *f, const int64_t *value) {
@@ -14,7 +14,7 @@ static void an_extent_is_read_in_the_run(void **state) {
     Fixture *f = *state;
     int64_t count = 5;
     Shape shape = {1, {build_read_extent(f->b, scalar_input(f, &count))}};
-    assert_int_equal(graph_late_axes(f->graph, &shape), 1);
+    assert_int_equal(graph_data_dependent_axes(f->graph, &shape), 1);
     assert_int_equal(sum_of(f, build_iota(f->b, &shape, shape_axes(&shape).at[0])), 10);
     count = -1;
     assert_null(try_run(f));
@@ -35,7 +35,7 @@ static const char *two_lists(Builder *b, void *state, bool taken, bool certain, 
     (void)certain;
     Fixture *f = state;
     results[0] = taken ? INTS(f, 1, 2) : INTS(f, 7);
-    if (!taken && f->graph->symbols.count > f->graph->late_symbols)
+    if (!taken && f->graph->symbols.count > f->graph->data_dependent_symbols)
         build_require_le(b, f->graph->symbols.items[0], number(f, 0), "only in this branch");
     return NULL;
 }

@@ -163,16 +163,16 @@ static void steps_are_basic_and_well_typed(void **state) {
         if (recipe_exists(op, DTYPE_F32))
             recipe_build(op, &recipe);
         for (int i = 0; i < recipe.count; i++) {
-            const RecipeStep *step = &recipe.steps[i];
+            const RecipeValue *step = &recipe.values[i];
             assert_int_equal(step->kind == RECIPE_ARGUMENT, i < op_info(op)->arity);
             if (step->kind != RECIPE_OP)
                 continue;
             int arity = op_info(step->op)->arity;
-            DType from = recipe.steps[step->operands[arity - 1]].dtype;
+            DType from = recipe.values[step->operands[arity - 1]].dtype;
             assert_true(op_takes(step->op, from) && !recipe_exists(step->op, DTYPE_F32));
             for (int k = 0; k < arity; k++) {
                 assert_true(step->operands[k] < i);
-                assert_int_equal(recipe.steps[step->operands[k]].dtype,
+                assert_int_equal(recipe.values[step->operands[k]].dtype,
                                  step->op == OP_SELECT && k == 0 ? DTYPE_BOOL : from);
             }
         }

@@ -1,5 +1,5 @@
-// Random nests of branches, loops, late extents, scatters and sorts, compiled and held to the
-// interpreter. Every value is a matrix of WIDTH columns, whose rows may depend on the data.
+// Random nests of branches, loops, data-dependent extents, scatters and sorts, compiled and held to
+// the interpreter. Every value is a matrix of WIDTH columns, whose rows may depend on the data.
 #include "support/bits.h"
 
 enum { WIDTH = 5, MAX_VALUES_IN_SCOPE = 64, SEEDS = 12, DEPTH = 3 };

@@ -9,8 +9,8 @@
 #include <cmocka.h>
 
 #include "report/columns.h"
+#include "report/display.h"
 #include "report/page.h"
-#include "report/words.h"
 
 static void test_quantities_keep_three_digits(void **state) {
     (void)state;

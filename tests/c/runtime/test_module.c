@@ -19,7 +19,7 @@ static void test_the_version_and_the_numbers(void **state) {
     (void)state;
     assert_int_equal(RT_MODULE_VERSION, 2);
     assert_int_equal(RT_ALIGNMENT, 64);
-    const int spaces[] = {RT_INPUT, RT_OUTPUT, RT_WEIGHTS, RT_WORKSPACE, RT_STORE, RT_GENERATOR};
+    const int spaces[] = {RT_INPUT, RT_OUTPUT, RT_WEIGHTS, RT_WORKSPACE, RT_DYNAMIC, RT_GENERATOR};
     for (size_t i = 0; i < sizeof spaces / sizeof spaces[0]; i++)
         assert_int_equal(spaces[i], i);
     const int actions[] = {RT_LAUNCH,  RT_PLAN,   RT_CHECK,   RT_READ, RT_SET,
@@ -64,19 +64,19 @@ static void test_the_rows_of_the_tables(void **state) {
     AT(RtPort, dims, 40, 8);
     AT(RtPort, dim_labels, 48, 8);
     AT(RtPort, value, 56, 8);
-    AT(RtPort, late_axes, 64, 4);
-    AT(RtPort, store, 68, 4);
+    AT(RtPort, data_dependent_axes, 64, 4);
+    AT(RtPort, dynamic_buffer, 68, 4);
     assert_int_equal(sizeof(RtCheck), 32);
     AT(RtCheck, left, 0, 4);
     AT(RtCheck, right, 4, 4);
     AT(RtCheck, equal, 8, 4);
     AT(RtCheck, origin, 16, 8);
     AT(RtCheck, message, 24, 8);
-    assert_int_equal(sizeof(RtStep), 24);
-    AT(RtStep, action, 0, 4);
-    AT(RtStep, subject, 4, 4);
-    AT(RtStep, operand, 8, 4);
-    AT(RtStep, origin, 16, 8);
+    assert_int_equal(sizeof(RtInstruction), 24);
+    AT(RtInstruction, action, 0, 4);
+    AT(RtInstruction, subject, 4, 4);
+    AT(RtInstruction, operand, 8, 4);
+    AT(RtInstruction, origin, 16, 8);
 }
 
 static void test_the_module(void **state) {
@@ -94,16 +94,16 @@ static void test_the_module(void **state) {
     AT(RtModule, launch_count, 64, 4);
     AT(RtModule, buffer_count, 68, 4);
     AT(RtModule, value_count, 72, 4);
-    AT(RtModule, late_dim_count, 76, 4);
-    AT(RtModule, store_count, 80, 4);
-    AT(RtModule, step_count, 84, 4);
+    AT(RtModule, data_dependent_dim_count, 76, 4);
+    AT(RtModule, dynamic_count, 80, 4);
+    AT(RtModule, instruction_count, 84, 4);
     AT(RtModule, dim_names, 88, 8);
     AT(RtModule, inputs, 96, 8);
     AT(RtModule, outputs, 104, 8);
     AT(RtModule, checks, 112, 8);
     AT(RtModule, launches, 120, 8);
     AT(RtModule, buffers, 128, 8);
-    AT(RtModule, steps, 136, 8);
+    AT(RtModule, instructions, 136, 8);
     AT(RtModule, plan, 144, 8);
     AT(RtModule, workspace_size, 152, 4);
     AT(RtModule, scratch_size, 156, 4);

@@ -15,8 +15,8 @@ enum { V_ZERO, V_TWO, V_MOST, V_N, V_WORKSPACE, V_SCRATCH, V_COUNT };
 
 static atomic_int plans;
 
-static int plan(int stage, const int64_t *dims, int64_t *values) {
-    assert_int_equal(stage, 0);
+static int plan(int phase, const int64_t *dims, int64_t *values) {
+    assert_int_equal(phase, 0);
     plans++;
     int64_t all[] = {0, 2, MOST, dims[0], dims[0] * 4, 64};
     memcpy(values, all, sizeof all);
@@ -84,8 +84,8 @@ static const RtModule module = {
     .checks = checks,
     .launches = launches,
     .buffers = buffers,
-    .step_count = 1,
-    .steps = &(RtStep){RT_LAUNCH, 0, 2, NULL},
+    .instruction_count = 1,
+    .instructions = &(RtInstruction){RT_LAUNCH, 0, 2, NULL},
     .plan = plan,
     .workspace_size = V_WORKSPACE,
     .scratch_size = V_SCRATCH,

@@ -162,7 +162,7 @@ static void compare_run(Fixture *f, const Trial *trial, eaves_context *context) 
                               : scalar_from_double(dtype, random_float(&f->random)));
     }
     for (int i = 0; i < graph->outputs.count; i++)
-        if (!graph_late_axes(graph, &graph->outputs.items[i].node->shape))
+        if (!graph_data_dependent_axes(graph, &graph->outputs.items[i].node->shape))
             outputs[i] = new_tensor(f, graph->outputs.items[i].node);
     if (!interpret_graph_for(graph, symbols, given,
                              &(InterpreterHost){.place = place_wanted, .state = &wanted}, &f->diag))
@@ -171,7 +171,7 @@ static void compare_run(Fixture *f, const Trial *trial, eaves_context *context) 
     if (error)
         fail_msg("seed %d: %s", (int)trial->seed, eaves_error_message(error));
     for (int i = 0; i < graph->outputs.count; i++) {
-        if (graph_late_axes(graph, &graph->outputs.items[i].node->shape))
+        if (graph_data_dependent_axes(graph, &graph->outputs.items[i].node->shape))
             assert_null(eaves_context_output(context, i, &outputs[i]));
         expect_equal(f, trial, i, &outputs[i], wanted.outputs[i], symbols);
     }

@@ -3,7 +3,7 @@
 // RUN: %eaves -emit=host -O2 --device=cuda %s | FileCheck %s
 
 // CHECK:      input0 "x": f32[4]
-// CHECK:      output0 {{.*}}: f32{{\[}}[[N:extent_[0-9]+]]] in [[RESULT:store[0-9]+]]
+// CHECK:      output0 {{.*}}: f32{{\[}}[[N:extent_[0-9]+]]] in [[RESULT:dynamic[0-9]+]]
 // CHECK:      slot0: 8
 // CHECK:      advance generator
 func.func @main(%x: tensor<4xf32>, %c: tensor<i1>)
@@ -23,9 +23,9 @@ func.func @main(%x: tensor<4xf32>, %c: tensor<i1>)
 
   // CHECK-NEXT: assign [[N]] = 0
   // CHECK-NEXT: loop [[T:iteration_[0-9]+]] while -[[T]] + 4 > 0
-  // CHECK:        reserve [[NEXT:store[0-9]+]]: 4 * [[N]] + 4
-  // CHECK:        launch {{.*}}: writes [[NEXT]] + 4; reads [[PRESENT:store[0-9]+]]
-  // CHECK-NEXT:   extend [[STACK:store[0-9]+]]: 4 * [[T]] + 4
+  // CHECK:        reserve [[NEXT:dynamic[0-9]+]]: 4 * [[N]] + 4
+  // CHECK:        launch {{.*}}: writes [[NEXT]] + 4; reads [[PRESENT:dynamic[0-9]+]]
+  // CHECK-NEXT:   extend [[STACK:dynamic[0-9]+]]: 4 * [[T]] + 4
   // CHECK-NEXT:   launch {{.*}}: writes [[STACK]] + 4 * [[T]]; reads store0
   // CHECK-NEXT:   assign [[N]] = [[N]] + 1, [[PRESENT]] <-> [[NEXT]]
   // CHECK-NEXT: end

@@ -1,11 +1,11 @@
-// What the runtime's steps do on a GPU.
+// What the runtime's instructions do on a GPU.
 #include <inttypes.h>
 #include <stdatomic.h>
 
 #include "cuda/context.h"
 
-static CudaRun *run_of(RtRun *steps) {
-    return (CudaRun *)steps;
+static CudaRun *run_of(RtRun *runtime) {
+    return (CudaRun *)runtime;
 }
 
 // Room to spare saves stopping again for a shape that grows a little at a time. It is taken only
@@ -53,13 +53,13 @@ bool cuda_run_grow(CudaRun *run, RtRegion *region, size_t size, bool keep, const
     return false;
 }
 
-static bool grow_store(RtRun *steps, RtRegion *store, size_t size, bool keep) {
-    return cuda_run_grow(run_of(steps), store, size, keep, "a tensor");
+static bool grow_buffer(RtRun *runtime, RtRegion *buffer, size_t size, bool keep) {
+    return cuda_run_grow(run_of(runtime), buffer, size, keep, "a tensor");
 }
 
 // Never empty, as it also stands in for the data of empty tensors.
-static bool reserve_scratch(RtRun *steps, int64_t bytes) {
-    return cuda_run_grow(run_of(steps), &steps->context->scratch,
+static bool reserve_scratch(RtRun *runtime, int64_t bytes) {
+    return cuda_run_grow(run_of(runtime), &runtime->context->scratch,
                          bytes > RT_GPU_ALIGNMENT ? (size_t)bytes : RT_GPU_ALIGNMENT, false,
                          "scratch");
 }
@@ -78,13 +78,13 @@ bool cuda_run_wait(CudaRun *run) {
     for (int i = first; i < end; i++) {
         if (atomic_load_explicit(&context->faults_seen[i].raised, memory_order_relaxed))
             return rt_report_fault(&context->faults_seen[i],
-                                   context->queue.module->launches[i].origin, run->steps.error);
+                                   context->queue.module->launches[i].origin, run->runtime.error);
     }
     return true;
 }
 
-static bool read_value(RtRun *steps, const void *address, int64_t *value) {
-    CudaRun *run = run_of(steps);
+static bool read_value(RtRun *runtime, const void *address, int64_t *value) {
+    CudaRun *run = run_of(runtime);
     CudaContext *context = run->context;
     if (!cuda_copy(context->device, run->stream, CUDA_TO_HOST, &context->value_read, address,
                    sizeof *value, run->diag) ||
@@ -111,26 +111,26 @@ static bool prepare_launch(CudaRun *run, int number) {
     const RtLaunch *launch = &context->queue.module->launches[number];
     const RtGpuModule *tables = context->model->tables;
     const RtGpuKernel *kernel = &tables->kernels[tables->of_launch[number]];
-    int64_t blocks = rt_task_count(&run->steps, number);
+    int64_t blocks = rt_task_count(&run->runtime, number);
     if (blocks > INT32_MAX)
         return diag_fail(run->diag, EAVES_ERROR_ARGUMENT,
                          "%.500s: with these inputs, %s needs %" PRId64
                          " blocks, but a grid holds at most %d",
                          launch->origin, launch->name, blocks, INT32_MAX);
-    uint64_t *word = context->queue.words + context->queue.starts[number];
-    *word++ = blocks > 0 ? (uint64_t)blocks : 0;
+    uint64_t *argument = context->queue.arguments + context->queue.starts[number];
+    *argument++ = blocks > 0 ? (uint64_t)blocks : 0;
     for (int i = 0; i < launch->buffer_count; i++)
-        *word++ = cuda_address(rt_address(&run->steps, launch->first_buffer + i));
-    *word++ = cuda_address(host->scratch.bytes);
-    *word++ = kernel->faults ? cuda_address(&context->faults[number]) : 0;
+        *argument++ = cuda_address(rt_address(&run->runtime, launch->first_buffer + i));
+    *argument++ = cuda_address(host->scratch.bytes);
+    *argument++ = kernel->faults ? cuda_address(&context->faults[number]) : 0;
     for (int i = 0; i < kernel->dim_count; i++)
-        *word++ = (uint64_t)host->dims[kernel->dims[i]];
+        *argument++ = (uint64_t)host->dims[kernel->dims[i]];
     return !kernel->faults || blocks <= 0 || expect_fault(run, number);
 }
 
 static bool launch_observed(CudaRun *run, int launch) {
     CudaContext *context = run->context;
-    return !context->queue.words[context->queue.starts[launch]] ||
+    return !context->queue.arguments[context->queue.starts[launch]] ||
            (context->observer(context->observer_state, launch, run->stream, false, run->diag) &&
             cuda_queue_one(&context->queue, run->stream, launch, run->diag) &&
             context->observer(context->observer_state, launch, run->stream, true, run->diag));
@@ -139,20 +139,20 @@ static bool launch_observed(CudaRun *run, int launch) {
 // What is queued cannot be taken back. So that a loop can be terminated, a run that waits in the
 // end anyway stays only one or two marks ahead of the GPU, which is enough to keep that busy.
 static bool keep_pace(CudaRun *run) {
-    enum { STEPS_PER_MARK = 8 };
-    if (!run->must_wait || ++run->unawaited % STEPS_PER_MARK)
+    enum { INSTRUCTIONS_PER_MARK = 8 };
+    if (!run->must_wait || ++run->unawaited % INSTRUCTIONS_PER_MARK)
         return true;
     const CudaDevice *device = run->context->device;
     CUevent *marks = run->context->marks;
-    int64_t count = run->unawaited / STEPS_PER_MARK;
+    int64_t count = run->unawaited / INSTRUCTIONS_PER_MARK;
     CUevent *mark = &marks[count % 2];
     return (*mark || CUDA_CALL(device, run->diag, cuEventCreate, mark, CU_EVENT_DISABLE_TIMING)) &&
            CUDA_CALL(device, run->diag, cuEventRecord, *mark, run->stream) &&
            (count == 1 || CUDA_CALL(device, run->diag, cuEventSynchronize, marks[1 - count % 2]));
 }
 
-static bool launch_some(RtRun *steps, int first, int count) {
-    CudaRun *run = run_of(steps);
+static bool launch_some(RtRun *runtime, int first, int count) {
+    CudaRun *run = run_of(runtime);
     CudaContext *context = run->context;
     for (int i = first; i < first + count; i++) {
         if (!prepare_launch(run, i) || (context->observer && !launch_observed(run, i)))
@@ -163,21 +163,21 @@ static bool launch_some(RtRun *steps, int first, int count) {
             keep_pace(run));
 }
 
-bool cuda_run_steps(CudaRun *run) {
-    static const RtMachine gpu = {launch_some, read_value, grow_store, reserve_scratch};
+bool cuda_execute(CudaRun *run) {
+    static const RtMachine gpu = {launch_some, read_value, grow_buffer, reserve_scratch};
     CudaContext *context = run->context;
     RtContext *host = context->host;
     const RtModule *module = context->queue.module;
-    run->steps.machine = &gpu;
-    run->steps.inputs = context->tensors;
-    run->steps.outputs = context->tensors + module->input_count;
-    run->steps.weights = context->model->weights;
+    run->runtime.machine = &gpu;
+    run->runtime.inputs = context->tensors;
+    run->runtime.outputs = context->tensors + module->input_count;
+    run->runtime.weights = context->model->weights;
     if (context->faults && !context->faults_clear &&
         !cuda_fill(context->device, run->stream, context->faults, 0,
                    (size_t)module->launch_count * sizeof(RtFault), run->diag))
         return false;
     return cuda_run_grow(run, &host->workspace, (size_t)host->values[module->workspace_size], false,
                          "the workspace") &&
-           reserve_scratch(&run->steps, host->values[module->scratch_size]) &&
-           rt_take_steps(&run->steps);
+           reserve_scratch(&run->runtime, host->values[module->scratch_size]) &&
+           rt_execute(&run->runtime);
 }

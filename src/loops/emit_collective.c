@@ -1,18 +1,18 @@
 // The statements that a GPU's threads carry out together.
 #include "loops/emit_core.h"
 
-static Stmt together(Together what) {
-    return (Stmt){.kind = STMT_TOGETHER, .together = what};
+static Stmt collective(Collective what) {
+    return (Stmt){.kind = STMT_COLLECTIVE, .collective = what};
 }
 
 void emit_barrier(Emitter *e) {
-    emit_append(e, together(TOGETHER_BARRIER));
+    emit_append(e, collective(COLLECTIVE_BARRIER));
     e->store_count++;
 }
 
 void emit_copy(Emitter *e, const Memory *to, Expr at, const Memory *from, Expr offset,
                Expr exists) {
-    Stmt copy = together(TOGETHER_COPY);
+    Stmt copy = collective(COLLECTIVE_COPY);
     copy.memory = to;
     copy.value = emit_hoist(e, at);
     copy.source = from;
@@ -21,27 +21,27 @@ void emit_copy(Emitter *e, const Memory *to, Expr at, const Memory *from, Expr o
     emit_append(e, copy);
 }
 
-void emit_together(Emitter *e, Together what, int in_flight) {
-    Stmt stmt = together(what);
+void emit_collective(Emitter *e, Collective what, int in_flight) {
+    Stmt stmt = collective(what);
     stmt.part = in_flight;
     emit_append(e, stmt);
 }
 
 const Reg *emit_matrices(Emitter *e, const Memory *memory, Expr row, bool transposed) {
-    Stmt load = together(transposed ? TOGETHER_TRANSPOSED : TOGETHER_MATRICES);
+    Stmt load = collective(transposed ? COLLECTIVE_TRANSPOSED : COLLECTIVE_MATRICES);
     load.memory = memory;
     load.value = emit_hoist(e, row);
     return emit_result(e, load, DTYPE_U32, true);
 }
 
 const Reg *emit_tf32(Emitter *e, const Reg *vector) {
-    Stmt round = together(TOGETHER_ROUND);
+    Stmt round = collective(COLLECTIVE_ROUND);
     round.operands[0] = vector;
     return emit_result(e, round, DTYPE_U32, true);
 }
 
 void emit_multiply(Emitter *e, const Reg *sums, DType dtype, const Reg *x, const Reg *y, int half) {
-    Stmt product = together(TOGETHER_MULTIPLY);
+    Stmt product = collective(COLLECTIVE_MULTIPLY);
     product.dtype = dtype;
     product.part = half;
     product.result = sums;
@@ -51,7 +51,7 @@ void emit_multiply(Emitter *e, const Reg *sums, DType dtype, const Reg *x, const
 }
 
 const Reg *emit_descriptor(Emitter *e, const Memory *memory, Expr start, int panel_size) {
-    Stmt stmt = together(TOGETHER_DESCRIPTOR);
+    Stmt stmt = collective(COLLECTIVE_DESCRIPTOR);
     stmt.memory = memory;
     stmt.value = start;
     stmt.part = panel_size;
@@ -59,7 +59,7 @@ const Reg *emit_descriptor(Emitter *e, const Memory *memory, Expr start, int pan
 }
 
 void emit_group_hold(Emitter *e, const Memory *sums) {
-    Stmt stmt = together(TOGETHER_GROUP_HOLD);
+    Stmt stmt = collective(COLLECTIVE_GROUP_HOLD);
     stmt.memory = sums;
     stmt.value = emit_int(e, 0);
     emit_append(e, stmt);
@@ -67,7 +67,7 @@ void emit_group_hold(Emitter *e, const Memory *sums) {
 
 void emit_group_multiply(Emitter *e, const GroupProduct *product, const Memory *sums, int first,
                          const Reg *x, const Reg *y) {
-    Stmt stmt = together(TOGETHER_GROUP_MULTIPLY);
+    Stmt stmt = collective(COLLECTIVE_GROUP_MULTIPLY);
     stmt.product = arena_copy(e->arena, product, sizeof *product);
     stmt.memory = sums;
     stmt.value = emit_int(e, first);

@@ -1,6 +1,6 @@
 // Names and quantities as a person reads them. Results are in the arena.
-#ifndef EAVES_REPORT_WORDS_H
-#define EAVES_REPORT_WORDS_H
+#ifndef EAVES_REPORT_DISPLAY_H
+#define EAVES_REPORT_DISPLAY_H
 
 #include "base/text.h"
 

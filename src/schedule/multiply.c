@@ -1,4 +1,4 @@
-#include "schedule/words.h"
+#include "schedule/multiply.h"
 
 #include <math.h>
 

@@ -1,4 +1,4 @@
-#include "report/words.h"
+#include "report/display.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -10,8 +10,8 @@
 //              `------- one block --------'
 //
 // The second operand fills up the last block with zeros.
-#ifndef EAVES_SCHEDULE_WORDS_H
-#define EAVES_SCHEDULE_WORDS_H
+#ifndef EAVES_SCHEDULE_MULTIPLY_H
+#define EAVES_SCHEDULE_MULTIPLY_H
 
 #include "schedule/schedule.h"
 

@@ -11,7 +11,7 @@ import eaves
 from helpers import make_model, node
 
 X = np.array([[0, 3, 0], [5, 0, 7]], np.float32)
-# The late output stands between two that are not.
+# The data-dependent output stands between two that are not.
 MODEL = make_model(
     [node("Neg", "x", "negated"), node("NonZero", "x", "found"), node("Abs", "x", "size")],
     {"x": (np.float32, ["rows", 3])},
