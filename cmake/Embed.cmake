@@ -1,4 +1,4 @@
-# Writes OUTPUT, which defines what src/driver/embedded.h declares, from the sources under ROOT.
+# Writes OUTPUT, which defines what src/base/embedded.h declares, from the sources under ROOT.
 
 function(read_as_literal path result)
   file(READ "${path}" bytes HEX)
@@ -6,9 +6,9 @@ function(read_as_literal path result)
   set(${result} "\"${bytes}\"" PARENT_SCOPE)
 endfunction()
 
-set(code "// Written by cmake/Embed.cmake.\n#include \"driver/embedded.h\"\n")
+set(code "// Written by cmake/Embed.cmake.\n#include \"base/embedded.h\"\n")
 
-file(GLOB pasted "${ROOT}/src/runtime/*.[ch]" "${ROOT}/src/driver/templates/*.in")
+file(GLOB pasted "${ROOT}/src/runtime/*.[ch]" "${ROOT}/src/engine/artifact/templates/*.in")
 foreach(path IN LISTS pasted)
   get_filename_component(name "${path}" NAME)
   string(MAKE_C_IDENTIFIER "${name}" name)

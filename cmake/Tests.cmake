@@ -1,4 +1,5 @@
-# One cmocka program for each tests/c/FOLDER/test_NAME.c, built and run as FOLDER_test_NAME.
+# One cmocka program for each tests/c/FOLDER/test_NAME.c, built and run as FOLDER_test_NAME, with
+# underscores for slashes. One with `cuda` in its path gets the simulated GPU.
 
 set(test_root "${PROJECT_SOURCE_DIR}/tests/c")
 
@@ -21,7 +22,7 @@ foreach(test IN LISTS tests)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
   target_include_directories(${name} PRIVATE "${test_root}")
   target_link_libraries(${name} PRIVATE ${support} eaves_core cmocka)
-  if(test MATCHES "^cuda/")
+  if(test MATCHES "cuda")
     target_link_libraries(${name} PRIVATE sim_cuda)
     target_compile_definitions(${name} PRIVATE "SIM_LIBCUDA=\"$<TARGET_FILE:sim_cuda>\""
                                "SIM_LIBNVRTC=\"$<TARGET_FILE:sim_nvrtc>\"")

@@ -1,8 +1,8 @@
 """A session's variants: the further compiles of its model that some inputs call for.
 
-The library chooses, keeps and runs them; see driver/variant_run.h. It calls the methods here to
-convert a feed, and to read and compile the model from wherever its files now are. It passes options
-as "key=value" strings.
+The library chooses, keeps and runs them; see engine/session/variant_run.h. It calls the methods
+here to convert a feed, and to read and compile the model from wherever its files now are. It passes
+options as "key=value" strings.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

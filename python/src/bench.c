@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "measure/statistics.h"
+#include "tools/measure/statistics.h"
 
 static eaves_bench_request *make_request(PyObject *settings) {
     eaves_bench_request *request = eaves_bench_request_new();

@@ -21,8 +21,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "driver/model.h"
 #include "eaves.h"
+#include "engine/session/model.h"
 #include "runtime/runtime.h"
 
 // module.c

@@ -8,8 +8,8 @@
 
 #include "binding.h"
 
-#include "cuda/block.h"
-#include "driver/error.h"
+#include "engine/error.h"
+#include "runtime/cuda/block.h"
 
 typedef struct DeviceArray {
     PyObject ob_base;

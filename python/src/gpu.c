@@ -1,8 +1,8 @@
 // The module's functions for GPUs, and the checks on device tensors that a run makes.
 #include "device.h"
 
-#include "cuda/compiler.h"
-#include "driver/model.h"
+#include "engine/session/model.h"
+#include "engine/toolchain/nvrtc.h"
 
 #define DEVICE_CAPSULE "eaves.gpu"
 

@@ -1,7 +1,7 @@
 // The type eaves._core.Model: loading, describing and freeing. InferenceSession derives from it.
 #include "device.h"
 
-#include "driver/model.h"
+#include "engine/session/model.h"
 
 typedef const eaves_port *PortAt(const eaves_model *model, int index);
 

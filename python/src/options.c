@@ -1,7 +1,7 @@
 // What surrounds a library call that compiles: its options, its callbacks, and the GIL.
 #include "binding.h"
 
-#include "driver/options.h"
+#include "engine/options.h"
 
 // A value may hold a name from the model, which need not be UTF-8.
 static bool set_option(eaves_options *options, PyObject *pair) {

@@ -1,8 +1,8 @@
 // One call of a model. The usual path allocates the outputs and their list, and nothing else.
 #include "device.h"
 
-#include "driver/execution.h"
-#include "driver/model.h"
+#include "engine/session/execution.h"
+#include "engine/session/model.h"
 
 struct Runner {
     Runner *next;

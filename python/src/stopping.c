@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "driver/model.h"
+#include "engine/session/model.h"
 
 // A run that took less than this needs no handler the next time, which saves three system calls.
 static const double QUICK_SECONDS = 0.005;

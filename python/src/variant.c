@@ -1,7 +1,7 @@
 // What choosing a variant needs: a model's ports and needs, with no compile.
 #include "binding.h"
 
-#include "driver/variant.h"
+#include "engine/session/variant.h"
 
 static PyObject *port_item(const void *item) {
     return describe_port(item);

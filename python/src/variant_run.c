@@ -4,8 +4,8 @@
 
 #include <unistd.h>
 
-#include "driver/model.h"
-#include "driver/variant_run.h"
+#include "engine/session/model.h"
+#include "engine/session/variant_run.h"
 
 static const char capsule_name[] = "eaves.VariantSet";
 

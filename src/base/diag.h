@@ -10,8 +10,8 @@
 #define MUST_USE __attribute__((warn_unused_result))
 #define PRINTF_LIKE(format_at, values_at) __attribute__((format(printf, format_at, values_at)))
 
-// What code may take for granted, and test in each run. See graph/assumptions.h. Compiled code
-// holds these numbers.
+// What code may take for granted, and test in each run. See compiler/graph/assumptions.h. Compiled
+// code holds these numbers.
 typedef enum AssumptionKind {
     ASSUME_NOTHING = 0,       // a run that fails the test is simply invalid
     ASSUME_EQUAL_NAMES = 1,   // axes of one name are equal

@@ -2,8 +2,8 @@
 #ifndef EAVES_CLI_ANALYZE_H
 #define EAVES_CLI_ANALYZE_H
 
-#include "analyze/report.h"
 #include "cli/cli.h"
+#include "tools/analyze/report.h"
 
 // --diff and --all.
 extern const OptionTable analysis_options;

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "bench/request.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
+#include "tools/bench/request.h"
 
 // Set in a process that has been started again for a sanitizer: what LD_PRELOAD was before.
 #define EARLIER_PRELOAD "EAVES_EARLIER_PRELOAD"

@@ -1,7 +1,7 @@
 // `eaves cache`: shows the cache of compiled models, or clears it.
 #include "cli/report.h"
-#include "driver/cache_directory.h"
-#include "report/display.h"
+#include "engine/artifact/cache_directory.h"
+#include "tools/report/display.h"
 
 typedef struct Request {
     bool clear;

@@ -7,8 +7,8 @@
 
 #include "base/table.h"
 #include "base/text.h"
-#include "driver/error.h"
-#include "driver/options.h"
+#include "engine/error.h"
+#include "engine/options.h"
 
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
 

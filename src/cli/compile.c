@@ -1,7 +1,7 @@
 // `eaves compile`: a .eaves file, or C source and weights that need no Eaves.
 #include "cli/report.h"
 #include "cli/terminal.h"
-#include "driver/deploy.h"
+#include "engine/artifact/deploy.h"
 
 typedef struct Request {
     const char *output;

@@ -1,5 +1,5 @@
 // `eaves device`: measures and describes this machine, or describes another.
-#include "analyze/device.h"
+#include "tools/machine/device.h"
 
 #include "cli/report.h"
 #include "cli/terminal.h"

@@ -8,7 +8,7 @@
 #include "cli/report.h"
 #include "cli/run.h"
 #include "cli/terminal.h"
-#include "driver/emit.h"
+#include "engine/artifact/emit.h"
 
 typedef struct Request {
     const char *stage;

@@ -3,7 +3,7 @@
 
 #include "cli/report.h"
 #include "cli/terminal.h"
-#include "schedule/target.h"
+#include "compiler/target/target.h"
 
 static void print_ports(Text *text, const char *title, const eaves_port_description *ports,
                         int count) {

@@ -6,8 +6,8 @@
 #include "cli/help.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
-#include "driver/archive.h"
-#include "driver/archive_use.h"
+#include "engine/artifact/archive.h"
+#include "engine/session/archive_use.h"
 
 const Command *const commands[] = {
     &command_run,    &command_inspect, &command_compile,    &command_verify, &command_analyze,

@@ -1,5 +1,5 @@
 // `eaves profile`: each kernel's measured time against its roof.
-#include "profile/profile.h"
+#include "tools/profile/profile.h"
 
 #include "cli/analyze.h"
 #include "cli/record.h"

@@ -7,7 +7,7 @@
 
 #include "cli/terminal.h"
 #include "cli/trace.h"
-#include "trace/sampling.h"
+#include "tools/trace/sampling.h"
 
 enum { LEAST_NANOSECONDS = 10000, LEAST_OPERATIONS = 256, MOST_LATENCY = 4095 };
 

@@ -3,8 +3,8 @@
 #define EAVES_CLI_RECORD_H
 
 #include "cli/report.h"
-#include "driver/execution.h"
-#include "driver/pipeline.h"
+#include "compiler/pipeline.h"
+#include "engine/session/execution.h"
 
 // --spe, --cpu-clock, and what goes with them.
 extern const OptionTable record_options;

@@ -3,7 +3,7 @@
 #define EAVES_CLI_REPORT_H
 
 #include "cli/cli.h"
-#include "report/page.h"
+#include "tools/report/page.h"
 
 // As "f32[batch, 3]", and safe to show. `dim_names` may be NULL, and `rank` -1.
 const char *report_type(Arena *arena, const char *type, int rank, const int64_t *shape,

@@ -3,10 +3,10 @@
 #define EAVES_CLI_RUN_H
 
 #include "cli/cli.h"
-#include "driver/execution.h"
-#include "driver/model.h"
-#include "driver/variant_run.h"
-#include "measure/feed.h"
+#include "engine/session/execution.h"
+#include "engine/session/model.h"
+#include "engine/session/variant_run.h"
+#include "tools/measure/feed.h"
 
 typedef struct Run {
     Invocation *invocation;

@@ -2,7 +2,7 @@
 #ifndef EAVES_CLI_TERMINAL_H
 #define EAVES_CLI_TERMINAL_H
 
-#include "report/display.h"
+#include "tools/report/display.h"
 
 // Writes a message to stderr, made printable, after "eaves: KIND: ". Later lines are indented, so
 // that none can pass for a new message. But one that starts with "FILE:LINE:COLUMN: KIND: " keeps

@@ -3,7 +3,7 @@
 #define EAVES_CLI_TRACE_H
 
 #include "cli/report.h"
-#include "trace/trace.h"
+#include "tools/trace/trace.h"
 
 // Prints the document's warnings to stderr.
 void trace_warn(const json_t *document);

@@ -1,5 +1,5 @@
 // `eaves tune`: searches for faster schedules, and keeps them in a file.
-#include "tune/tune.h"
+#include "tools/tune/tune.h"
 
 #include "base/clock.h"
 #include "cli/report.h"

@@ -5,7 +5,7 @@
 #include "cli/report.h"
 #include "cli/run.h"
 #include "cli/terminal.h"
-#include "driver/verify.h"
+#include "tools/verify/verify.h"
 
 typedef struct Request {
     StringList expected; // NAME=FILE

@@ -5,11 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "driver/pipeline.h"
-#include "graph/interpret.h"
-#include "import/text/text.h"
-#include "loops/executable.h"
-#include "render/mlir/render.h"
+#include "compiler/graph/interpret.h"
+#include "compiler/import/text/text.h"
+#include "compiler/loops/executable.h"
+#include "compiler/pipeline.h"
+#include "compiler/render/mlir/render.h"
 #include "support/random.h"
 
 // A run is kept this small, so that the time goes to the compiler.

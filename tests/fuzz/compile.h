@@ -2,7 +2,7 @@
 #ifndef EAVES_TESTS_FUZZ_COMPILE_H
 #define EAVES_TESTS_FUZZ_COMPILE_H
 
-#include "import/onnx/onnx.h"
+#include "compiler/import/onnx/onnx.h"
 
 // A front end. It may succeed and give no graph.
 typedef bool Import(Arena *arena, const void *bytes, size_t size, OnnxModel *model, Diag *diag);

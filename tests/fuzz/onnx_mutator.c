@@ -4,8 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "compiler/import/onnx/operator.h"
 #include "fuzz.h"
-#include "import/onnx/operator.h"
 
 enum { MOST_ELEMENTS = 512, MOST_DEPTH = 4, ATTRIBUTE_INT = 2, ATTRIBUTE_INTS = 7 };
 

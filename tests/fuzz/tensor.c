@@ -8,10 +8,10 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "driver/error.h"
-#include "driver/execution.h"
+#include "engine/error.h"
+#include "engine/session/execution.h"
 #include "fuzz.h"
-#include "measure/feed.h"
+#include "tools/measure/feed.h"
 
 #define IDENTITY(type) \
     "func.func @main(%x: tensor<" type ">) -> tensor<" type "> { return %x : tensor<" type "> }"

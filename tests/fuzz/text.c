@@ -8,8 +8,8 @@
 #include <string.h>
 
 #include "compile.h"
+#include "compiler/import/text/text.h"
 #include "fuzz.h"
-#include "import/text/text.h"
 
 static bool import(Arena *arena, const void *bytes, size_t size, OnnxModel *model, Diag *diag) {
     Workloads workloads = {0};

@@ -2,10 +2,10 @@
 #ifndef EAVES_TESTS_GPU_DRIVER_H
 #define EAVES_TESTS_GPU_DRIVER_H
 
-#include "cuda/api.h"
 #include "machine.h"
+#include "runtime/cuda/api.h"
 
-// Those that cuda/api.h has no use for. A test holds them to the real headers.
+// Those that runtime/cuda/api.h has no use for. A test holds them to the real headers.
 #define SIM_CONSTANTS(X)                          \
     X(CUDA_ERROR_INVALID_VALUE, 1)                \
     X(CUDA_ERROR_INVALID_DEVICE, 101)             \

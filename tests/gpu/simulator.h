@@ -1,7 +1,7 @@
 // A simulated GPU: a libcuda and a libnvrtc that Eaves opens in place of NVIDIA's. The "cubin" is
 // the kernels' source, compiled for the host. See "The simulated GPU" in docs/development.md.
 //
-// This is what its libcuda exports beyond cuda/api.h. Tests may link to it.
+// This is what its libcuda exports beyond runtime/cuda/api.h. Tests may link to it.
 #ifndef EAVES_TESTS_GPU_SIMULATOR_H
 #define EAVES_TESTS_GPU_SIMULATOR_H
 
@@ -32,7 +32,7 @@ const char *sim_complaint(void);
 #pragma GCC visibility pop
 
 #ifdef SIM_LIBNVRTC
-// For the C tests in tests/c/cuda: has Eaves open the simulator.
+// For the C tests: has Eaves open the simulator.
 static inline void sim_select(void) {
     setenv("EAVES_LIBCUDA", SIM_LIBCUDA, 1);
     setenv("EAVES_LIBNVRTC", SIM_LIBNVRTC, 1);

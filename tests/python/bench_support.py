@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-SCHEMA = ROOT / "src" / "bench" / "bench.schema.json"
+SCHEMA = ROOT / "src/tools/bench/bench.schema.json"
 QUICK = ("--min-time-ms=1", "--threads=1")
 HOT = ("--measure=dispatch_complete", "--input-ring-count=1")
 

@@ -1,6 +1,6 @@
 """The worst error of the math operators that are formulas over the basic functions.
 
-tests/c/graph/test_recipe.c measures the basic functions. `pytest -s` shows the figures.
+tests/c/compiler/graph/test_recipe.c measures the basic functions. `pytest -s` shows the figures.
 """
 
 import numpy as np

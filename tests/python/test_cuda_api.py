@@ -1,4 +1,4 @@
-"""src/cuda/api.h against NVIDIA's own headers and libraries, where the toolkit is installed."""
+"""src/runtime/cuda/api.h against the headers and libraries of NVIDIA's toolkit."""
 
 import ctypes
 import re
@@ -17,7 +17,7 @@ FIELDS += " kernelParams extra kern ctx"
 REAL_HEADERS = "#include <cuda.h>\n#include <nvrtc.h>\n"
 
 AGREEMENT = r"""
-#include "cuda/api.h"
+#include "runtime/cuda/api.h"
 #define TEXT(name) #name
 #define EXPANDED(name) TEXT(name)
 #define SAME(a, b) _Static_assert(__builtin_types_compatible_p(a, b), #a);
@@ -55,7 +55,7 @@ def test_a_graph_s_node_is_laid_out_as_the_real_one(tmp_path):
     need_toolkit("include/cuda.h", "include/nvrtc.h")
     places = [f"offsetof(CUDA_KERNEL_NODE_PARAMS, {field})" for field in FIELDS.split()]
     prints = "".join(f'printf("%zu ", {x});' for x in [*places, "sizeof(CUDA_KERNEL_NODE_PARAMS)"])
-    source = f'#include <stdio.h>\n#include "cuda/api.h"\nint main(void) {{ {prints} }}'
+    source = f'#include <stdio.h>\n#include "runtime/cuda/api.h"\nint main(void) {{ {prints} }}'
     assert output_of(source, tmp_path) == output_of(REAL_HEADERS + source, tmp_path)
 
 

@@ -98,7 +98,7 @@ def test_a_bad_file_names_the_field(cli, tmp_path, change, field):
 )
 def test_the_aarch64_probes_run(tmp_path):
     main = """#include <string.h>
-    #include "analyze/probes.c"
+    #include "tools/machine/probes.c"
     int main(void) {
         static char bytes[3 * PROBE_BLOCK] = {[PROBE_BLOCK] = 7};
         for (int probe = 0; probe < PROBE_COUNT; probe++)

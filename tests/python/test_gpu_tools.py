@@ -14,7 +14,7 @@ from browser import open_page
 from gpu_support import ARCHITECTURES, compile_for_real, rough
 from helpers import assert_same_bits, make_model, node
 
-PROBES = ROOT / "src" / "analyze" / "gpu_probes.cu"
+PROBES = ROOT / "src/tools/machine/gpu_probes.cu"
 CUDA = "--device=cuda"
 BRIEF = "--seconds=0.01"
 L2 = 1 << 16
@@ -267,7 +267,7 @@ def test_a_dry_run_needs_no_gpu_and_a_sanitizer_is_refused(cli, simulator, progr
     assert run(cli, program, CUDA, "--dry-run")["device"]["name"] == "cuda:0"
 
 
-# Tuning. tests/c/cuda/test_tune.c has whole searches with made-up times.
+# Tuning. tests/c/tools/tune/test_cuda.c has whole searches with made-up times.
 
 
 def test_a_search_stores_under_the_gpus_name(cli, small, model, tmp_path):

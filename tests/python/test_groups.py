@@ -1,4 +1,4 @@
-"""Fusion groups as a user meets them. tests/c/loops/test_groups.c covers their schedules."""
+"""Fusion groups, as a user meets them. The C tests hold their bits to the interpreter's."""
 
 import json
 import re

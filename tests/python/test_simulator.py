@@ -185,7 +185,7 @@ def test_f16_conversions_are_numpys(device):
 
 
 def test_its_constants_are_those_of_the_real_headers():
-    """Its prototypes are those of cuda/api.h, which has a test of its own."""
+    """Its prototypes are those of runtime/cuda/api.h, which has a test of its own."""
     root = Path(__file__).parents[2]
     source = """#include <cuda.h>
         #include <nvrtc.h>

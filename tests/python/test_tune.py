@@ -1,6 +1,7 @@
 """Tuning files in compiles, and `eaves tune` as a user meets it.
 
-Which schedules win depends on the clock, so the search's decisions are tested in tests/c/tune.
+Which schedules win depends on the clock, so the search's decisions are tested in
+tests/c/tools/tune.
 """
 
 import json

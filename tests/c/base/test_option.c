@@ -1,9 +1,9 @@
 #include <string.h>
 
 #include "base/option.h"
-#include "bench/request.h"
 #include "support/scratch.h"
-#include "trace/options.h"
+#include "tools/bench/request.h"
+#include "tools/trace/options.h"
 
 typedef struct Meal {
     Arena arena;

@@ -4,8 +4,8 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "driver/jit.h"
-#include "schedule/schedule.h"
+#include "compiler/schedule/schedule.h"
+#include "engine/session/jit.h"
 
 Node *plain_input(Fixture *f, const Shape *shape) {
     return build_input(f->b, "plain", DTYPE_F32, shape);

@@ -2,7 +2,7 @@
 #ifndef EAVES_TESTS_BITS_H
 #define EAVES_TESTS_BITS_H
 
-#include "driver/pipeline.h"
+#include "compiler/pipeline.h"
 #include "support/graph_fixture.h"
 
 enum { TRIAL_SYMBOLS = 3, TRIAL_RUNS = 4 };

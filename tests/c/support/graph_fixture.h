@@ -11,8 +11,8 @@
 
 #include <cmocka.h>
 
-#include "graph/builder.h"
-#include "graph/interpret.h"
+#include "compiler/graph/builder.h"
+#include "compiler/graph/interpret.h"
 #include "support/random.h"
 
 enum { FIXTURE_PORTS = 8 };

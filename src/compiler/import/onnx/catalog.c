@@ -1,0 +1,124 @@
+// The operators by name, and which of them a node may use.
+#include <inttypes.h>
+#include <string.h>
+
+#include "compiler/import/onnx/importer.h"
+
+static const Operator *const families[] = {
+    onnx_activations,    onnx_attentions,  onnx_casts,       onnx_controls,   onnx_convolutions,
+    onnx_counts,         onnx_elementwise, onnx_gathers,     onnx_gguf,       onnx_losses,
+    onnx_normalizations, onnx_optimizers,  onnx_packings,    onnx_pools,      onnx_products,
+    onnx_quantizations,  onnx_randoms,     onnx_recurrences, onnx_reductions, onnx_regions,
+    onnx_resizes,        onnx_samplings,   onnx_scatters,    onnx_selections, onnx_shapes,
+    onnx_signals,        onnx_slices,      onnx_sources,     onnx_states,     onnx_trigonometry,
+};
+
+Table operator_table(Arena *arena) {
+    Table table = {.arena = arena};
+    for (int i = 0; i < COUNT_OF(families); i++)
+        for (const Operator *row = families[i]; row->name; row++)
+            table_put_string(&table, row->name, (void *)row);
+    return table;
+}
+
+eaves_operator eaves_operator_at(int index) {
+    static const char *const domains[] = {"ai.onnx.preview.training", "ai.onnx.preview"};
+    for (int i = 0; i < COUNT_OF(families); i++) {
+        for (const Operator *row = families[i]; row->name; row++) {
+            if (index-- != 0)
+                continue;
+            for (int d = 0; d < COUNT_OF(domains); d++)
+                if (strncmp(row->name, domains[d], strlen(domains[d])) == 0)
+                    return (eaves_operator){strrchr(row->name, '.') + 1, domains[d], row->since};
+            return (eaves_operator){row->name, "ai.onnx", row->since};
+        }
+    }
+    return (eaves_operator){0};
+}
+
+bool is_standard_domain(const char *domain) {
+    return !*wire_string(domain) || strcmp(domain, "ai.onnx") == 0;
+}
+
+const char *qualified_name(Arena *arena, const char *domain, const char *name) {
+    return is_standard_domain(domain) ? name : arena_format(arena, "%s.%s", domain, name);
+}
+
+int64_t standard_opset(Onnx__Opset *const *opsets, size_t count) {
+    int64_t version = 0;
+    for (size_t i = 0; i < count; i++)
+        if (is_standard_domain(opsets[i]->domain))
+            version = opsets[i]->version;
+    return version;
+}
+
+void opset_refuse(Diag *diag, const char *declarer, int64_t version) {
+    diag_fail(diag, EAVES_ERROR_UNSUPPORTED,
+              "%s uses opset %" PRId64 ", and opsets %d to %d are supported; "
+              "onnx.version_converter can convert it",
+              declarer, version, OLDEST_OPSET, NEWEST_OPSET);
+}
+
+static const char *why_absent(Arena *arena, const Onnx__Node *node) {
+    static const struct {
+        const char *part, *kind; // of an operator's name, and of the values that it works on
+    } kinds[] = {{"Sequence", "sequences"},
+                 {"Optional", "optional values"},
+                 {"String", "strings"},
+                 {"Regex", "strings"}};
+    if (!is_standard_domain(node->domain))
+        return arena_format(arena, ": the domain '%s' is not supported", node->domain);
+    for (int i = 0; i < COUNT_OF(kinds); i++)
+        if (strstr(wire_string(node->op_type), kinds[i].part))
+            return arena_format(arena, ": %s are not supported", kinds[i].kind);
+    return "";
+}
+
+// Whether an operator meant at an older opset what it means at OLDEST_OPSET.
+static bool is_unchanged_since(Arena *arena, const Operator *row, int64_t version) {
+    static const char *const last_changed[OLDEST_OPSET + 1] = {
+        [2] = " GlobalLpPool LpPool Pad Split ",
+        [4] = " Concat ",
+        [5] = " Reshape ",
+        [6] =
+            " Abs Cast Ceil Clip Elu Exp Floor HardSigmoid InstanceNormalization LeakyRelu Log Max "
+            "Mean Min Neg Reciprocal Relu Selu Sigmoid Sqrt Sum Tanh Tile ",
+        [7] =
+            " Add And AveragePool BatchNormalization Div Dropout Equal GRU Gemm Greater LSTM Less "
+            "Mul Or PRelu Pow RNN Sub Upsample Xor ",
+    };
+    for (int64_t later = version + 1; later <= OLDEST_OPSET; later++)
+        if (last_changed[later] &&
+            strstr(last_changed[later], arena_format(arena, " %s ", row->name)))
+            return false;
+    return true;
+}
+
+const Operator *catalog_find(const Scope *scope, const Onnx__Node *node, int *opset) {
+    Importer *importer = scope->importer;
+    Diag *diag = importer->builder.diag;
+    const Onnx__Function *function = scope->function ? scope->function->message : NULL;
+    int64_t own = function ? standard_opset(function->opset_import, function->n_opset_import) : 0;
+    int64_t version = own ? own : importer->model->opset;
+    const char *declarer = own ? "its function" : "the model";
+    const Operator *row =
+        table_get_string(&importer->operators,
+                         qualified_name(importer->arena, node->domain, wire_string(node->op_type)));
+    // The other domains that have rows have one version each.
+    if (!is_standard_domain(node->domain))
+        version = NEWEST_OPSET;
+    if (!row)
+        diag_fail(diag, EAVES_ERROR_UNSUPPORTED, "unsupported operator%s",
+                  why_absent(importer->arena, node));
+    else if (!version)
+        diag_fail(diag, EAVES_ERROR_MODEL, "the model declares no opset for the standard domain");
+    else if (version < 0 || version > NEWEST_OPSET ||
+             !is_unchanged_since(importer->arena, row, version))
+        opset_refuse(diag, declarer, version);
+    else if (version < row->since)
+        diag_fail(diag, EAVES_ERROR_MODEL, "it needs opset %d, and %s declares %" PRId64,
+                  row->since, declarer, version);
+    else
+        *opset = version < OLDEST_OPSET ? OLDEST_OPSET : (int)version;
+    return diag_failed(diag) ? NULL : row;
+}

@@ -1,0 +1,230 @@
+// Attention, and rotary position embeddings. Heads are worked on as [batch, head, token, width].
+#include <inttypes.h>
+#include <math.h>
+
+#include "compiler/import/onnx/formula.h"
+
+enum { BATCH, HEAD, TOKEN, WIDTH };
+
+// Operand `i`, which may instead be [batch, token, heads * width]. The attribute counts the heads.
+static Node *input_heads(Call *c, int i, const char *attribute) {
+    Node *x = formula_floats(c, i, c->in[0]->shape.rank, c->in[0]->shape.rank);
+    if (input_ranked(c, i, 3, 4)->shape.rank == 4) {
+        attr_skip(c, attribute);
+        return x;
+    }
+    x = formula_swap_axes(c->b, formula_split_heads(c, x, formula_positive(c, attribute, 0)), 1, 2);
+    call_settle(c);
+    return x;
+}
+
+// `y` in the form of the first operand.
+static Node *output_heads(Builder *b, Call *c, Node *y) {
+    call_settle(c);
+    if (c->in[0]->shape.rank == 4)
+        return y;
+    const Expr *at = y->shape.at;
+    Shape packed = {3, {at[BATCH], at[TOKEN], expr_mul(at[HEAD], at[WIDTH])}};
+    return build_reshape(b, formula_swap_axes(b, y, HEAD, TOKEN), &packed);
+}
+
+// Keys and values, with one head for each of the queries'.
+typedef struct Memory {
+    Node *keys, *values;
+} Memory;
+
+static Memory share_heads(Call *c, const Node *q, Node *k, Node *v) {
+    call_settle(c);
+    const Expr *at = q->shape.at;
+    Shape shape = {4, {at[BATCH], k->shape.at[HEAD], k->shape.at[TOKEN], at[WIDTH]}};
+    k = formula_shaped(c, k, &shape, "the keys must match the queries");
+    shape.at[WIDTH] = v->shape.at[WIDTH];
+    v = formula_shaped(c, v, &shape, "the values must match the keys");
+    return (Memory){formula_repeat_heads(c, k, HEAD, at[HEAD]),
+                    formula_repeat_heads(c, v, HEAD, at[HEAD])};
+}
+
+static Node *scaled_scores(Builder *b, Call *c, Node *q, Node *k) {
+    Node *scale = attr_given(c, "scale")
+                      ? like(b, q, attr_float(c, "scale", 0))
+                      : formula_power(b, formula_extent(b, q->shape.at[WIDTH], q->dtype), -0.5);
+    Node *scores = mul(b, build_matmul(b, q, formula_swap_axes(b, k, TOKEN, WIDTH)), scale);
+    call_settle(c);
+    return scores;
+}
+
+// The scores, in a type at least as precise as the node asks for its softmax.
+static Node *precise(Builder *b, Call *c, Node *scores) {
+    return attr_int(c, "softmax_precision", 0) == EAVES_F64 ? build_cast(b, scores, DTYPE_F64)
+                                                            : scores;
+}
+
+static Node *keep_if(Builder *b, Node *condition, Node *scores) {
+    return where(b, condition, scores, like(b, scores, -INFINITY));
+}
+
+// The mask may be shorter than the keys. It hides the rest.
+static Node *apply_mask(Builder *b, Call *c, Node *scores) {
+    Node *mask = input_ranked(c, 3, 1, 4);
+    bool additive = mask->dtype != DTYPE_BOOL;
+    int last = mask->shape.rank - 1;
+    Expr before[MAX_RANK], after[MAX_RANK];
+    for (int d = 0; d <= last; d++)
+        before[d] = after[d] = build_extent(b, 0);
+    build_require_le(b, mask->shape.at[last], scores->shape.at[3],
+                     "the mask must not be longer than the keys");
+    after[last] = expr_sub(scores->shape.at[3], mask->shape.at[last]);
+    mask = additive ? build_cast(b, mask, scores->dtype) : mask;
+    mask = build_pad(b, mask, before, after, like(b, mask, additive ? -INFINITY : 0));
+    mask = build_broadcast(b, mask, &scores->shape);
+    if (!additive)
+        return keep_if(b, mask, scores);
+    return where(b, equal(b, mask, like(b, mask, -INFINITY)), mask, add(b, scores, mask));
+}
+
+// -1 for no bound.
+static double window_size(Call *c, const char *name) {
+    int64_t size = attr_int(c, name, -1);
+    if (size < -1)
+        call_fail(c, "%s is %" PRId64 ", and must be at least -1", name, size);
+    return fmin((double)size, (double)MAX_TENSOR_BYTES);
+}
+
+// Hides the keys that are padding, or too far before or after the query.
+static Node *apply_bounds(Builder *b, Call *c, Node *scores) {
+    call_settle(c);
+    const Shape *shape = &scores->shape;
+    Node *key = formula_positions(b, shape, 3);
+    Node *first =
+        formula_extent(b, c->in[4] ? c->in[4]->shape.at[TOKEN] : build_extent(b, 0), DTYPE_I64);
+    if (c->in[6]) {
+        Node *lengths =
+            formula_shaped(c, formula_indices(c, 6, 1, 1), &(Shape){1, {shape->at[BATCH]}},
+                           "it needs one length for each sequence");
+        lengths = formula_along(b, lengths, 4, BATCH);
+        scores = keep_if(b, less(b, key, lengths), scores);
+        first = sub(b, lengths, formula_extent(b, shape->at[TOKEN], DTYPE_I64));
+    }
+    Node *query = add(b, first, formula_positions(b, shape, TOKEN));
+    double left = window_size(c, "left_window_size"), right = window_size(c, "right_window_size");
+    if (attr_flag(c, "is_causal", false))
+        right = 0;
+    if (left >= 0)
+        scores = keep_if(b, at_most(b, plus(b, query, -left), key), scores);
+    if (right >= 0)
+        scores = keep_if(b, at_most(b, key, plus(b, query, right)), scores);
+    return scores;
+}
+
+// A softmax that gives zeros for a query that sees no key.
+static Node *guarded_softmax(Builder *b, Node *scores) {
+    Node *top = build_reduce(b, OP_MAX, scores, 1U << 3, true);
+    Node *blind = equal(b, top, like(b, top, -INFINITY));
+    Node *weights = exponential(b, sub(b, scores, where(b, blind, like(b, top, 0), top)));
+    Node *sum = build_reduce(b, OP_ADD, weights, 1U << 3, true);
+    return divide(b, weights, where(b, blind, like(b, top, 1), sum));
+}
+
+static Node *with_past(Call *c, int i, Node *x) {
+    return c->in[i] ? build_concat(c->b, 2, (Node *[]){input_ranked(c, i, 4, 4), x}, TOKEN) : x;
+}
+
+static Node *attention(Builder *b, Call *c) {
+    if (!c->in[4] != !c->in[5] || (c->in[4] && c->in[6]))
+        call_fail(c, "past keys and values must come together, and without nonpad_kv_seqlen");
+    Node *q = input_heads(c, 0, "q_num_heads");
+    Node *k = with_past(c, 4, input_heads(c, 1, "kv_num_heads"));
+    Node *v = with_past(c, 5, input_heads(c, 2, "kv_num_heads"));
+    Memory memory = share_heads(c, q, k, v);
+
+    enum { RAW, CAPPED, MASKED, WEIGHTS, STAGE_COUNT };
+    Node *stages[STAGE_COUNT], *scores = scaled_scores(b, c, q, memory.keys);
+    stages[RAW] = scores;
+    double cap = attr_float(c, "softcap", 0);
+    if (cap > 0)
+        scores = times(b, build_unary(b, OP_TANH, divide(b, scores, like(b, q, cap))), cap);
+    stages[CAPPED] = scores;
+    call_settle(c);
+    stages[MASKED] = apply_bounds(b, c, c->in[3] ? apply_mask(b, c, scores) : scores);
+    scores = precise(b, c, stages[MASKED]);
+    scores = stages[MASKED] == stages[CAPPED] ? formula_softmax(b, scores, 1U << 3)
+                                              : guarded_softmax(b, scores);
+    stages[WEIGHTS] = build_cast(b, scores, q->dtype);
+
+    int64_t shown = attr_int(c, "qk_matmul_output_mode", RAW);
+    if (shown < 0 || shown >= STAGE_COUNT)
+        call_fail(c, "qk_matmul_output_mode is %" PRId64 ", outside 0 to 3", shown);
+    Node *others[] = {k, v, stages[shown]};
+    for (int i = 1; i < c->output_count && i <= COUNT_OF(others); i++)
+        c->out[i] = others[i - 1];
+    Node *y = build_matmul(b, stages[WEIGHTS], build_cast(b, memory.values, q->dtype));
+    return output_heads(b, c, y);
+}
+
+// `x`, through the graph in an attribute if the node has it.
+static Node *modified(Call *c, const char *name, Node *x) {
+    const Subgraph *graph = attr_subgraph(c, name);
+    if (!graph)
+        return x;
+    if (graph->inputs.count != 1 || graph->outputs.count != 1)
+        call_fail(c, "%s must have one input and one output", name);
+    call_settle(c);
+    // It computes in the type that the softmax is said to have.
+    DType dtype = attr_given(c, "softmax_precision")
+                      ? call_dtype(c, attr_int(c, "softmax_precision", 0))
+                      : x->dtype;
+    Node *given = build_cast(c->b, x, dtype), *y = call_subgraph(c, graph, &given, NULL)[0];
+    return formula_shaped(c, build_cast(c->b, y, x->dtype), &x->shape,
+                          "a modifier must keep the shape");
+}
+
+static Node *flex_attention(Builder *b, Call *c) {
+    Node *q = formula_floats(c, 0, 4, 4);
+    Memory memory = share_heads(c, q, input_ranked(c, 1, 4, 4), input_ranked(c, 2, 4, 4));
+    Node *scores = modified(c, "score_mod", precise(b, c, scaled_scores(b, c, q, memory.keys)));
+    Node *weights = modified(c, "prob_mod", formula_softmax(b, scores, 1U << 3));
+    return build_matmul(b, build_cast(b, weights, q->dtype), memory.values);
+}
+
+// The cosines or sines, as [batch, 1, token, pair].
+static Node *rotation_table(Builder *b, Call *c, int i, Expr pairs) {
+    Node *table = c->in[3]
+                      ? formula_take(c, input_ranked(c, i, 2, 2), formula_indices(c, 3, 2, 2), 0)
+                      : input_ranked(c, i, 3, 3);
+    call_settle(c);
+    build_same_extent(b, table->shape.at[2], pairs, "a table needs one angle for each pair");
+    return build_unsqueeze(b, table, 1U << HEAD);
+}
+
+static Node *rotary_embedding(Builder *b, Call *c) {
+    Node *x = input_heads(c, 0, "num_heads");
+    Expr zero = build_extent(b, 0), width = x->shape.at[WIDTH];
+    int64_t given = attr_int(c, "rotary_embedding_dim", 0);
+    Expr turned = given ? build_extent(b, formula_positive(c, "rotary_embedding_dim", 0)) : width;
+    Expr pairs = expr_div_int(turned, 2);
+    build_same_extent(b, expr_mul_int(pairs, 2), turned, "the rotated width must be even");
+    build_require_le(b, turned, width, "the rotated width must fit in a head");
+    bool interleaved = attr_flag(c, "interleaved", false);
+    Shape half = x->shape, whole = x->shape;
+    half.at[WIDTH] = pairs;
+    whole.at[WIDTH] = turned;
+    Node *cosine = build_broadcast(b, rotation_table(b, c, 1, pairs), &half);
+    Node *sine = build_broadcast(b, rotation_table(b, c, 2, pairs), &half);
+    Node *first = build_slice(b, x, WIDTH, zero, pairs, interleaved ? 2 : 1);
+    Node *second = interleaved ? build_slice(b, x, WIDTH, build_extent(b, 1), pairs, 2)
+                               : build_slice(b, x, WIDTH, pairs, pairs, 1);
+    Node *parts[2];
+    parts[0] = sub(b, mul(b, cosine, first), mul(b, sine, second));
+    parts[1] = add(b, mul(b, sine, first), mul(b, cosine, second));
+    parts[0] = interleaved ? build_reshape(b, formula_stack(b, 2, parts), &whole)
+                           : build_concat(b, 2, parts, WIDTH);
+    parts[1] = build_slice(b, x, WIDTH, turned, expr_sub(width, turned), 1);
+    return output_heads(b, c, build_concat(b, turned == width ? 1 : 2, parts, WIDTH));
+}
+
+const Operator onnx_attentions[] = {
+    {"Attention", attention, 23, 3, 7, 0},
+    {"RotaryEmbedding", rotary_embedding, 23, 3, 4, 0},
+    {"ai.onnx.preview.FlexAttention", flex_attention, 1, 3, 3, 0},
+    {0},
+};

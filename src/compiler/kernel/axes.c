@@ -1,0 +1,241 @@
+// Shaping a kernel's axes: split them where an offset divides one, sort them by the store, and
+// merge those that are contiguous in every offset. The order of the summed axes, or of a
+// scatter's, is never changed.
+#include "compiler/kernel/passes.h"
+
+#include <assert.h>
+#include <string.h>
+
+static void substitute(Kernel *kernel, int count, const Expr *from, const Expr *to) {
+    LIST_EACH (value, kernel->values) {
+        if (value_reads(value))
+            value->load.offset = expr_substitute(value->load.offset, count, from, to);
+        else if (value->kind == VALUE_INDEX)
+            value->index = expr_substitute(value->index, count, from, to);
+    }
+    kernel->store.offset = expr_substitute(kernel->store.offset, count, from, to);
+}
+
+// A new axis for each group, numbered in order, which runs over the group's axes row by row.
+// `groups` gives each present axis its group; one of extent 1 may have none (-1).
+static void regroup(Kernel *kernel, const int *groups, int group_count) {
+    ExprPool *pool = kernel->store.offset->pool;
+    assert(kernel->axis_count <= MAX_AXES);
+    Axis axes[MAX_AXES];
+    Expr from[MAX_AXES], to[MAX_AXES];
+    int count = 0;
+    for (int g = 0; g < group_count; g++) {
+        axes[g] = (Axis){.extent = expr_const(pool, 1)};
+        int outermost = -1;
+        for (int a = kernel->axis_count - 1; a >= 0; a--) {
+            if (groups[a] == g) {
+                axes[g].extent = expr_mul(axes[g].extent, kernel->axes[a].extent);
+                axes[g].reduced = kernel->axes[a].reduced;
+                axes[g].role = kernel->axes[a].role;
+                outermost = a;
+            }
+        }
+        Expr rest = axes[g].variable = expr_index(g, axes[g].extent);
+        for (int a = kernel->axis_count - 1; a >= 0; a--) {
+            if (groups[a] == g) {
+                from[count] = kernel->axes[a].variable;
+                to[count++] = a == outermost ? rest : expr_mod(rest, kernel->axes[a].extent);
+                rest = expr_div(rest, kernel->axes[a].extent);
+            }
+        }
+    }
+    substitute(kernel, count, from, to);
+    memcpy(kernel->axes, axes, sizeof axes[0] * (size_t)group_count);
+    kernel->axis_count = group_count;
+}
+
+bool axis_is_divided(const Axis *axis, Expr e) {
+    return (e->kind == EXPR_DIV || e->kind == EXPR_MOD) && !e->b->has_index &&
+           !expr_is_const(axis->variable) && expr_is_const(expr_sub(e->a, axis->variable));
+}
+
+// A divisor of the axis's extent by which `e` divides the axis, maybe shifted; or NULL.
+static Expr find_divisor(Expr e, const Axis *axis) {
+    if (axis_is_divided(axis, e) && e->b != axis->extent && e->b->low >= 0 && e->b->high > 1 &&
+        expr_equals_int(expr_mod(axis->extent, e->b), 0))
+        return e->b;
+    Expr divisor = NULL;
+    for (int i = 0; i < e->term_count && !divisor; i++)
+        divisor = find_divisor(e->terms[i].factor, axis);
+    if (e->b && !divisor)
+        divisor = find_divisor(e->a, axis);
+    return divisor || !e->b ? divisor : find_divisor(e->b, axis);
+}
+
+static void split_axes(Kernel *kernel) {
+    int number = MAX_AXES;
+    for (int a = 0; a < kernel->axis_count && kernel->axis_count < MAX_AXES;) {
+        Axis *axis = &kernel->axes[a];
+        Expr divisor = NULL;
+        LIST_EACH (value, kernel->values)
+            if (value->kind == VALUE_LOAD && !divisor)
+                divisor = find_divisor(value->load.offset, axis);
+        if (!divisor || number + 2 > FIRST_PICK_NUMBER) {
+            a++;
+            continue;
+        }
+        Axis whole = *axis;
+        memmove(axis + 1, axis, sizeof *axis * (size_t)(kernel->axis_count++ - a));
+        axis[0].extent = expr_div(whole.extent, divisor);
+        axis[1].extent = divisor;
+        for (int i = 0; i < 2; i++)
+            axis[i].variable = expr_index(number++, axis[i].extent);
+        Expr joined = expr_add(expr_mul(axis[0].variable, divisor), axis[1].variable);
+        substitute(kernel, 1, &whole.variable, &joined);
+        if (kernel->kind == KERNEL_CONTRACT)
+            contraction_assign_roles(kernel);
+    }
+}
+
+static bool comes_before(const Kernel *kernel, const Axis *a, const Axis *b) {
+    if (kernel->kind == KERNEL_SCATTER)
+        return false;
+    if (a->reduced || b->reduced)
+        return !a->reduced;
+    return expr_estimate(expr_stride(kernel->store.offset, a->variable)) >
+           expr_estimate(expr_stride(kernel->store.offset, b->variable));
+}
+
+// Drops the axes of extent 1, and puts the rest in the order of the store, summed ones last.
+static void sort_axes(Kernel *kernel) {
+    int count = 0;
+    for (int a = 0; a < kernel->axis_count; a++) {
+        Axis axis = kernel->axes[a];
+        if (expr_is_const(axis.variable))
+            continue;
+        int at = count++;
+        for (; at > 0 && comes_before(kernel, &axis, &kernel->axes[at - 1]); at--)
+            kernel->axes[at] = kernel->axes[at - 1];
+        kernel->axes[at] = axis;
+    }
+    kernel->axis_count = count;
+}
+
+static bool continues(Expr offset, const Axis *outer, const Axis *inner) {
+    Expr big = expr_stride(offset, outer->variable), small = expr_stride(offset, inner->variable);
+    return big && small && big == expr_mul(small, inner->extent);
+}
+
+// Whether `inner` and the axis before it act as one. A constant that will be packed has no say
+// about the summed axes, since packing puts it in their order.
+static bool contiguous(const Kernel *kernel, int inner) {
+    const Axis *axis = &kernel->axes[inner];
+    bool packed[MAX_VALUES] = {0};
+    if (kernel->kind == KERNEL_CONTRACT && axis->reduced) {
+        const Value *reduce = &kernel->values.items[kernel_reduction(kernel)];
+        if (reduce->operand_count == 2 && kernel_is_packable(kernel, reduce->operands[1]))
+            kernel_mark_needed(kernel, reduce->operands[1], packed);
+    }
+    for (int v = 0; v < kernel->values.count; v++) {
+        const Value *value = &kernel->values.items[v];
+        if ((value->kind == VALUE_LOAD && !packed[v] &&
+             !continues(value->load.offset, axis - 1, axis)) ||
+            (value->kind == VALUE_INDEX && !continues(value->index, axis - 1, axis)))
+            return false;
+    }
+    return axis->reduced == axis[-1].reduced && continues(kernel->store.offset, axis - 1, axis);
+}
+
+static void merge_axes(Kernel *kernel) {
+    int groups[MAX_AXES] = {0}, count = 0;
+    for (int a = 0; a < kernel->axis_count; a++) {
+        count += a == 0 || !contiguous(kernel, a);
+        groups[a] = count - 1;
+    }
+    regroup(kernel, groups, count);
+}
+
+// Whether the second operand has elements along an axis that it has to itself.
+static bool has_columns(const Kernel *kernel) {
+    for (const Axis *axis = kernel->axes; axis < kernel->axes + kernel->axis_count; axis++)
+        if (axis->role == AXIS_N && expr_estimate(axis->extent) != 1)
+            return true;
+    return false;
+}
+
+// Whether vectors along `axis` would have to gather the operand, lane by lane.
+static bool lies_apart(const Kernel *kernel, int operand, int axis) {
+    const Value *value = &kernel->values.items[operand];
+    if (value->kind != VALUE_LOAD || kernel_is_packable(kernel, operand))
+        return false;
+    Expr stride = expr_stride(value->load.offset, kernel->axes[axis].variable);
+    const Axis *last = &kernel->axes[kernel->axis_count - 1];
+    Expr along = expr_stride(value->load.offset, last->variable);
+    bool transposable = value->dtype == DTYPE_F32 && axis == kernel->axis_count - 2 && along &&
+                        expr_equals_int(along, 1) && expr_estimate(last->extent) >= SUM_LANES;
+    return stride && expr_estimate(stride) > 1 && !transposable;
+}
+
+// Says which of b, m, n and k each axis joins. That is its role, unless there are no columns to put
+// vectors along.
+static void group_contraction(Kernel *kernel, int *groups) {
+    Value *reduce = &kernel->values.items[kernel_reduction(kernel)];
+    const Axis *axes = kernel->axes;
+    int last = -1, *operands = reduce->operands; // of the axes that are not summed
+    while (last + 1 < kernel->axis_count && !axes[last + 1].reduced)
+        last++;
+
+    // Products commute, so a matrix times a vector can put its vectors along the matrix. Where they
+    // would gather it, the matrix's rows are faster as scalar chains side by side.
+    bool by_vector = kernel->contraction == CONTRACTION_DENSE && last >= 0 &&
+                     !has_columns(kernel) && axes[last].role == AXIS_M;
+    bool scalar = by_vector && lies_apart(kernel, operands[0], last);
+    if (by_vector && !scalar) {
+        int first = operands[0];
+        operands[0] = operands[1];
+        operands[1] = first;
+        contraction_assign_roles(kernel);
+    }
+
+    for (int a = 0; a < kernel->axis_count; a++)
+        groups[a] = (int)axes[a].role;
+    if (kernel->contraction == CONTRACTION_TRANSFORM) {
+        // Its slices are walked in the order of the store, so only their innermost axis is n.
+        for (int a = 0; a < last; a++)
+            groups[a] = groups[a] == AXIS_N ? AXIS_B : groups[a];
+    } else if (!scalar && !has_columns(kernel) && last >= 0) {
+        for (int a = 0; a < last; a++)
+            groups[a] = a == last - 1 && groups[a] == AXIS_M ? AXIS_M : AXIS_B;
+        groups[last] = AXIS_N;
+        if (kernel_varies(kernel, operands[0], last))
+            kernel->contraction = CONTRACTION_WINDOW;
+    }
+}
+
+void kernel_shape_axes(Kernel *kernel) {
+    // A schedule on an operation names that operation's own axes.
+    if (!kernel->written || kernel->kind != KERNEL_MAP) {
+        split_axes(kernel);
+        sort_axes(kernel);
+        merge_axes(kernel);
+    }
+
+    int groups[MAX_AXES] = {0}, count = 0;
+    const Axis *last = kernel->axis_count ? &kernel->axes[kernel->axis_count - 1] : NULL;
+    Expr run = last && last->reduced ? last->extent : expr_const(kernel->store.offset->pool, 1);
+    bool reduces = kernel->kind != KERNEL_MAP && kernel->kind != KERNEL_GATHER &&
+                   kernel->kind != KERNEL_SCATTER;
+    if (kernel->kind == KERNEL_CONTRACT) {
+        group_contraction(kernel, groups);
+        count = CONTRACT_AXES;
+    } else {
+        for (int a = 0; a < kernel->axis_count; a++)
+            groups[a] = kernel->axes[a].reduced ? count : count++;
+        count += reduces || count == 0;
+    }
+    regroup(kernel, groups, count);
+    for (int a = 0; a < count && kernel->kind == KERNEL_CONTRACT; a++)
+        kernel->axes[a].role = (AxisRole)a;
+    kernel->axes[count - 1].reduced = reduces;
+    kernel->run = run;
+}
+
+void program_shape_axes(Program *program) {
+    LIST_EACH (kernel, program->kernels)
+        kernel_shape_axes(*kernel);
+}

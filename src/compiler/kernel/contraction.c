@@ -1,0 +1,81 @@
+// A contraction's description: its axes' roles, the order of its sum, and its operands. Layout,
+// schedules and loops all read it from here.
+#include "compiler/kernel/kernel.h"
+
+#include <assert.h>
+
+int kernel_reduction(const Kernel *kernel) {
+    assert(kernel->kind == KERNEL_CONTRACT);
+    int value = 0;
+    while (kernel->values.items[value].kind != VALUE_REDUCE)
+        value++;
+    return value;
+}
+
+void contraction_assign_roles(Kernel *kernel) {
+    const Value *reduce = &kernel->values.items[kernel_reduction(kernel)];
+    for (int a = 0; a < kernel->axis_count; a++) {
+        Axis *axis = &kernel->axes[a];
+        if (axis->reduced)
+            axis->role = AXIS_K;
+        else if (reduce->operand_count == 1 || !kernel_varies(kernel, reduce->operands[1], a))
+            axis->role = AXIS_M;
+        else
+            axis->role = kernel_varies(kernel, reduce->operands[0], a) ? AXIS_B : AXIS_N;
+    }
+}
+
+int contraction_chain_length(const Kernel *kernel) {
+    int cut = kernel->values.items[kernel_reduction(kernel)].reduction.cut;
+    return kernel->axes[AXIS_K].extent->high > cut ? cut : 0;
+}
+
+// The load of the largest constant that a float is decoded from. -1 if it is no such float.
+static int find_codes(const Kernel *kernel, int operand) {
+    const Value *values = kernel->values.items;
+    if (!dtype_is_float(values[operand].dtype))
+        return -1;
+    bool needed[MAX_VALUES] = {0};
+    kernel_mark_needed(kernel, operand, needed);
+    int codes = -1;
+    for (int v = 0; v <= operand; v++) {
+        if (!needed[v] || values[v].kind == VALUE_OP || values[v].kind == VALUE_CONSTANT)
+            continue;
+        if (values[v].kind != VALUE_LOAD || values[v].load.tensor->space != SPACE_CONSTANT)
+            return -1;
+        if (codes < 0 || node_static_count(values[v].load.tensor->node) >
+                             node_static_count(values[codes].load.tensor->node))
+            codes = v;
+    }
+    return codes;
+}
+
+int operand_codes(const Kernel *kernel, int operand) {
+    int codes = find_codes(kernel, operand);
+    return codes >= 0 ? codes : kernel_uncast(kernel, operand);
+}
+
+// Whether the elements that a load reads are the same in every run.
+static bool is_fixed(const Kernel *kernel, const Value *load) {
+    if (load->load.tensor->space != SPACE_CONSTANT || load->load.offset->has_symbol)
+        return false;
+    for (int a = 0; a < kernel->axis_count; a++) {
+        const Axis *axis = &kernel->axes[a];
+        if (!expr_is_const(axis->extent) &&
+            (axis->reduced || expr_uses(load->load.offset, axis->variable)))
+            return false;
+    }
+    return true;
+}
+
+bool kernel_is_packable(const Kernel *kernel, int operand) {
+    const Value *values = kernel->values.items;
+    if (values[operand].kind != VALUE_LOAD && find_codes(kernel, operand) < 0)
+        return false;
+    bool needed[MAX_VALUES] = {0};
+    kernel_mark_needed(kernel, operand, needed);
+    for (int v = 0; v <= operand; v++)
+        if (needed[v] && values[v].kind == VALUE_LOAD && !is_fixed(kernel, &values[v]))
+            return false;
+    return true;
+}

@@ -1,0 +1,134 @@
+// Which nodes a kernel can compute with no work repeated, and with the loops that it has.
+#include "compiler/kernel/fusion.h"
+#include "compiler/kernel/passes.h"
+
+AxisSet axes_where(const Kernel *kernel, bool reduced) {
+    AxisSet mask = 0;
+    for (int a = 0; a < kernel->axis_count; a++)
+        if (kernel->axes[a].reduced == reduced && !expr_is_const(kernel->axes[a].variable))
+            mask |= 1U << a;
+    return mask;
+}
+
+AxisSet axes_reached(const Place *place) {
+    const Kernel *kernel = place->draft->kernel;
+    AxisSet mask = 0;
+    for (int a = 0; a < kernel->axis_count; a++)
+        for (int d = 0; d < place->position.rank; d++)
+            if (expr_uses(place->position.at[d], kernel->axes[a].variable))
+                mask |= 1U << a;
+    return mask;
+}
+
+// Whether the axes that the position uses reach some element twice, as sliding windows do.
+static bool revisits(const Graph *graph, const Node *node, const Place *place) {
+    const Kernel *kernel = place->draft->kernel;
+    AxisSet used = axes_reached(place);
+    Expr visits = expr_const(graph->pool, 1), count = shape_count(graph->pool, &node->shape);
+    for (int a = 0; a < kernel->axis_count; a++)
+        if (used >> a & 1)
+            visits = expr_mul(visits, kernel->axes[a].extent);
+    return !expr_proves_le(visits, count);
+}
+
+bool matches_row(const Kernel *kernel, AxisSet row, const Node *reduce, Index *terms) {
+    const Shape *shape = &reduce->operands[0]->shape;
+    for (int d = reduce->shape.rank; d < shape->rank; d++) {
+        Expr variable = expr_index(0, shape->at[d]);
+        if (!expr_is_const(variable)) {
+            const Axis *axis = row ? &kernel->axes[__builtin_ctz(row)] : NULL;
+            if (!axis || axis->extent != shape->at[d])
+                return false;
+            variable = axis->variable;
+            row &= row - 1;
+        }
+        if (terms)
+            terms->at[terms->rank++] = variable;
+    }
+    return row == 0;
+}
+
+// One step on stored operands, such as a scale, is worth doing while the operand is staged.
+static bool suits_prologue(const Graph *graph, const Survey *surveys, const Node *node) {
+    Expr count = shape_count(graph->pool, &node->shape);
+    for (int i = 0; i < node->operand_count; i++) {
+        const Node *source = node_under_views(node->operands[i]);
+        const Survey *survey = &surveys[source->id];
+        bool would_fuse = node_is_pointwise(source) && survey->users == 1 &&
+                          shape_count(graph->pool, &source->shape) == count;
+        if (survey->statistic || would_fuse)
+            return false;
+    }
+    return true;
+}
+
+static bool map_fuses(const Graph *graph, const Survey *surveys, const Node *node,
+                      const Place *place) {
+    const Kernel *kernel = place->draft->kernel;
+    const Survey *survey = &surveys[node->id];
+    AxisSet unused = axes_where(kernel, false) & ~axes_reached(place);
+    switch (kernel->kind) {
+    case KERNEL_MAP:
+        return !unused ||
+               (survey->statistic && matches_row(kernel, unused, survey->statistic, NULL));
+    case KERNEL_CONTRACT:
+        return place->in_term ? !survey->ends_epilogue && suits_prologue(graph, surveys, node)
+                              : !unused;
+    case KERNEL_GATHER:
+    case KERNEL_SCATTER:
+    case KERNEL_ROWS:
+    case KERNEL_SORT:
+    case KERNEL_SCAN: return !unused && !survey->ends_epilogue;
+    }
+    return false;
+}
+
+// Whether a position divides one of the kernel's axes in a way that no split of the axis undoes. A
+// contraction would then have no rows that share their weights.
+static bool divides_unevenly(const Kernel *kernel, const Index *position) {
+    for (int d = 0; d < position->rank; d++) {
+        for (int i = 0; i < expr_term_count(position->at[d]); i++) {
+            Expr factor = expr_term(position->at[d], i).factor;
+            for (const Axis *axis = kernel->axes; axis < kernel->axes + kernel->axis_count; axis++)
+                if (axis_is_divided(axis, factor) &&
+                    !expr_equals_int(expr_mod(axis->extent, factor->b), 0))
+                    return true;
+        }
+    }
+    return false;
+}
+
+static bool reduction_fuses(const Node *node, const Place *place) {
+    const Kernel *kernel = place->draft->kernel;
+    AxisSet used = axes_reached(place), unused = axes_where(kernel, false) & ~used;
+    AxisSet row = axes_where(kernel, true);
+    if (node->kind == NODE_CONTRACT && divides_unevenly(kernel, &place->position))
+        return false;
+    if (kernel->kind == KERNEL_MAP && !unused)
+        return kernel->axis_count + node->reduction.axes <= MAX_AXES;
+    if (node_is_contraction(node))
+        return false;
+    if (kernel->kind == KERNEL_MAP)
+        return matches_row(kernel, unused, node, NULL);
+    return kernel->kind == KERNEL_ROWS && !unused && !(used & row) &&
+           matches_row(kernel, row, node, NULL);
+}
+
+// A schedule must keep the meaning that its author saw: a kernel follows only one, and a map that
+// has one stays a map.
+static bool blurs_schedule(const Node *node, const Kernel *kernel) {
+    if (node->schedule)
+        return node->kind == NODE_MAP || kernel->written;
+    return kernel->written && kernel->kind == KERNEL_MAP && node->kind != NODE_MAP;
+}
+
+bool place_suits(const Graph *graph, const Survey *surveys, const Node *node, const Place *place) {
+    if (blurs_schedule(node, place->draft->kernel) || revisits(graph, node, place))
+        return false;
+    if (node->kind == NODE_FALLBACK && place->in_term)
+        return false;
+    if (node_is_pointwise(node))
+        return map_fuses(graph, surveys, node, place);
+    return (node->kind == NODE_REDUCE || node->kind == NODE_CONTRACT) &&
+           reduction_fuses(node, place);
+}

@@ -1,0 +1,328 @@
+// Fusion walks from the outputs back. A node that one kernel uses at one position is computed
+// there, unless that would repeat its work; any other node is stored, and starts a kernel.
+#include "compiler/kernel/fusion.h"
+#include "compiler/kernel/passes.h"
+
+#include <assert.h>
+
+// A node adds at most itself and its operands' loads to a kernel.
+enum { MAX_FUSED_NODES = (MAX_VALUES - 2 * MAX_RANK) / (1 + MAX_OP_OPERANDS) };
+
+typedef struct Fuser {
+    Graph *graph;
+    Program *program;
+    int max_nodes; // in a kernel
+    const Survey *surveys;
+    Place *places;
+    LIST(Draft *) drafts; // last to run first
+    // Where the walk is. Only reading an extent starts a basic block and not a scope.
+    int basic_block, scope;
+} Fuser;
+
+static Tensor *new_tensor(Fuser *f, const Node *node, Space space) {
+    Tensor *tensor = ARENA_NEW(f->graph->arena, Tensor, 1);
+    *tensor = (Tensor){.id = f->program->tensors.count, .node = node, .space = space};
+    LIST_PUSH(f->graph->arena, f->program->tensors, tensor);
+    return tensor;
+}
+
+static Expr add_axis(Kernel *kernel, Expr extent, bool reduced) {
+    Expr variable = expr_index(kernel->axis_count, extent);
+    kernel->axes[kernel->axis_count++] =
+        (Axis){.variable = variable, .extent = extent, .reduced = reduced};
+    return variable;
+}
+
+static Draft *new_draft(Fuser *f, const Node *root, const Shape *domain, Tensor *result) {
+    Arena *arena = f->graph->arena;
+    Kernel *kernel = ARENA_NEW(arena, Kernel, 1);
+    kernel->basic_block = f->basic_block;
+    for (int d = 0; d < domain->rank; d++)
+        add_axis(kernel, domain->at[d], false);
+    Index position = shape_axes(domain);
+    kernel->store = (Access){result, arena_copy(arena, &position, sizeof position), NULL};
+    Draft *draft = ARENA_NEW(arena, Draft, 1);
+    *draft = (Draft){.kernel = kernel, .root = root, .domain = domain, .scope = f->scope};
+    LIST_PUSH(arena, f->drafts, draft);
+    return draft;
+}
+
+static Place *use(Fuser *f, const Node *node, Draft *draft, Index position, bool in_term) {
+    Place *place = &f->places[node_source(node, &position)->id];
+    if (!place->draft) {
+        place->draft = draft;
+        place->position = position;
+        place->in_term = in_term;
+    }
+    place->shared |= place->draft != draft || place->in_term != in_term ||
+                     !shape_equal(&place->position, &position);
+    return place;
+}
+
+static bool is_computed(const Node *node) {
+    return node->kind != NODE_INPUT && node->kind != NODE_CONSTANT && node->kind != NODE_IOTA &&
+           node->kind != NODE_VIEW && node->kind != NODE_VARIABLE;
+}
+
+// Whether the node's own kernel may write it into `tensor`. Only a port is sure to be there, and to
+// keep its contents, outside the present basic block.
+static bool may_live_in(const Fuser *f, const Node *node, const Tensor *tensor) {
+    const Place *place = &f->places[node->id];
+    if (!is_computed(node) || place->tensor)
+        return false;
+    int basic_block = f->program->outline.basic_block[node->id];
+    if (tensor->space == SPACE_OUTPUT)
+        return true;
+    return basic_block == f->basic_block &&
+           (!place->draft || place->draft->kernel->basic_block == basic_block);
+}
+
+static void copy_into(Fuser *f, const Node *node, Tensor *tensor) {
+    use(f, node, new_draft(f, node, &node->shape, tensor), shape_axes(&node->shape), false);
+}
+
+// Has `node` written into `tensor`: by its own kernel if it has no home yet, or else by a copy.
+static void store_into(Fuser *f, const Node *node, Tensor *tensor) {
+    if (may_live_in(f, node, tensor))
+        f->places[node->id].tensor = tensor;
+    else
+        copy_into(f, node, tensor);
+}
+
+// The maps that come with `node` into whichever kernel computes it.
+static int count_on_load(const Node *node) {
+    int count = 0;
+    for (int i = 0; i < node->operand_count; i++) {
+        const Node *source = node_under_views(node->operands[i]);
+        count += source->on_load ? 1 + count_on_load(source) : 0;
+    }
+    return count;
+}
+
+static bool fuses(const Fuser *f, const Node *node, const Place *place) {
+    return node->on_load ||
+           (!place->tensor && !place->shared &&
+            place->draft->node_count + count_on_load(node) < f->max_nodes &&
+            place->draft->scope == f->scope && place_suits(f->graph, f->surveys, node, place));
+}
+
+// Finds or adds the kernel's axes for the terms of a reduction.
+static void place_reduction(Fuser *f, const Node *node, Place *place) {
+    Kernel *kernel = place->draft->kernel;
+    Index terms = place->position;
+    AxisSet unused = axes_where(kernel, false) & ~axes_reached(place);
+    if (kernel->kind == KERNEL_MAP && !unused) {
+        const Shape *shape = &node->operands[0]->shape;
+        while (terms.rank < shape->rank) {
+            terms.at[terms.rank] = add_axis(kernel, shape->at[terms.rank], true);
+            terms.rank++;
+        }
+    } else {
+        for (int a = 0; a < kernel->axis_count; a++)
+            kernel->axes[a].reduced |= unused >> a & 1;
+        bool matches = matches_row(kernel, axes_where(kernel, true), node, &terms);
+        assert(matches);
+    }
+    kernel->kind = node_is_contraction(node) ? KERNEL_CONTRACT : KERNEL_ROWS;
+    kernel->contraction = node->reduction.kind;
+    place->terms = arena_copy(f->graph->arena, &terms, sizeof terms);
+    for (int i = 0; i < node->operand_count; i++)
+        use(f, node->operands[i], place->draft, terms, node_is_contraction(node));
+}
+
+// Its factors are stored, and are read at the position of term number TERM_NUMBER.
+static void place_fallback(Fuser *f, const Node *node, Place *place) {
+    const Shape *domain = &node->operands[FALLBACK_FACTORS]->shape;
+    Shape summed = {.rank = node->reduction.axes};
+    for (int d = 0; d < summed.rank; d++)
+        summed.at[d] = domain->at[node->shape.rank + d];
+    Index within =
+        index_unflatten(expr_index(TERM_NUMBER, shape_count(f->graph->pool, &summed)), &summed);
+    Index terms = place->position;
+    for (int d = 0; d < summed.rank; d++)
+        terms.at[terms.rank++] = within.at[d];
+    place->terms = arena_copy(f->graph->arena, &terms, sizeof terms);
+    place->draft->node_count++;
+    for (int i = 0; i < FALLBACK_FACTORS; i++)
+        use(f, node->operands[i], place->draft, place->position, false);
+    for (int i = FALLBACK_FACTORS; i < node->operand_count; i++)
+        use(f, node->operands[i], place->draft, terms, false)->shared = true;
+}
+
+const Picking *node_picking(const Node *node) {
+    return node->kind == NODE_GATHER ? &node->gather : &node->scatter.at;
+}
+
+Index picked_position(const Node *node, const Index *position) {
+    const Picking *picking = node_picking(node);
+    Index result = picking->index;
+    Index axes = shape_axes(node->kind == NODE_GATHER ? &node->shape : &node->operands[1]->shape);
+    const Shape *data = &node->operands[0]->shape;
+    result.rank = data->rank;
+    for (int d = 0; d < data->rank; d++)
+        result.at[d] = picking->picked[d]
+                           ? expr_index(FIRST_PICK_NUMBER + d, data->at[d])
+                           : expr_substitute(result.at[d], axes.rank, axes.at, position->at);
+    return result;
+}
+
+static void place_operands(Fuser *f, const Node *node, Place *place) {
+    Draft *draft = place->draft;
+    draft->node_count += node->on_load ? 0 : 1 + count_on_load(node);
+    if (node->schedule)
+        draft->kernel->written = node->schedule;
+    if (node->kind == NODE_REDUCE || node->kind == NODE_CONTRACT) {
+        place_reduction(f, node, place);
+        return;
+    }
+    if (node->kind == NODE_FALLBACK) {
+        place_fallback(f, node, place);
+        return;
+    }
+    int first = 0;
+    if (node->kind == NODE_GATHER) {
+        draft->kernel->kind = KERNEL_GATHER;
+        draft->node_count += node->operand_count;
+        Index position = picked_position(node, &place->position);
+        use(f, node->operands[first++], draft, position, false)->shared = true;
+    } else if (node->kind == NODE_SCAN) {
+        draft->kernel->kind = KERNEL_SCAN;
+        draft->kernel->axes[node->scan.axis].reduced = true;
+    } else if (node->kind == NODE_SORT) {
+        draft->kernel->kind = KERNEL_SORT;
+        draft->kernel->axes[node->shape.rank - 1].reduced = true;
+    }
+    for (int i = first; i < node->operand_count; i++)
+        use(f, node->operands[i], draft, place->position, place->in_term)->shared |= node->on_load;
+}
+
+static void place_parts(Fuser *f, const Node *concat, Tensor *whole) {
+    Expr end = concat->shape.at[concat->axis];
+    for (int i = concat->operand_count - 1; i >= 0; i--) {
+        const Node *node = concat->operands[i];
+        Tensor *part = new_tensor(f, node, SPACE_WORKSPACE);
+        end = expr_sub(end, node->shape.at[concat->axis]);
+        part->whole = whole;
+        part->root = tensor_root(whole);
+        part->axis = concat->axis;
+        part->start = end;
+        store_into(f, node, part);
+    }
+}
+
+// The data goes into the result first, with no copy if nothing else reads it.
+static void place_scatter(Fuser *f, const Node *node, Place *place) {
+    const Node *data = node->operands[0];
+    const Shape *domain = &node->operands[1]->shape;
+    Draft *draft = place->draft = new_draft(f, node, domain, place->tensor);
+    Index position = shape_axes(domain);
+    draft->kernel->kind = KERNEL_SCATTER;
+    draft->kernel->written = node->schedule;
+    draft->node_count += node->operand_count;
+    *draft->kernel->store.index = picked_position(node, &position);
+    for (int i = 1; i < node->operand_count; i++)
+        use(f, node->operands[i], draft, position, false);
+    if (f->surveys[data->id].users == 1)
+        store_into(f, data, place->tensor);
+    else
+        copy_into(f, data, place->tensor);
+}
+
+static Tensor *new_dynamic(Fuser *f, const Node *node, int buffer) {
+    Tensor *tensor = new_tensor(f, node, SPACE_DYNAMIC);
+    tensor->port = buffer;
+    return tensor;
+}
+
+static void place_assigned(Fuser *f, const Variable *variable, const Node *value) {
+    // A stack is written in place, and any other variable beside its present value.
+    Tensor *tensor = new_dynamic(f, value, 2 * variable->number + !variable->counter);
+    if (variable->counter)
+        tensor->skip = expr_mul(variable->counter, tensor_bytes(tensor, f->graph->pool));
+    store_into(f, value, tensor);
+}
+
+static void place_control(Fuser *f, const Node *node) {
+    const Control *control = node->control;
+    f->basic_block--;
+    if (control->kind == CONTROL_EXTENT) {
+        f->program->extents[f->basic_block] = new_tensor(f, node->operands[0], SPACE_WORKSPACE);
+        store_into(f, node->operands[0], f->program->extents[f->basic_block]);
+        return;
+    }
+    f->scope++;
+    for (int i = 0; i < node->operand_count; i++)
+        place_assigned(f, control->variables.items[i], node->operands[i]);
+}
+
+static void place_output(Fuser *f, int port) {
+    const Node *node = f->graph->outputs.items[port].node;
+    if (graph_data_dependent_axes(f->graph, &node->shape)) {
+        store_into(f, node, new_dynamic(f, node, program_output_buffer(f->program, port)));
+        return;
+    }
+    Tensor *tensor = new_tensor(f, node, SPACE_OUTPUT);
+    tensor->port = port;
+    store_into(f, node, tensor);
+}
+
+static void place_node(Fuser *f, const Node *node) {
+    Place *place = &f->places[node->id];
+    Scalar splat;
+    if (node->kind == NODE_INPUT) {
+        place->tensor = new_tensor(f, node, SPACE_INPUT);
+        place->tensor->port = node->input;
+    } else if (node->kind == NODE_VARIABLE) {
+        place->tensor = new_dynamic(f, node, 2 * node->variable->number);
+    } else if (node->kind == NODE_CONTROL) {
+        place_control(f, node);
+        return;
+    } else if (node->kind == NODE_CONSTANT && !node_is_splat(node, &splat)) {
+        place->tensor = new_tensor(f, node, SPACE_CONSTANT);
+    }
+    if (!is_computed(node))
+        return;
+    if (!fuses(f, node, place)) {
+        if (!place->tensor)
+            place->tensor = new_tensor(f, node, SPACE_WORKSPACE);
+        if (node->kind == NODE_CONCAT) {
+            place_parts(f, node, place->tensor);
+            return;
+        }
+        if (node->kind == NODE_SCATTER) {
+            place_scatter(f, node, place);
+            return;
+        }
+        place->draft = new_draft(f, node, &node->shape, place->tensor);
+        place->position = shape_axes(&node->shape);
+        place->in_term = false;
+    }
+    place_operands(f, node, place);
+}
+
+Program *program_fuse(Graph *graph, bool fuse) {
+    Arena *arena = graph->arena;
+    Program *program = ARENA_NEW(arena, Program, 1);
+    program->graph = graph;
+    program->outline = graph_outline(graph, arena);
+    program->extents = ARENA_NEW(arena, Tensor *, program->outline.controls.count);
+    program->dynamic_count = program_output_buffer(program, graph->outputs.count);
+    Fuser f = {.graph = graph,
+               .program = program,
+               .max_nodes = fuse ? MAX_FUSED_NODES : 0,
+               .surveys = survey_graph(graph),
+               .places = ARENA_NEW(arena, Place, graph->nodes.count),
+               .basic_block = program->outline.controls.count};
+    for (int port = graph->outputs.count - 1; port >= 0; port--)
+        place_output(&f, port);
+    for (int id = graph->nodes.count - 1; id >= 0; id--)
+        place_node(&f, graph->nodes.items[id]);
+    for (int i = f.drafts.count - 1; i >= 0; i--) {
+        Draft *draft = f.drafts.items[i];
+        if (expr_equals_int(shape_count(graph->pool, draft->domain), 0))
+            continue;
+        draft_write_values(draft, f.places, graph, program->kernels.count);
+        LIST_PUSH(arena, program->kernels, draft->kernel);
+    }
+    return program;
+}

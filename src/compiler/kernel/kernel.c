@@ -1,0 +1,122 @@
+// Questions about tensors and kernels.
+#include "compiler/kernel/kernel.h"
+
+Tensor *tensor_root(Tensor *tensor) {
+    return tensor->whole ? tensor->root : tensor;
+}
+
+Expr tensor_start(Tensor *tensor, ExprPool *pool) {
+    const Tensor *root = tensor_root(tensor);
+    Expr start = expr_const(pool, 0);
+    const Tensor *part = tensor;
+    for (; part->whole && !part->first; part = part->whole)
+        start = expr_add(start, expr_mul(part->start, root->strides.at[part->axis]));
+    start = part->first ? expr_add(start, part->first) : start;
+    // Noting it for each whole on the way keeps a deep nest of parts linear.
+    Expr first = start;
+    for (Tensor *each = tensor; each != part; each = each->whole) {
+        each->first = first;
+        first = expr_sub(first, expr_mul(each->start, root->strides.at[each->axis]));
+    }
+    start = expr_mul_int(start, dtype_size(root->node->dtype));
+    return root->skip ? expr_add(start, root->skip) : start;
+}
+
+int program_output_buffer(const Program *program, int port) {
+    return 2 * program->graph->variables.count + port;
+}
+
+int tensor_dynamic_buffer(const Tensor *root) {
+    return root->space == SPACE_DYNAMIC ? root->port : root->slot ? root->slot->dynamic_buffer : -1;
+}
+
+bool kernel_reads_back(const Kernel *kernel, const Value *value) {
+    return value->kind == VALUE_LOAD && value->load.tensor == kernel->store.tensor;
+}
+
+bool tensor_is_dense(const Tensor *root) {
+    const Shape *shape = &root->node->shape;
+    if (!root->laid_out || root->strides.rank != shape->rank)
+        return false;
+    AxisSet left = 0;
+    for (int d = 0; d < shape->rank; d++) {
+        if (expr_equals_int(shape->at[d], 0))
+            return true;
+        left |= (AxisSet)!expr_equals_int(shape->at[d], 1) << d;
+    }
+    Expr stride = left ? expr_const(shape->at[0]->pool, 1) : NULL;
+    for (int d = 0; d < shape->rank; d++) {
+        if ((left >> d & 1) && root->strides.at[d] == stride) {
+            left &= ~(1U << d);
+            stride = expr_mul(stride, shape->at[d]);
+            d = -1;
+        }
+    }
+    return !left;
+}
+
+Expr tensor_bytes(const Tensor *tensor, ExprPool *pool) {
+    return expr_mul_int(shape_count(pool, &tensor->node->shape), dtype_size(tensor->node->dtype));
+}
+
+bool value_regroups(const Value *reduce) {
+    const Reduction *reduction = &reduce->reduction;
+    return reduction->order == ORDER_LANES || !dtype_is_float(reduce->dtype) ||
+           reduction->op == OP_MIN || reduction->op == OP_MAX;
+}
+
+static Expr value_expr(const Value *value) {
+    if (value_reads(value))
+        return value->load.offset;
+    return value->kind == VALUE_INDEX ? value->index : NULL;
+}
+
+void kernel_mark_needed(const Kernel *kernel, int value, bool *needed) {
+    const Value *values = kernel->values.items;
+    if (needed[value])
+        return;
+    needed[value] = true;
+    if (values[value].kind != VALUE_REDUCE)
+        for (int i = 0; i < values[value].operand_count; i++)
+            kernel_mark_needed(kernel, values[value].operands[i], needed);
+    Expr e = value_expr(&values[value]);
+    for (int pick = 0; e && pick < value; pick++)
+        if (values[pick].kind == VALUE_PICK && expr_uses(e, values[pick].index))
+            kernel_mark_needed(kernel, pick, needed);
+}
+
+bool kernel_varies(const Kernel *kernel, int value, int axis) {
+    const Axis *along = &kernel->axes[axis];
+    bool varies[MAX_VALUES];
+    for (int v = 0; v <= value; v++) {
+        const Value *each = &kernel->values.items[v];
+        Expr e = value_expr(each);
+        varies[v] = (e && expr_uses(e, along->variable)) || kernel_reads_back(kernel, each);
+        if (value_reads(each) && !e)
+            for (int d = 0; d < each->load.index->rank; d++)
+                varies[v] |= expr_uses(each->load.index->at[d], along->variable);
+        for (int i = 0; i < each->operand_count; i++)
+            varies[v] |= varies[each->operands[i]];
+        for (int pick = 0; e && kernel->kind == KERNEL_GATHER && pick < v; pick++)
+            if (kernel->values.items[pick].kind == VALUE_PICK)
+                varies[v] |= varies[pick] && expr_uses(e, kernel->values.items[pick].index);
+        if (along->reduced &&
+            (each->kind == VALUE_REDUCE || each->kind == VALUE_SCAN || each->kind == VALUE_SORT))
+            varies[v] = each->kind != VALUE_REDUCE;
+    }
+    return varies[value];
+}
+
+int kernel_uncast(const Kernel *kernel, int value) {
+    const Value *cast = &kernel->values.items[value];
+    return cast->kind == VALUE_OP && cast->op == OP_CAST ? cast->operands[0] : value;
+}
+
+const char *kernel_axis_name(const Kernel *kernel, int axis) {
+    static const char *const contract[CONTRACT_AXES] = {"b", "m", "n", "k"};
+    static const char *const plain[MAX_AXES] = {"d0",  "d1",  "d2",  "d3", "d4",  "d5",
+                                                "d6",  "d7",  "d8",  "d9", "d10", "d11",
+                                                "d12", "d13", "d14", "d15"};
+    bool shaped = kernel->run != NULL;
+    return kernel->kind == KERNEL_CONTRACT && shaped ? contract[axis] : plain[axis];
+}

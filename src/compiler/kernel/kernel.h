@@ -1,0 +1,226 @@
+// The kernel IR: which values are stored, where, and what each pass over memory computes.
+//
+// A kernel has a domain of axes, a list of scalar values written in those axes, and one store.
+// Its reductions all run over the same `reduced` axes. A convolution with its bias and Relu is
+//
+//     k3_conv: contract, m < 3136, n < 64, reduced k < 64
+//       v0 = t2[64 * m + k]            v3 = t7[n]
+//       v1 = t5[64 * n + k]            v4 = add v2, v3
+//       v2 = reduce add v0, v1         v6 = max v4, 0
+//       t8[64 * m + n] = v6
+//
+// A layer norm stores along the axis that it reduces. Its means do not use that axis, so they are
+// computed once a row.
+#ifndef EAVES_COMPILER_KERNEL_KERNEL_H
+#define EAVES_COMPILER_KERNEL_KERNEL_H
+
+#include "compiler/graph/graph.h"
+
+enum {
+    TENSOR_ALIGNMENT = 64, // bytes, in the workspace, the weights and scratch
+    MAX_AXES = 16,
+    MAX_VALUES = 256,                    // in one kernel
+    FIRST_PICK_NUMBER = 32,              // index variables below this number are axes
+    FIRST_LOOP_NUMBER = 64,              // and those from here on are the loop IR's
+    TERM_NUMBER = FIRST_LOOP_NUMBER - 1, // counts the terms of a fallback
+    MAX_VALUE_OPERANDS = FALLBACK_FACTORS + 2,
+};
+
+typedef enum Space {
+    SPACE_WORKSPACE,
+    SPACE_INPUT,
+    SPACE_OUTPUT,
+    SPACE_CONSTANT,
+    // A dynamic buffer is memory of its own, which may grow during the run. Variable v has dynamic
+    // buffers 2v, for its present value, and 2v + 1, for its next. After those come the outputs'
+    // and the slots'.
+    SPACE_DYNAMIC,
+} Space;
+
+// A range of the workspace, shared by tensors that are never alive together.
+typedef struct Slot {
+    int number;
+    LIST(Expr) sizes;   // in bytes; the slot is as large as the largest
+    int dynamic_buffer; // for tensors whose sizes are data-dependent, and then it has no `sizes`;
+                        // otherwise -1
+} Slot;
+
+// A value that lives in memory.
+typedef struct Tensor {
+    int id;
+    const Node *node; // gives the type, the shape, and a constant's data
+    // A part of a concatenation lives inside the whole, from `start` along `axis`, and so takes no
+    // copy. That is also how a producer writes straight into its consumer's padding.
+    struct Tensor *whole, *root;
+    int axis;
+    Expr start;
+    Expr first; // the element of the root at which it begins, once tensor_start has found that
+    // These hold for a tensor that is nobody's part.
+    Space space;
+    int port;        // of an input or output, or the number of a dynamic buffer
+    Expr skip;       // NULL, or the bytes before it in its dynamic buffer
+    Slot *slot;      // in the workspace; NULL until memory is planned, or if nothing is written
+    bool partial;    // results of a split reduction, which are no part of the model's own work
+    bool in_scratch; // passed on within a fusion group, and so in no slot
+    bool laid_out;
+    Index strides; // in elements
+} Tensor;
+
+typedef struct Access {
+    Tensor *tensor;
+    Index *index; // until the layout is chosen
+    Expr offset;  // after that: in elements, from the tensor's first
+} Access;
+
+typedef enum ValueKind {
+    VALUE_LOAD,
+    VALUE_CONSTANT,
+    VALUE_INDEX, // an i64 expression
+    VALUE_OP,
+    VALUE_REDUCE, // of one operand, or of the product of two, over the reduced axes
+    VALUE_SCAN,   // along the reduced axis
+    VALUE_SORT,   // the position along the reduced axis of the operand's next smallest element
+    VALUE_PICK,   // checks its operand against `limit`, and gives it to the variable `index`
+    // As the graph's node. The variable `index` counts its `limit` terms, and each of its factors
+    // is a constant or a VALUE_TERM.
+    VALUE_FALLBACK,
+    VALUE_TERM, // a load that only a fallback makes, and seldom. It has no say in any plan.
+} ValueKind;
+
+typedef struct Value {
+    ValueKind kind;
+    DType dtype;
+    int operand_count;
+    int operands[MAX_VALUE_OPERANDS]; // earlier values
+    Op op;                            // of an op or a scan
+    bool overhead;                    // as its node is
+    Reduction reduction;
+    Scalar constant;
+    Access load;
+    Expr index, limit;
+} Value;
+
+typedef enum KernelKind {
+    KERNEL_MAP,
+    KERNEL_GATHER,
+    KERNEL_ROWS, // any number of reductions along one row
+    KERNEL_SCAN,
+    KERNEL_SORT,
+    KERNEL_SCATTER,  // writes, in the order of its axes, into a tensor that is already filled
+    KERNEL_CONTRACT, // one contraction or pooling window, with its prologues and its epilogue
+} KernelKind;
+
+// What an axis is to a contraction. Once it is shaped, it has one axis of each role, in this order.
+//
+//     out[b, m, n] = sum over k of lhs[b, m, k] * rhs[b, k, n]
+//
+// A window has no axis that the second operand alone uses. Its n is the output's innermost axis,
+// along which both operands may change.
+typedef enum AxisRole { AXIS_B, AXIS_M, AXIS_N, AXIS_K } AxisRole;
+enum { CONTRACT_AXES = AXIS_K + 1 };
+
+typedef struct Axis {
+    Expr variable; // the constant 0 if the extent is 1
+    Expr extent;
+    bool reduced;
+    AxisRole role; // in a contraction
+} Axis;
+
+typedef struct Kernel {
+    const char *name;           // an identifier, unique in the program
+    const char *origin;         // of its main node
+    LIST(const char *) origins; // of all its nodes, in order
+    KernelKind kind;
+    // As its node has it, except that shaping finds which products are windows, as a depthwise
+    // convolution is. CONTRACTION_NONE for other kernels.
+    ContractionKind contraction;
+    int basic_block;                // the number of control nodes before it
+    const WrittenSchedule *written; // on one of its nodes; usually NULL
+    // Once shaped, at most the last axis is reduced, and a contraction has CONTRACT_AXES.
+    int axis_count;
+    Axis axes[MAX_AXES];
+    // Offsets are linear in the reduced axis within each aligned run of this length.
+    Expr run;
+    LIST(Value) values; // the last is stored
+    Access store;
+    // If it ends a fusion group (compiler/kernel/group.h), the other members, in the order that
+    // they run in. The program does not list them, and `origins` includes theirs.
+    LIST(struct Kernel *) producers;
+} Kernel;
+
+// The kernels run in order, between the graph's control nodes.
+typedef struct Program {
+    Graph *graph;
+    LIST(Tensor *) tensors;
+    LIST(Kernel *) kernels;
+    LIST(Slot *) slots; // side by side, they are the workspace
+    Outline outline;
+    Tensor **extents; // by control: what an extent is read from
+    int dynamic_count;
+} Program;
+
+// The dynamic buffer that an output whose shape is data-dependent is left in.
+int program_output_buffer(const Program *program, int port);
+// The dynamic buffer that a root tensor lies in, or -1.
+int tensor_dynamic_buffer(const Tensor *root);
+// Whether the kernel computes `value` by reading back what it stores.
+bool kernel_reads_back(const Kernel *kernel, const Value *value);
+
+// The tensor that `tensor` is part of, or itself.
+Tensor *tensor_root(Tensor *tensor);
+// The bytes from the start of its port, slot or dynamic buffer to its first element.
+Expr tensor_start(Tensor *tensor, ExprPool *pool);
+// Whether its strides put its axes, in some order, side by side with no gap and no overlap.
+bool tensor_is_dense(const Tensor *root);
+Expr tensor_bytes(const Tensor *tensor, ExprPool *pool);
+
+// Whether the value has a `load`.
+static inline bool value_reads(const Value *value) {
+    return value->kind == VALUE_LOAD || value->kind == VALUE_TERM;
+}
+// Whether a reduction's terms can be shared out, among lanes or in blocks, with no change to it.
+bool value_regroups(const Value *reduce);
+// The terms that ORDER_LANES takes as a block.
+static inline int reduction_block(const Value *reduce) {
+    return reduce->reduction.cut ? reduce->reduction.cut : SUM_BLOCK;
+}
+// Sets `needed` for `value` and all that it is computed from. Terms of reductions are left out.
+void kernel_mark_needed(const Kernel *kernel, int value, bool *needed);
+// Whether `value` changes along an axis.
+bool kernel_varies(const Kernel *kernel, int value, int axis);
+// The value that `value` is a cast of, or itself.
+int kernel_uncast(const Kernel *kernel, int value);
+const char *kernel_kind_name(KernelKind kind);
+// "b", "m", "n" and "k" in a contraction; otherwise "d0", "d1", ...
+const char *kernel_axis_name(const Kernel *kernel, int axis);
+
+// Contractions.
+
+// The position of a contraction's reduction among its values.
+int kernel_reduction(const Kernel *kernel);
+// Gives each axis the role that the operands' use of it implies. Call it when there are new axes.
+void contraction_assign_roles(Kernel *kernel);
+// The terms in each chain of the sum but the last, or 0 if it is one chain. The kernel is shaped.
+int contraction_chain_length(const Kernel *kernel);
+// An operand is stored tensors and a decoding: the operations, if any, that turn their elements
+// into the type that is multiplied. The largest tensor has the codes, and the others are
+// parameters.
+//
+//     v1 = t5[64 * k + n]     codes, i8
+//     v2 = cast v1
+//     v3 = t6[n]              a parameter: the scales
+//     v4 = mul v2, v3         the operand
+//
+// Gives the load of the codes, if the operand is a load or is decoded from constants alone.
+// Otherwise gives what it is a cast of, or itself.
+int operand_codes(const Kernel *kernel, int operand);
+// Whether all of an operand's tensors are constants that can be packed beforehand.
+bool kernel_is_packable(const Kernel *kernel, int operand);
+
+// Fails with EAVES_ERROR_INTERNAL if the program breaks a rule stated above.
+MUST_USE bool program_verify(const Program *program, Diag *diag);
+// With its producers before it, and without them.
+void kernel_print(Text *text, const Kernel *kernel);
+void kernel_print_alone(Text *text, const Kernel *kernel);
+
+#endif

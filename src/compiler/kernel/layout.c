@@ -1,0 +1,241 @@
+// A tensor's axes are ordered by its writer: a contraction wants its vector axis innermost, and any
+// other kernel follows its largest input. A contraction that reads the tensor has the last word
+// where that costs the writer little.
+#include "compiler/kernel/passes.h"
+
+#include <math.h>
+
+// Axes go from outermost to innermost by rising key.
+typedef struct Preference {
+    bool given;
+    bool insists; // the reader is a convolution, which is slow in any other order
+    int64_t keys[MAX_RANK];
+} Preference;
+
+// How deep in memory a contraction wants an axis, from outermost to innermost. Where the first
+// operand has its terms innermost, the second has its columns.
+typedef enum Depth { DEPTH_BATCH, DEPTH_ROW, DEPTH_FILTER_TERM, DEPTH_COLUMN, DEPTH_TERM } Depth;
+
+static void sort_axes(const Preference *preference, int rank, int *order) {
+    for (int d = 0; d < rank; d++) {
+        int at = d;
+        for (; at > 0 && preference->keys[order[at - 1]] > preference->keys[d]; at--)
+            order[at] = order[at - 1];
+        order[at] = d;
+    }
+}
+
+static int innermost(const Preference *preference, const Shape *shape) {
+    int order[MAX_RANK] = {0};
+    sort_axes(preference, shape->rank, order);
+    for (int d = shape->rank - 1; d >= 0; d--)
+        if (!expr_equals_int(shape->at[order[d]], 1))
+            return order[d];
+    return -1;
+}
+
+static void lay_out(Tensor *root, const Preference *preference, ExprPool *pool) {
+    if (root->laid_out)
+        return;
+    const Shape *shape = &root->node->shape;
+    int order[MAX_RANK] = {0};
+    sort_axes(preference, shape->rank, order);
+    Expr stride = expr_const(pool, 1);
+    root->strides.rank = shape->rank;
+    for (int d = shape->rank - 1; d >= 0; d--) {
+        root->strides.at[order[d]] = stride;
+        stride = expr_mul(stride, shape->at[order[d]]);
+    }
+    root->laid_out = true;
+}
+
+static void resolve(Access *access, ExprPool *pool) {
+    Tensor *root = tensor_root(access->tensor);
+    lay_out(root, &(Preference){0}, pool);
+    Expr offset = expr_const(pool, 0);
+    for (int d = 0; d < access->index->rank; d++)
+        offset = expr_add(offset, expr_mul(access->index->at[d], root->strides.at[d]));
+    access->offset = expr_recombine(offset);
+    access->index = NULL;
+}
+
+// Whether one index of an operand mixes a summed axis with another, as a convolution's does.
+static bool slides(const Kernel *kernel, int side) {
+    const Value *reduce = &kernel->values.items[kernel_reduction(kernel)];
+    const Value *operand = &kernel->values.items[kernel_uncast(kernel, reduce->operands[side])];
+    for (int d = 0; operand->kind == VALUE_LOAD && d < operand->load.index->rank; d++) {
+        bool uses[2] = {false, false};
+        for (int a = 0; a < kernel->axis_count; a++)
+            uses[kernel->axes[a].reduced] |=
+                expr_uses(operand->load.index->at[d], kernel->axes[a].variable);
+        if (uses[0] && uses[1])
+            return true;
+    }
+    return false;
+}
+
+// Whether an operand only cycles along an axis, as a transposed convolution's filter does along
+// the pixels.
+static bool cycles(const Kernel *kernel, int operand, const Axis *axis) {
+    const Value *value = &kernel->values.items[operand_codes(kernel, operand)];
+    for (int d = 0; value->kind == VALUE_LOAD && d < value->load.index->rank; d++) {
+        Expr terms = expr_terms_using(value->load.index->at[d], 1, &axis->variable);
+        for (int i = 0; i < expr_term_count(terms); i++)
+            if (expr_term(terms, i).factor->kind != EXPR_MOD)
+                return false;
+    }
+    return value->kind == VALUE_LOAD;
+}
+
+static void find_depths(const Kernel *kernel, Depth *depths) {
+    static const Depth by_role[CONTRACT_AXES] = {DEPTH_BATCH, DEPTH_ROW, DEPTH_COLUMN, DEPTH_TERM};
+    int filter = kernel->values.items[kernel_reduction(kernel)].operands[1];
+    bool has_column = false;
+    for (int a = 0; a < kernel->axis_count; a++) {
+        const Axis *axis = &kernel->axes[a];
+        depths[a] =
+            axis->role == AXIS_B && cycles(kernel, filter, axis) ? DEPTH_ROW : by_role[axis->role];
+        has_column |= axis->role == AXIS_N;
+    }
+    // The channels of a depthwise or grouped convolution will be its columns.
+    if (!has_column && slides(kernel, 0))
+        for (int a = 0; a < kernel->axis_count; a++)
+            if (depths[a] == DEPTH_BATCH)
+                depths[a] = DEPTH_COLUMN;
+}
+
+// Orders a tensor's axes by the least depth among the kernel's axes that index each.
+static Preference by_depth(const Kernel *kernel, const Depth *depths, const Index *index,
+                           bool is_filter) {
+    Preference preference = {.given = true};
+    for (int d = 0; d < index->rank; d++) {
+        for (int a = 0; a < kernel->axis_count; a++) {
+            Depth depth = is_filter && depths[a] == DEPTH_TERM ? DEPTH_FILTER_TERM : depths[a];
+            int64_t key = 1 + (int64_t)depth * MAX_AXES + a;
+            if (expr_uses(index->at[d], kernel->axes[a].variable) &&
+                (!preference.keys[d] || key < preference.keys[d]))
+                preference.keys[d] = key;
+        }
+    }
+    return preference;
+}
+
+// How far an offset moves with the first step along an axis, or on average if that one stands
+// still.
+static int64_t step_size(Expr offset, const Axis *axis, int64_t last) {
+    for (int64_t steps = 1;; steps = last) {
+        Expr end = expr_const(offset->pool, steps);
+        Expr span = expr_sub(expr_substitute(offset, 1, &axis->variable, &end), offset);
+        if (expr_estimate(span) || steps == last)
+            return (int64_t)(fabs((double)expr_estimate(span)) / (double)steps);
+    }
+}
+
+// A gather's offset, with each pick taken to move as the axes do that it depends on.
+static Expr without_picks(const Kernel *kernel, Expr offset) {
+    for (int v = 0; v < kernel->values.count; v++) {
+        const Value *pick = &kernel->values.items[v];
+        if (pick->kind != VALUE_PICK)
+            continue;
+        Expr position = expr_const(offset->pool, 0);
+        for (int a = 0; a < kernel->axis_count; a++)
+            if (kernel_varies(kernel, v, a))
+                position = expr_add(position, kernel->axes[a].variable);
+        offset = expr_substitute(offset, 1, &pick->index, &position);
+    }
+    return offset;
+}
+
+// The order of the first load that moves along all the stored axes, if there is one.
+static Preference by_input(const Kernel *kernel) {
+    int rank = kernel->store.index->rank;
+    if (kernel->kind == KERNEL_SCATTER)
+        return (Preference){0};
+    LIST_EACH (value, kernel->values) {
+        if (value->kind != VALUE_LOAD || value->load.tensor->space == SPACE_CONSTANT)
+            continue;
+        Preference preference = {.given = true};
+        Expr offset = without_picks(kernel, value->load.offset);
+        for (int d = 0; d < rank && preference.given; d++) {
+            const Axis *axis = &kernel->axes[d];
+            int64_t last = expr_estimate(axis->extent) - 1;
+            if (last <= 0)
+                continue;
+            preference.keys[d] = -step_size(offset, axis, last);
+            preference.given = expr_uses(offset, axis->variable);
+        }
+        if (preference.given)
+            return preference;
+    }
+    return (Preference){0};
+}
+
+// A transform of sliding windows wants them in the order of its own axes. So does one of a padded
+// image that is a single window.
+static void gather_transform_wish(const Kernel *kernel, Preference *by_tensor) {
+    const int *operands = kernel->values.items[kernel_reduction(kernel)].operands;
+    const Access *windows = &kernel->values.items[kernel_uncast(kernel, operands[1])].load;
+    bool sliding = slides(kernel, 1);
+    if (!sliding && !(windows->tensor && windows->tensor->node->kind == NODE_CONCAT))
+        return;
+    Depth depths[MAX_AXES];
+    for (int a = 0; a < kernel->axis_count; a++)
+        depths[a] = !kernel->axes[a].reduced ? DEPTH_ROW : sliding ? DEPTH_TERM : DEPTH_BATCH;
+    Preference *wish = &by_tensor[tensor_root(windows->tensor)->id];
+    *wish = by_depth(kernel, depths, windows->index, false);
+    wish->insists = true;
+}
+
+// Notes what a contraction wants for its result and for its operands.
+static void gather_wishes(const Kernel *kernel, Preference *result, Preference *by_tensor) {
+    Depth depths[MAX_AXES];
+    find_depths(kernel, depths);
+    *result = by_depth(kernel, depths, kernel->store.index, false);
+    const int *operands = kernel->values.items[kernel_reduction(kernel)].operands;
+    for (int i = 0; i < 2; i++) {
+        const Value *operand = &kernel->values.items[kernel_uncast(kernel, operands[i])];
+        if (operand->kind != VALUE_LOAD)
+            continue;
+        Preference *wish = &by_tensor[tensor_root(operand->load.tensor)->id];
+        if (!wish->given) {
+            *wish = by_depth(kernel, depths, operand->load.index, i == 1);
+            wish->insists = i == 0 && slides(kernel, 0);
+        }
+    }
+}
+
+void program_lay_out(Program *program, bool choose) {
+    Arena *arena = program->graph->arena;
+    ExprPool *pool = program->graph->pool;
+    Preference *readers = ARENA_NEW(arena, Preference, program->tensors.count);
+    Preference *writers = ARENA_NEW(arena, Preference, program->kernels.count);
+    LIST_EACH (tensor, program->tensors)
+        if ((*tensor)->space != SPACE_WORKSPACE || !choose)
+            lay_out(tensor_root(*tensor), &(Preference){0}, pool);
+    for (int i = 0; i < program->kernels.count; i++)
+        if (program->kernels.items[i]->contraction == CONTRACTION_DENSE)
+            gather_wishes(program->kernels.items[i], &writers[i], readers);
+        else if (program->kernels.items[i]->contraction == CONTRACTION_TRANSFORM)
+            gather_transform_wish(program->kernels.items[i], readers);
+
+    for (int i = 0; i < program->kernels.count; i++) {
+        Kernel *kernel = program->kernels.items[i];
+        LIST_EACH (value, kernel->values)
+            if (value_reads(value))
+                resolve(&value->load, pool);
+        Tensor *root = tensor_root(kernel->store.tensor);
+        Preference writer = writers[i].given ? writers[i] : by_input(kernel);
+        const Preference *reader = &readers[root->id];
+        const Shape *shape = &root->node->shape;
+        bool cheap = innermost(reader, shape) == innermost(&writer, shape);
+        if (reader->given &&
+            (cheap || (reader->insists && kernel->contraction != CONTRACTION_DENSE)))
+            lay_out(root, reader, pool);
+        else if (writer.given)
+            lay_out(root, &writer, pool);
+    }
+    LIST_EACH (kernel, program->kernels)
+        resolve(&(*kernel)->store, pool);
+    LIST_EACH (tensor, program->tensors)
+        lay_out(tensor_root(*tensor), &(Preference){0}, pool);
+}

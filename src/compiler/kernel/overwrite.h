@@ -1,0 +1,12 @@
+// Kernels that give the same result when their output lies on top of an input.
+#ifndef EAVES_COMPILER_KERNEL_OVERWRITE_H
+#define EAVES_COMPILER_KERNEL_OVERWRITE_H
+
+#include "compiler/kernel/kernel.h"
+
+// Whether the kernel writes to one of the model's outputs, `tensor` is one of its inputs, and each
+// element of that is read only for the element at the same offset. The C renderer makes no promise
+// to the C compiler that two such tensors are apart.
+bool kernel_may_overwrite(const Kernel *kernel, const Tensor *tensor);
+
+#endif

@@ -1,0 +1,48 @@
+// The passes that turn a graph into kernels, in the order in which they run. None changes a bit.
+#ifndef EAVES_COMPILER_KERNEL_PASSES_H
+#define EAVES_COMPILER_KERNEL_PASSES_H
+
+#include "compiler/kernel/kernel.h"
+
+// Chooses which nodes are stored, and gives each a kernel that computes the unstored nodes beneath
+// it. Views disappear into the indices of loads. Without `fuse`, every computed node is stored.
+Program *program_fuse(Graph *graph, bool fuse);
+
+// Chooses each tensor's order of axes in memory, and turns indices into offsets. Convolutions come
+// out channels-last, and the tensors computed from them follow. Without `choose`, all are
+// row-major.
+void program_lay_out(Program *program, bool choose);
+
+// Gives each kernel the fewest and plainest axes that it can have.
+//
+//     out[6 * i + j] = in[6 * i + j]       =>  out[d0] = in[d0]
+//     out[i] = in[8 * (i % 4) + i / 4]     =>  out[4 * d0 + d1] = in[d0 + 8 * d1]
+void program_shape_axes(Program *program);
+void kernel_shape_axes(Kernel *kernel);
+
+// Lets threads share a long reduction that has few results. One kernel reduces the whole blocks of
+// ORDER_LANES, or each of their chains; another the terms that are left; and the last one joins
+// those results in that order's tree, with `cut` as the terms in a block.
+//
+//     out = sum(in[k]), k < 10000  =>  t[b] = sum(in[4096 * b + k]), b < 2, k < 4096
+//                                      t[2] = sum(in[8192 + k]), k < 1808
+//                                      out = sum(t[k]) cut(1), k < 3
+void program_split_sums(Program *program);
+
+// Where several kernels fill parts of a small tensor with one constant, one kernel fills all of it,
+// before the other parts are written. That saves a GPU most of the launches that padding takes.
+//
+//     t[0] = 0; t[1 + i] = in[i]; t[9] = 0  =>  t[d0] = 0, d0 < 10; t[1 + i] = in[i]
+void program_merge_fills(Program *program);
+
+// Forms the fusion groups of compiler/kernel/group.h, where a tensor that one kernel writes and one
+// reads, row by row, would not stay in a core's cache of this size.
+void program_form_groups(Program *program, int64_t cache_bytes);
+
+// Gives each workspace tensor its slot. One that a loop reads keeps it until the loop ends.
+void program_plan_memory(Program *program);
+
+// Whether `e` is the quotient or the remainder of the axis, plus a constant, by a fixed extent.
+bool axis_is_divided(const Axis *axis, Expr e);
+
+#endif

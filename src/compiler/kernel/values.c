@@ -1,0 +1,180 @@
+// Writes out the values of a kernel whose nodes have been placed, and names it.
+#include "compiler/kernel/fusion.h"
+
+#include <assert.h>
+#include <string.h>
+
+enum { NAME_LENGTH = 32 };
+
+typedef struct Writer {
+    Draft *draft;
+    const Place *places;
+    Graph *graph;
+    const Node *nodes[MAX_VALUES]; // what each value is of
+    const Node *main;
+} Writer;
+
+static int write_value(Writer *w, const Node *node, Index position);
+
+static int push(Writer *w, const Node *node, Value value) {
+    Kernel *kernel = w->draft->kernel;
+    assert(kernel->values.count < MAX_VALUES);
+    w->nodes[kernel->values.count] = node;
+    LIST_PUSH(w->graph->arena, kernel->values, value);
+    return kernel->values.count - 1;
+}
+
+static void note_origin(Writer *w, const Node *node) {
+    Kernel *kernel = w->draft->kernel;
+    if (!w->main || !node_is_pointwise(node))
+        w->main = node;
+    LIST_EACH (origin, kernel->origins)
+        if (strcmp(*origin, node->origin) == 0)
+            return;
+    LIST_PUSH(w->graph->arena, kernel->origins, node->origin);
+}
+
+// Gives the position that they pick.
+static Index write_picks(Writer *w, const Node *node, const Index *position) {
+    const int *picked = node_picking(node)->picked;
+    Index source = picked_position(node, position);
+    for (int d = 0; d < source.rank; d++) {
+        if (!picked[d])
+            continue;
+        int pick = write_value(w, node->operands[picked[d]], *position);
+        push(w, NULL,
+             (Value){.kind = VALUE_PICK,
+                     .dtype = DTYPE_I64,
+                     .operand_count = 1,
+                     .operands = {pick},
+                     .index = source.at[d],
+                     .limit = node->operands[0]->shape.at[d]});
+    }
+    // What is stored must come after the picks, and last, even if an equal value was written for
+    // them.
+    memset(w->nodes, 0, sizeof w->nodes);
+    return source;
+}
+
+static int write_scatter(Writer *w, const Node *node, const Index *position) {
+    write_picks(w, node, position);
+    int update = write_value(w, node->operands[1], *position);
+    if (!node->scatter.combines)
+        return update;
+    Value old = {.kind = VALUE_LOAD, .dtype = node->dtype, .load = w->draft->kernel->store};
+    return push(w, node,
+                (Value){.kind = VALUE_OP,
+                        .dtype = node->dtype,
+                        .operand_count = 2,
+                        .operands = {push(w, NULL, old), update},
+                        .op = node->scatter.op});
+}
+
+static int write_fallback(Writer *w, const Node *node, const Index *position) {
+    Value value = {.kind = VALUE_FALLBACK,
+                   .dtype = node->dtype,
+                   .operand_count = node->operand_count,
+                   .reduction = node->reduction,
+                   .limit = expr_const(w->graph->pool, 1)};
+    const Shape *domain = &node->operands[FALLBACK_FACTORS]->shape;
+    for (int d = node->shape.rank; d < domain->rank; d++)
+        value.limit = expr_mul(value.limit, domain->at[d]);
+    value.index = expr_index(TERM_NUMBER, value.limit);
+    for (int i = 0; i < FALLBACK_FACTORS; i++)
+        value.operands[i] = write_value(w, node->operands[i], *position);
+    for (int i = FALLBACK_FACTORS; i < node->operand_count; i++) {
+        int first_new = w->draft->kernel->values.count;
+        value.operands[i] = write_value(w, node->operands[i], *w->places[node->id].terms);
+        Value *factor = &w->draft->kernel->values.items[value.operands[i]];
+        if (factor->kind == VALUE_LOAD && value.operands[i] >= first_new) {
+            factor->kind = VALUE_TERM;
+            w->nodes[value.operands[i]] = NULL;
+        }
+    }
+    return push(w, node, value);
+}
+
+static int write_computed(Writer *w, const Node *node, const Index *position) {
+    if (node->kind == NODE_GATHER)
+        return write_value(w, node->operands[0], write_picks(w, node, position));
+    if (node->kind == NODE_SCATTER)
+        return write_scatter(w, node, position);
+    if (node->kind == NODE_FALLBACK)
+        return write_fallback(w, node, position);
+    Value value = {
+        .dtype = node->dtype, .operand_count = node->operand_count, .overhead = node->overhead};
+    if (node->kind == NODE_MAP) {
+        value.kind = VALUE_OP;
+        value.op = node->op;
+    } else if (node->kind == NODE_SCAN) {
+        value.kind = VALUE_SCAN;
+        value.op = node->scan.op;
+    } else if (node->kind == NODE_SORT) {
+        value.kind = VALUE_SORT;
+    } else {
+        value.kind = VALUE_REDUCE;
+        value.reduction = node->reduction;
+        position = w->places[node->id].terms;
+    }
+    for (int i = 0; i < node->operand_count; i++)
+        value.operands[i] = write_value(w, node->operands[i], *position);
+    return push(w, node, value);
+}
+
+static int write_value(Writer *w, const Node *node, Index position) {
+    node = node_source(node, &position);
+    const Place *place = &w->places[node->id];
+    const Kernel *kernel = w->draft->kernel;
+    Value value = {.kind = VALUE_CONSTANT, .dtype = node->dtype};
+    if (node->kind == NODE_IOTA) {
+        Index axes = shape_axes(&node->shape);
+        value.kind = VALUE_INDEX;
+        value.index = expr_substitute(node->iota, axes.rank, axes.at, position.at);
+        return push(w, NULL, value);
+    }
+    if (node_is_splat(node, &value.constant))
+        return push(w, NULL, value);
+
+    bool loaded = place->tensor && place->tensor != kernel->store.tensor;
+    for (int v = 0; v < kernel->values.count; v++)
+        if (w->nodes[v] == node &&
+            (!loaded || shape_equal(kernel->values.items[v].load.index, &position)))
+            return v;
+    if (!loaded) {
+        int computed = write_computed(w, node, &position);
+        note_origin(w, node);
+        return computed;
+    }
+    value.kind = VALUE_LOAD;
+    value.load.tensor = place->tensor;
+    value.load.index = arena_copy(w->graph->arena, &position, sizeof position);
+    return push(w, node, value);
+}
+
+// "k12_" and the letters and digits at the end of the origin.
+static const char *kernel_name(Arena *arena, int number, const char *origin) {
+    size_t length = strlen(origin);
+    Text name = {.arena = arena};
+    text_printf(&name, "k%d", number);
+    bool gap = true;
+    for (const char *c = origin + (length > NAME_LENGTH ? length - NAME_LENGTH : 0); *c; c++) {
+        bool plain =
+            (*c >= 'a' && *c <= 'z') || (*c >= 'A' && *c <= 'Z') || (*c >= '0' && *c <= '9');
+        if (plain)
+            text_printf(&name, "%s%c", gap ? "_" : "", *c);
+        gap = !plain;
+    }
+    return text_string(&name);
+}
+
+void draft_write_values(Draft *draft, const Place *places, Graph *graph, int number) {
+    Writer w = {.draft = draft, .places = places, .graph = graph};
+    Kernel *kernel = draft->kernel;
+    write_value(&w, draft->root, shape_axes(draft->domain));
+    if (kernel->kind == KERNEL_CONTRACT)
+        contraction_assign_roles(kernel);
+    if (!w.main)
+        note_origin(&w, draft->root);
+    kernel->origin = w.main->origin;
+    kernel->name = kernel_name(graph->arena, number, kernel->origin);
+}

@@ -1,0 +1,124 @@
+// A row is sorted by merging runs of 1, 2, 4, ... elements, with no branch on the data. Each key
+// moves with its position, between the two halves of a scratch buffer.
+//
+// Where the row has tiles, each element's place is found alone, by counting those that come before
+// it. That is more work, but any number of threads can share it.
+#include "compiler/loops/lower.h"
+
+typedef struct Sorter {
+    Emitter *e;
+    Expr length;
+    const Memory *keys, *positions; // two rows each
+} Sorter;
+
+static const Reg *constant(const Sorter *s, int64_t value) {
+    return emit_constant(s->e, DTYPE_I64, (Scalar){.i = value});
+}
+
+static const Reg *compare(const Sorter *s, Op op, const Reg *x, const Reg *y) {
+    return emit_op(s->e, op, DTYPE_BOOL, (const Reg *[MAX_OP_OPERANDS]){x, y});
+}
+
+static const Reg *choose(const Sorter *s, const Reg *test, const Reg *yes, const Reg *no) {
+    return emit_op(s->e, OP_SELECT, DTYPE_I64, (const Reg *[MAX_OP_OPERANDS]){test, yes, no});
+}
+
+// A register as a position in a row.
+static Expr within_row(const Sorter *s, int number, const Reg *position) {
+    Expr limit = expr_add_int(s->length, 2);
+    Expr variable = expr_index(FIRST_PICK_NUMBER + number, limit);
+    emit_pick(s->e, variable, position, limit);
+    return variable;
+}
+
+// Merges the runs of `width` that start at `begin`, from the first half into the second.
+static void merge(const Sorter *s, Expr begin, Expr width) {
+    Emitter *e = s->e;
+    Expr middle = expr_min(expr_add(begin, width), s->length);
+    Expr end = expr_min(expr_add(begin, expr_mul_int(width, 2)), s->length);
+    const Reg *left_end = emit_index(e, DTYPE_I64, middle),
+              *right_end = emit_index(e, DTYPE_I64, end);
+    const Reg *left = emit_accumulator(e, emit_index(e, DTYPE_I64, begin), false);
+    const Reg *right = emit_accumulator(e, left_end, false);
+    Expr to = expr_add(s->length, emit_for_range(e, "k", begin, end, s->length));
+
+    // A run that has ended reads its neighbour's key, which is ignored.
+    const Reg *x = emit_load(e, s->keys, within_row(s, 0, left), NULL);
+    const Reg *y = emit_load(e, s->keys, within_row(s, 1, right), NULL);
+    const Reg *smaller =
+        emit_binary(e, OP_OR, compare(s, OP_LE, x, y), compare(s, OP_EQ, right, right_end));
+    const Reg *takes_left = emit_binary(e, OP_AND, smaller, compare(s, OP_LT, left, left_end));
+    Expr from = within_row(s, 2, choose(s, takes_left, left, right));
+    emit_store(e, s->keys, to, NULL, choose(s, takes_left, x, y));
+    emit_store(e, s->positions, to, NULL, emit_load(e, s->positions, from, NULL));
+    emit_accumulate(e, left, OP_ADD, choose(s, takes_left, constant(s, 1), constant(s, 0)), NULL);
+    emit_accumulate(e, right, OP_ADD, choose(s, takes_left, constant(s, 0), constant(s, 1)), NULL);
+    emit_end(e);
+}
+
+static void merge_all(const Sorter *s) {
+    Emitter *e = s->e;
+    Expr width = emit_for_doubling(e, "width", s->length), pair = expr_mul_int(width, 2);
+    Expr runs = expr_div(expr_add(s->length, expr_add_int(pair, -1)), pair);
+    Expr run = emit_for_range(e, "run", emit_int(e, 0), runs, s->length);
+    merge(s, expr_mul(run, pair), width);
+    emit_end(e);
+    Expr k = emit_for(e, "k", s->length), merged = expr_add(s->length, k);
+    emit_store(e, s->keys, k, NULL, emit_load(e, s->keys, merged, NULL));
+    emit_store(e, s->positions, k, NULL, emit_load(e, s->positions, merged, NULL));
+    emit_end(e);
+    emit_end(e);
+}
+
+static void count_places(Lowering *l, const Point *row) {
+    Emitter *e = &l->e;
+    int axis = l->kernel->axis_count - 1, value = l->kernel->values.count - 1;
+    int key = l->kernel->values.items[value].operands[0];
+    Sorter s = {.e = e, .length = l->kernel->axes[axis].extent};
+    lower_open_tile(l, axis);
+    Point own = *row, other = *row, result = *row;
+    own.at[axis] = expr_add(l->spans[axis].start, emit_for(e, "k", l->spans[axis].length));
+    const Reg *x = lower_value(l, &own, key), *position = emit_index(e, DTYPE_I64, own.at[axis]);
+    const Reg *place = emit_accumulator(e, constant(&s, 0), false);
+    other.at[axis] = emit_for(e, "other", s.length);
+    const Reg *y = lower_value(l, &other, key);
+    const Reg *earlier = compare(&s, OP_LT, emit_index(e, DTYPE_I64, other.at[axis]), position);
+    const Reg *before = emit_binary(e, OP_OR, compare(&s, OP_LT, y, x),
+                                    emit_binary(e, OP_AND, compare(&s, OP_EQ, y, x), earlier));
+    emit_accumulate(e, place, OP_ADD, choose(&s, before, constant(&s, 1), constant(&s, 0)), NULL);
+    emit_end(e);
+    result.at[axis] = within_row(&s, 0, place);
+    result.known[value] = position;
+    lower_result(l, &result);
+    emit_end(e);
+    emit_end(e);
+}
+
+static void merge_row(Lowering *l, const Point *row) {
+    const Kernel *kernel = l->kernel;
+    Emitter *e = &l->e;
+    int axis = kernel->axis_count - 1, value = kernel->values.count - 1;
+    Expr length = kernel->axes[axis].extent, both = expr_mul_int(length, 2);
+    const Memory *keys = emit_scratch(e, "keys", DTYPE_I64, both);
+    Sorter s = {e, length, keys, emit_scratch(e, "positions", DTYPE_I64, both)};
+
+    Point point = *row;
+    Expr k = point.at[axis] = emit_for(e, "k", length);
+    emit_store(e, s.keys, k, NULL, lower_value(l, &point, kernel->values.items[value].operands[0]));
+    emit_store(e, s.positions, k, NULL, emit_index(e, DTYPE_I64, k));
+    emit_end(e);
+    if (length->high > 1)
+        merge_all(&s);
+    point = *row;
+    k = point.at[axis] = emit_for(e, "k", length);
+    point.known[value] = emit_load(e, s.positions, k, NULL);
+    lower_result(l, &point);
+    emit_end(e);
+}
+
+void lower_sorted_row(Lowering *l, const Point *row) {
+    if (l->schedule->tile[l->kernel->axis_count - 1])
+        count_places(l, row);
+    else
+        merge_row(l, row);
+}

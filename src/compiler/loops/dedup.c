@@ -1,0 +1,128 @@
+#include "compiler/loops/dedup.h"
+
+#include <string.h>
+
+#include "compiler/kernel/overwrite.h"
+#include "compiler/schedule/gpu.h"
+#include "compiler/schedule/multiply.h"
+
+// A kernel's accesses are numbered like its values, and the store comes last.
+static Tensor *tensor_of(const Kernel *kernel, int access) {
+    return access < kernel->values.count ? kernel->values.items[access].load.tensor
+                                         : kernel->store.tensor;
+}
+
+// The first access to a tensor, or -1 if there is none.
+static int first_access(const Kernel *kernel, const Tensor *tensor) {
+    for (int access = 0; access <= kernel->values.count; access++)
+        if (tensor_of(kernel, access) == tensor)
+            return access;
+    return -1;
+}
+
+#define ADD(key, object) text_append_bytes(key, (const char *)&(object), sizeof(object))
+
+// Builds a key from everything that lowering reads. It takes whole structs, and clears the fields
+// that are known not to matter, so a field that is added later cannot make unequal kernels equal.
+// Expressions are interned, and so compare by address.
+static void describe(Text *key, const Kernel *kernel, const Schedule *schedule,
+                     const Target *target, ExprPool *pool) {
+    Kernel bare = *kernel;
+    bare.name = bare.origin = NULL;
+    bare.written = NULL;
+    bare.basic_block = 0;
+    bare.store.tensor = NULL;
+    memset(&bare.origins, 0, sizeof bare.origins);
+    memset(&bare.values, 0, sizeof bare.values);
+    ADD(key, bare);
+    ADD(key, *schedule);
+    LIST_EACH (each, kernel->values) {
+        Value value = *each;
+        value.load.tensor = NULL;
+        ADD(key, value);
+    }
+    for (int access = 0; access <= kernel->values.count; access++) {
+        Tensor *tensor = tensor_of(kernel, access);
+        if (!tensor)
+            continue;
+        int facts[] = {first_access(kernel, tensor),
+                       (int)tensor->node->dtype,
+                       shape_count(pool, &tensor->node->shape)->serial,
+                       tensor->space == SPACE_CONSTANT,
+                       kernel_may_overwrite(kernel, tensor),
+                       target->gpu && gpu_is_aligned(tensor, pool)};
+        ADD(key, facts);
+    }
+    int terms = kernel->kind == KERNEL_CONTRACT ? word_terms(kernel, schedule, target) : 1;
+    ADD(key, terms);
+    int bias = terms == 2 ? word_byte_bias(kernel) : 0;
+    ADD(key, bias);
+}
+
+static Block copy_block(Arena *arena, const Function *duplicate, const Block *block);
+
+static Block *copy_nested(Arena *arena, const Function *duplicate, const Block *block) {
+    Block copy = copy_block(arena, duplicate, block);
+    return arena_copy(arena, &copy, sizeof copy);
+}
+
+static Block copy_block(Arena *arena, const Function *duplicate, const Block *block) {
+    Block copy = *block;
+    copy.stmts.items = arena_copy(arena, copy.stmts.items, sizeof(Stmt) * (size_t)copy.stmts.count);
+    copy.stmts.capacity = copy.stmts.count;
+    LIST_EACH (stmt, copy.stmts) {
+        for (int i = 0; stmt->memory && i < duplicate->memories.count; i++) {
+            if (stmt->memory == duplicate->original->memories.items[i])
+                stmt->memory = duplicate->memories.items[i];
+            if (stmt->source == duplicate->original->memories.items[i])
+                stmt->source = duplicate->memories.items[i];
+        }
+        stmt->body = stmt->body ? copy_nested(arena, duplicate, stmt->body) : NULL;
+        stmt->otherwise = stmt->otherwise ? copy_nested(arena, duplicate, stmt->otherwise) : NULL;
+    }
+    return copy;
+}
+
+static Function *duplicate_for(Arena *arena, const Function *original, const Kernel *kernel) {
+    Function *duplicate = arena_copy(arena, original, sizeof *original);
+    duplicate->kernel = kernel;
+    duplicate->original = original;
+    memset(&duplicate->memories, 0, sizeof duplicate->memories);
+    LIST_EACH (each, original->memories) {
+        Memory *memory = arena_copy(arena, *each, sizeof **each);
+        if (memory->tensor)
+            memory->tensor = tensor_of(kernel, first_access(original->kernel, memory->tensor));
+        if (memory->packing) {
+            Packing *packing = arena_copy(arena, memory->packing, sizeof *packing);
+            packing->source =
+                kernel->values.items + (packing->source - packing->kernel->values.items);
+            packing->kernel = kernel;
+            memory->packing = packing;
+        }
+        LIST_PUSH(arena, duplicate->memories, memory);
+    }
+    duplicate->body = copy_block(arena, duplicate, &original->body);
+    return duplicate;
+}
+
+// A duplicate's tensors are found through the kernel's accesses, so the function must use no
+// others.
+static bool can_be_duplicated(const Function *function) {
+    LIST_EACH (memory, function->memories)
+        if ((*memory)->tensor && first_access(function->kernel, (*memory)->tensor) < 0)
+            return false;
+    return true;
+}
+
+Function *loops_lower_once(Table *lowered, const Kernel *kernel, const Schedule *schedule,
+                           const Target *target, ExprPool *pool) {
+    Text key = {.arena = pool->arena};
+    describe(&key, kernel, schedule, target, pool);
+    const Function *original = table_get(lowered, key.chars, key.length);
+    if (original)
+        return duplicate_for(pool->arena, original, kernel);
+    Function *function = loops_lower(kernel, schedule, target, pool);
+    if (can_be_duplicated(function))
+        table_put(lowered, key.chars, key.length, function);
+    return function;
+}

@@ -1,0 +1,147 @@
+// A kernel's values at a point of its domain.
+#include "compiler/loops/lower.h"
+
+#include <assert.h>
+
+#include "compiler/graph/recipe.h"
+
+void point_move(Lowering *l, Point *point, int axis, Expr position, bool vector, Expr remaining) {
+    point->at[axis] = vector ? expr_add(position, l->e.function->lane) : position;
+    if (!vector)
+        return;
+    point->lane_axis = axis;
+    bool whole = !remaining || expr_proves_le(emit_int(&l->e, l->e.function->lanes), remaining);
+    point->active = whole ? NULL : remaining;
+}
+
+Expr point_expr(const Lowering *l, const Point *point, Expr e) {
+    Expr from[MAX_AXES], to[MAX_AXES];
+    int count = 0;
+    for (int a = 0; a < l->kernel->axis_count; a++) {
+        if (point->at[a]) {
+            from[count] = l->kernel->axes[a].variable;
+            to[count++] = point->at[a];
+        }
+    }
+    return expr_substitute(e, count, from, to);
+}
+
+// The lanes that may touch memory at a kernel's offset. Where the lanes agree on one address, it is
+// still out of bounds if none of them is active.
+static Expr active_lanes(const Lowering *l, const Point *point, Expr offset) {
+    if (!point->active || !expr_uses(offset, l->kernel->axes[point->lane_axis].variable))
+        return NULL;
+    return point->active;
+}
+
+const Memory *lower_address(Lowering *l, const Point *point, const Value *load, Expr *offset) {
+    const Packing *packing = l->packing && l->packing->source == load ? l->packing : NULL;
+    *offset = point_expr(l, point, packing ? packing_row_offset(packing) : load->load.offset);
+    LIST_EACH (rows, l->passed)
+        if (rows->tensor == load->load.tensor)
+            return rows->memory;
+    return emit_global(&l->e, packing ? "weights" : "in", load->load.tensor, packing);
+}
+
+const Reg *lower_load(Lowering *l, const Point *point, const Value *load) {
+    Expr offset;
+    const Memory *memory = lower_address(l, point, load, &offset);
+    Expr written = memory->packing ? packing_row_offset(memory->packing) : load->load.offset;
+    return emit_load(&l->e, memory, offset, active_lanes(l, point, written));
+}
+
+// How many of a value's operands are computed before it.
+static int eager_operands(const Value *value) {
+    return value->kind == VALUE_FALLBACK ? FALLBACK_FACTORS : value->operand_count;
+}
+
+static const Reg *compute(Lowering *l, Point *point, const Value *value) {
+    Emitter *e = &l->e;
+    const Reg *operands[MAX_OP_OPERANDS] = {0};
+    for (int i = 0; i < eager_operands(value); i++)
+        operands[i] = lower_value(l, point, value->operands[i]);
+    switch (value->kind) {
+    case VALUE_LOAD: return lower_load(l, point, value);
+    case VALUE_CONSTANT: return emit_constant(e, value->dtype, value->constant);
+    case VALUE_INDEX: return emit_index(e, DTYPE_I64, point_expr(l, point, value->index));
+    case VALUE_OP: return emit_op(e, value->op, value->dtype, operands);
+    case VALUE_PICK: emit_pick(e, value->index, operands[0], value->limit); return operands[0];
+    case VALUE_FALLBACK: return lower_fallback(l, point, value);
+    case VALUE_TERM:
+    case VALUE_REDUCE:
+    case VALUE_SORT:
+    case VALUE_SCAN: break;
+    }
+    assert(!"a generator computes reductions before their uses");
+    return NULL;
+}
+
+const Reg *lower_value(Lowering *l, Point *point, int value) {
+    if (!point->known[value])
+        point->known[value] = compute(l, point, &l->kernel->values.items[value]);
+    return point->known[value];
+}
+
+static void lower_in_turns(Lowering *l, Point *points, int count, int v) {
+    const Value *value = &l->kernel->values.items[v];
+    if (points->known[v])
+        return;
+    for (int i = 0; i < eager_operands(value); i++)
+        lower_in_turns(l, points, count, value->operands[i]);
+    if (count == 1 || value->kind != VALUE_OP || !recipe_exists(value->op, value->dtype) ||
+        !l->target->vector_types) {
+        for (int p = 0; p < count; p++)
+            lower_value(l, &points[p], v);
+        return;
+    }
+    const Reg *operands[MAX_IN_TURNS][MAX_OP_OPERANDS] = {0}, *results[MAX_IN_TURNS];
+    for (int p = 0; p < count; p++)
+        for (int i = 0; i < value->operand_count; i++)
+            operands[p][i] = lower_value(l, &points[p], value->operands[i]);
+    emit_recipe(&l->e, value->op, count, operands, results);
+    for (int p = 0; p < count; p++)
+        points[p].known[v] = results[p];
+}
+
+void lower_value_at_points(Lowering *l, Point *points, int count, int value) {
+    for (int first = 0; first < count; first += MAX_IN_TURNS)
+        lower_in_turns(l, points + first,
+                       count - first < MAX_IN_TURNS ? count - first : MAX_IN_TURNS, value);
+}
+
+void lower_invariants(Lowering *l, Point *point, int value, int axis) {
+    // A reduction of no terms still runs, and then no offset of its terms has to be in range.
+    const Axis *along = &l->kernel->axes[axis];
+    if (along->extent->low <= 0 && !expr_uses(l->kernel->store.offset, along->variable))
+        return;
+    bool needed[MAX_VALUES] = {0};
+    kernel_mark_needed(l->kernel, value, needed);
+    for (int v = 0; v <= value; v++)
+        if ((needed[v] || l->kernel->values.items[v].kind == VALUE_PICK) &&
+            l->kernel->values.items[v].kind != VALUE_TERM && !kernel_varies(l->kernel, v, axis))
+            lower_value(l, point, v);
+}
+
+void lower_result(Lowering *l, Point *point) {
+    const Kernel *kernel = l->kernel;
+    for (int v = 0; v < kernel->values.count; v++)
+        if (kernel->values.items[v].kind == VALUE_PICK)
+            lower_value(l, point, v);
+    const Reg *value = lower_value(l, point, kernel->values.count - 1);
+    Expr offset = point_expr(l, point, kernel->store.offset);
+    Expr active = active_lanes(l, point, kernel->store.offset);
+    // Along an axis of extent 1 only the first lane exists.
+    if (point->lane_axis != NO_AXIS && expr_is_const(kernel->axes[point->lane_axis].variable))
+        active = point->active;
+    if (l->streams && !active && expr_uses(offset, l->e.function->lane))
+        emit_streaming_store(&l->e, l->result, offset, value);
+    else
+        emit_store(&l->e, l->result, offset, active, value);
+}
+
+void lower_results(Lowering *l, Point *points, int count) {
+    if (l->kernel->kind != KERNEL_GATHER && l->kernel->kind != KERNEL_SCATTER)
+        lower_value_at_points(l, points, count, l->kernel->values.count - 1);
+    for (int i = 0; i < count; i++)
+        lower_result(l, &points[i]);
+}

@@ -1,0 +1,26 @@
+#include "compiler/passes/passes.h"
+
+// Shorter chains are more accurate, and each cut costs one more addition.
+enum { CONTRACTION_CUT = 256 };
+
+void pass_order_sums(Graph *graph, MathMode math) {
+    graph_sort(graph);
+    if (math == MATH_STRICT)
+        return;
+    LIST_EACH (each, graph->nodes) {
+        Node *node = *each;
+        // A value found while building was summed in the old order.
+        node->known_data = NULL;
+        if (!dtype_is_float(node->dtype))
+            continue;
+        Reduction *reduction = &node->reduction;
+        if (node->kind == NODE_CONTRACT) {
+            reduction->fused = true;
+            reduction->cut = CONTRACTION_CUT;
+            reduction->allows_tensor_cores = math == MATH_FAST;
+        } else if (node->kind == NODE_REDUCE && reduction->kind == CONTRACTION_NONE &&
+                   (reduction->op == OP_ADD || reduction->op == OP_MUL)) {
+            reduction->order = ORDER_LANES;
+        }
+    }
+}

@@ -1,0 +1,249 @@
+#include "compiler/pipeline.h"
+
+#include "compiler/kernel/passes.h"
+#include "compiler/render/c/render.h"
+#include "compiler/render/cuda/render.h"
+#include "compiler/scheduling.h"
+
+typedef struct State {
+    const PipelineOptions *options;
+    Diag *diag;
+    Graph *graph;
+    Program *program;
+    Schedule *schedules; // one for each kernel
+    Executable *executable;
+    HostProgram *host;
+} State;
+
+static bool takes(const State *s, Step step) {
+    return !(s->options->skipped & step);
+}
+
+static bool for_gpu(const State *s) {
+    return s->options->target && s->options->target->gpu;
+}
+
+static bool uses_tensor_cores(const State *s) {
+    return s->options->math == MATH_FAST && for_gpu(s);
+}
+
+static bool keep_wide(State *s) {
+    return pass_keep_wide(s->graph, s->options->math, uses_tensor_cores(s), s->diag);
+}
+
+static bool sum_integers(State *s) {
+    return pass_sum_integers(s->graph, s->options->math, s->diag);
+}
+
+static bool mend_log_sums(State *s) {
+    return pass_mend_log_sums(s->graph, s->options->math, s->diag);
+}
+
+static bool order_sums(State *s) {
+    pass_order_sums(s->graph, s->options->math);
+    return true;
+}
+
+// Tensor cores gain more, and Winograd's transforms would multiply their error.
+static bool winograd(State *s) {
+    return uses_tensor_cores(s) || pass_winograd(s->graph, s->options->math, s->diag);
+}
+
+static bool keep_halves(State *s) {
+    return !for_gpu(s) || pass_keep_halves(s->graph, s->diag);
+}
+
+static bool keep_narrow(State *s) {
+    return for_gpu(s) || !takes(s, STEP_REST) || pass_keep_narrow(s->graph, s->diag);
+}
+
+static bool fold_constants(State *s) {
+    return !takes(s, STEP_REST) || pass_fold_constants(s->graph, s->diag);
+}
+
+static bool merge_equals(State *s) {
+    if (takes(s, STEP_REST))
+        pass_merge_equals(s->graph);
+    return true;
+}
+
+static bool simplify(State *s) {
+    pass_simplify(s->graph);
+    return true;
+}
+
+static bool fuse(State *s) {
+    s->program = program_fuse(s->graph, takes(s, STEP_FUSE));
+    return true;
+}
+
+static bool lay_out(State *s) {
+    program_lay_out(s->program, takes(s, STEP_REST));
+    return true;
+}
+
+static bool shape_kernels(State *s) {
+    program_shape_axes(s->program);
+    return true;
+}
+
+static bool split_sums(State *s) {
+    if (takes(s, STEP_REST))
+        program_split_sums(s->program);
+    return true;
+}
+
+static bool merge_fills(State *s) {
+    if (takes(s, STEP_REST) && for_gpu(s))
+        program_merge_fills(s->program);
+    return true;
+}
+
+static bool form_groups(State *s) {
+    if (!s->options->skipped && s->options->target && !for_gpu(s))
+        program_form_groups(s->program, s->options->target->l2_bytes);
+    return true;
+}
+
+static bool plan_memory(State *s) {
+    program_plan_memory(s->program);
+    return true;
+}
+
+static bool schedule(State *s) {
+    s->schedules = scheduling_run(s->program, s->options, s->diag);
+    return s->schedules != NULL;
+}
+
+static bool lower(State *s) {
+    s->executable = executable_lower(s->program, s->schedules, s->options->target);
+    return true;
+}
+
+static bool build_host(State *s) {
+    s->host = host_build(s->executable);
+    return true;
+}
+
+static bool plan_in_place(State *s) {
+    host_plan_in_place(s->host);
+    return true;
+}
+
+typedef struct Pass {
+    const char *name;
+    bool (*run)(State *s);
+} Pass;
+
+static const Pass arithmetic_passes[] = {
+    {"keep-wide", keep_wide},   {"sum-integers", sum_integers}, {"mend-log-sums", mend_log_sums},
+    {"order-sums", order_sums}, {"winograd", winograd},
+};
+
+// No later pass may change a bit.
+static const Pass planning_passes[] = {
+    {"keep-halves", keep_halves},
+    {"keep-narrow", keep_narrow},
+    {"fold-constants", fold_constants},
+    {"merge-equals", merge_equals},
+    {"simplify", simplify},
+    {"fuse", fuse},
+    {"lay-out", lay_out},
+    {"shape-axes", shape_kernels},
+    {"split-sums", split_sums},
+    {"merge-fills", merge_fills},
+    {"form-groups", form_groups},
+    {"plan-memory", plan_memory},
+};
+
+static const Pass target_passes[] = {
+    {"schedule", schedule},
+    {"lower", lower},
+    {"build-host", build_host},
+    {"plan-in-place", plan_in_place},
+};
+
+// Each of these two works on the lowest IR that exists so far.
+static bool verify(State *s) {
+    if (s->graph->pool->overflowed)
+        return graph_refuse_formulas(s->graph, s->diag);
+    if (s->host)
+        return host_verify(s->host, s->diag);
+    if (!s->executable)
+        return s->program ? program_verify(s->program, s->diag) : graph_verify(s->graph, s->diag);
+    LIST_EACH (function, s->executable->launches)
+        if (!loops_verify(*function, s->graph->arena, s->diag))
+            return false;
+    return true;
+}
+
+static void dump(const State *s, Text *text) {
+    if (s->host) {
+        host_print(text, s->host);
+        return;
+    }
+    if (!s->program)
+        graph_print(text, s->graph);
+    for (int i = 0; s->program && i < s->program->kernels.count; i++) {
+        if (s->executable) {
+            loops_print(text, s->executable->launches.items[i]);
+            continue;
+        }
+        kernel_print(text, s->program->kernels.items[i]);
+        if (s->schedules) {
+            text_append(text, "  ");
+            schedule_print(text, s->program->kernels.items[i], &s->schedules[i]);
+            text_append(text, "\n");
+        }
+    }
+}
+
+static bool run_passes(State *s, const Pass *passes, int count) {
+    for (const Pass *pass = passes; pass < passes + count; pass++) {
+        if (!pass->run(s))
+            return false;
+        if (s->options->dump) {
+            text_printf(s->options->dump, "// after %s\n", pass->name);
+            dump(s, s->options->dump);
+        }
+        if (!verify(s))
+            return diag_context(s->diag, "after pass %s", pass->name);
+    }
+    return true;
+}
+
+bool pipeline_fix_arithmetic(Graph *graph, MathMode math, Diag *diag) {
+    State s = {.options = &(PipelineOptions){.math = math}, .diag = diag, .graph = graph};
+    return run_passes(&s, arithmetic_passes, COUNT_OF(arithmetic_passes));
+}
+
+Program *pipeline_plan(Graph *graph, const PipelineOptions *options, Diag *diag) {
+    State s = {.options = options, .diag = diag, .graph = graph};
+    bool ok = run_passes(&s, arithmetic_passes, COUNT_OF(arithmetic_passes)) &&
+              run_passes(&s, planning_passes, COUNT_OF(planning_passes));
+    return ok ? s.program : NULL;
+}
+
+bool pipeline_compile(Graph *graph, const PipelineOptions *options, Compiled *compiled,
+                      Diag *diag) {
+    State s = {.options = options, .diag = diag, .graph = graph};
+    s.program = pipeline_plan(graph, options, diag);
+    if (!s.program || !run_passes(&s, target_passes, COUNT_OF(target_passes)))
+        return false;
+    Source source = options->target->gpu
+                        ? render_cuda(s.host, s.schedules, options->weights_id)
+                        : render_c(s.host, s.schedules, options->weights_id, options->unshared);
+    *compiled = (Compiled){.executable = s.executable,
+                           .host = s.host,
+                           .source = source,
+                           .weights_size = s.executable->weights_size,
+                           .schedules = s.schedules};
+    scheduling_warn(s.program, compiled);
+    return true;
+}
+
+bool pipeline_write_weights(const Compiled *compiled,
+                            bool (*write)(void *state, const void *bytes, size_t size),
+                            void *state) {
+    return executable_write_weights(compiled->executable, write, state);
+}

@@ -1,0 +1,205 @@
+// What stands around the kernels: the instruction set, the floating-point rules, types and helpers.
+#include "compiler/render/c/internal.h"
+
+// gcc ignores the standard pragma, and its vectoriser fuses even with contraction off. The other
+// two passes spill accumulators: one pulls an unrolled tile's statements together, and one keeps
+// the epilogue's constants in registers throughout.
+static const char rules[] =
+    "#ifdef __FAST_MATH__\n"
+    "#error \"-ffast-math would change the results\"\n"
+    "#endif\n"
+    "#include <math.h>\n"
+    "#include <stdatomic.h>\n"
+    "#pragma GCC diagnostic push\n"
+    "#pragma GCC diagnostic ignored \"-Wunused-function\"\n"
+    "#pragma GCC diagnostic ignored \"-Wunused-parameter\"\n"
+    "#pragma GCC diagnostic ignored \"-Wunused-variable\"\n"
+    "#if defined(__GNUC__) && !defined(__clang__)\n"
+    "#pragma GCC push_options\n"
+    "#pragma GCC optimize(\"fp-contract=off\", \"no-tree-vectorize\", \"no-tree-ter\", "
+    "\"no-move-loop-invariants\")\n"
+    "#else\n"
+    "#pragma STDC FP_CONTRACT OFF\n"
+    "#endif\n";
+
+static const char scalar_helpers[] =
+    "#define ACTIVE_LANES(count) for (int64_t lane = 0; lane < index_min(count, LANES); lane++)\n"
+    "#define STOPPED(call) \\\n"
+    "    __builtin_expect(atomic_load_explicit((call)->stop, memory_order_relaxed), 0)\n"
+    "#define BITCAST(From, To, x) ((union { From from; To to; }){x}).to\n"
+    "#ifdef __GNUC__\n"
+    "#define PREFETCH(array, i) \\\n"
+    "    __builtin_prefetch((void *)((uintptr_t)(array) + sizeof *(array) * (uintptr_t)(i)), 0, "
+    "2)\n"
+    "#else\n"
+    "#define PREFETCH(array, i) (void)0\n"
+    "#endif\n";
+
+static const char index_helpers[] =
+    "\n"
+    "static inline int64_t index_min(int64_t a, int64_t b) { return a < b ? a : b; }\n"
+    "static inline int64_t index_max(int64_t a, int64_t b) { return a > b ? a : b; }\n"
+    "static inline int64_t index_div(int64_t a, int64_t b) {\n"
+    "    return signed_div(a, b) - (signed_rem(a, b) != 0 && (a < 0) != (b < 0));\n"
+    "}\n"
+    "static inline int64_t index_mod(int64_t a, int64_t b) { return b ? a - index_div(a, b) * b : "
+    "0; }\n"
+    "// A gather's position, or -1 after reporting that it is out of range.\n"
+    "static inline int64_t index_pick(int64_t index, int64_t extent, RtFault *fault) {\n"
+    "    if (index >= -extent && index < extent)\n"
+    "        return index < 0 ? index + extent : index;\n"
+    "    if (!atomic_exchange(&fault->raised, 1)) {\n"
+    "        fault->index = index;\n"
+    "        fault->extent = extent;\n"
+    "    }\n"
+    "    return -1;\n"
+    "}\n";
+
+// x * x rounds to 1 + 2^-11, so the first sum is 0 unless it was fused.
+const char c_self_test[] =
+    "\n"
+    "RT_LINKAGE int arithmetic_is_exact(void) {\n"
+    "    volatile float inputs[] = {1 + 0x1p-12f, -1 - 0x1p-11f, 0x1p24f, -0.0f, NAN, 5};\n"
+    "    float x = inputs[0], product = x * x, big = inputs[2], nan = inputs[4];\n"
+    "    volatile float unfused = product + inputs[1], in_order = x + big - big;\n"
+    "    volatile float zero = inputs[3] + 0.0f, quotient = inputs[5] / 3.0f;\n"
+    "    return unfused == 0 && in_order == 2 && !signbit(zero) && nan != nan &&\n"
+    "           quotient == 0x1.aaaaaap0f && sizeof 0.5 == sizeof(double);\n"
+    "}\n";
+
+static const char strided_helpers[] =
+    "static __attribute__((noinline)) f32v load_apart(const float *at, int64_t stride, int64_t "
+    "count) {\n"
+    "    f32v value = {0};\n"
+    "    if (stride == 1 && count >= LANES)\n"
+    "        return *(const f32u *)at;\n"
+    "    ACTIVE_LANES(count) value[lane] = at[lane * stride];\n"
+    "    return value;\n"
+    "}\n"
+    "static __attribute__((noinline)) void store_apart(float *at, int64_t stride, int64_t count, "
+    "f32v value) {\n"
+    "    if (stride == 1 && count >= LANES)\n"
+    "        *(f32u *)at = value;\n"
+    "    else\n"
+    "        ACTIVE_LANES(count) at[lane * stride] = value[lane];\n"
+    "}\n";
+
+static const char shuffle_helper[] =
+    "#ifdef __clang__\n"
+    "#define SHUFFLE(Order, x, y, ...) __builtin_shufflevector(x, y, __VA_ARGS__)\n"
+    "#else\n"
+    "#define SHUFFLE(Order, x, y, ...) __builtin_shuffle(x, y, (Order){__VA_ARGS__})\n"
+    "#endif\n";
+
+static const char streaming_store[] =
+    "static inline __attribute__((always_inline)) void store_streaming(void *at, f32v value) {\n"
+    "    typedef f32u __attribute__((may_alias)) Any;\n"
+    "    if (__builtin_expect((uintptr_t)at % 16, 0)) {\n"
+    "        *(Any *)at = value;\n"
+    "        return;\n"
+    "    }\n"
+    "    $0\n"
+    "}\n";
+
+// Loads and stores of a vector's first `count` lanes. A type with no masked instructions goes lane
+// by lane, out of line.
+static void append_partial_accesses(const Renderer *r, Text *text, DType dtype) {
+    static const char by_lanes[] =
+        "static __attribute__((noinline)) $V load_few_$0(const $T *at, int64_t count) {\n"
+        "    $V value = {0};\n"
+        "    ACTIVE_LANES(count) value[lane] = at[lane];\n"
+        "    return value;\n"
+        "}\n"
+        "static __attribute__((noinline)) void store_few_$0($T *at, int64_t count, $V value) {\n"
+        "    ACTIVE_LANES(count) at[lane] = value[lane];\n"
+        "}\n";
+    static const char accesses[] =
+        "static inline $V load_first_$0(const $T *at, int64_t count) {\n"
+        "    return count >= LANES ? ($V)*(const $0u *)at : ($V)$1;\n"
+        "}\n"
+        "static inline void store_first_$0($T *at, int64_t count, $V value) {\n"
+        "    if (count >= LANES)\n"
+        "        *($0u *)at = value;\n"
+        "    else\n"
+        "        $2;\n"
+        "}\n";
+    const char *const names[] = {"at", "count", "value"};
+    const char *parts[] = {dtype_info(dtype)->name, NULL, NULL};
+    if (dtype == DTYPE_F32 && r->target->load_first) {
+        parts[1] = c_expand(r, r->target->load_first, dtype, names);
+        parts[2] = c_expand(r, r->target->store_first, dtype, names);
+    } else {
+        text_append(text, c_expand(r, by_lanes, dtype, parts));
+        parts[1] = c_expand(r, "load_few_$0(at, count)", dtype, parts);
+        parts[2] = c_expand(r, "store_few_$0(at, count, value)", dtype, parts);
+    }
+    text_append(text, c_expand(r, accesses, dtype, parts));
+}
+
+static void append_vector_helpers(const Renderer *r, Text *text) {
+    const Target *target = r->target;
+    text_append(text, "\n// A vector in registers, and one in memory at any element.\n");
+    for (DType dtype = 0; dtype < DTYPE_COUNT; dtype++) {
+        const DTypeInfo *info = dtype_info(dtype);
+        if (dtype != DTYPE_BOOL)
+            text_printf(text,
+                        "typedef %s %sv __attribute__((vector_size(%d)));\n"
+                        "typedef %sv %su __attribute__((aligned(%d)));\n",
+                        info->c_type, info->name, info->size * target->lanes, info->name,
+                        info->name, info->size);
+    }
+    text_append(text, "#define SPLAT(Vector, x) ((Vector){x");
+    for (int lane = 1; lane < target->lanes; lane++)
+        text_append(text, ", x");
+    text_printf(text, "})\n%s%s", shuffle_helper, strided_helpers);
+    if (target->stream)
+        text_append(text, c_expand(r, streaming_store, DTYPE_F32, &target->stream));
+    text_append(text, "static inline i32v load_bools(const uint8_t *at) {\n"
+                      "    const u8v x = *(const u8u *)at;\n"
+                      "    return (i32v){x[0]");
+    for (int lane = 1; lane < target->lanes; lane++)
+        text_printf(text, ", x[%d]", lane);
+    text_append(text,
+                "} != 0;\n"
+                "}\n"
+                "static inline i8v narrow_bools(i32v x) {\n"
+                "    return __builtin_convertvector(__builtin_convertvector(-x, u16v), i8v);\n"
+                "}\n");
+    for (DType dtype = 0; dtype < DTYPE_COUNT; dtype++)
+        if (r->partial[dtype])
+            append_partial_accesses(r, text, dtype);
+}
+
+void c_frame(Renderer *r, ExprPool *pool, Source *source) {
+    const Target *target = r->target;
+    Text open = {.arena = r->arena}, close = {.arena = r->arena};
+    text_printf(&open, "%s%s", rules, target->prelude);
+    if (target->features) {
+        text_printf(
+            &open,
+            "#ifdef __clang__\n"
+            "#pragma clang attribute push(__attribute__((target(\"%s\"))), apply_to = function)\n"
+            "#else\n"
+            "#pragma GCC target(\"%s\")\n"
+            "#endif\n",
+            target->features, target->features);
+        text_append(&close, "\n#ifdef __clang__\n#pragma clang attribute pop\n#endif");
+    }
+    // Unrolled, a vector's lanes stay in registers. An array's would only slow the C compiler down.
+    text_printf(&open,
+                "#define LANES %d\n"
+                "#define ALL_LANES %sfor (int64_t lane = 0; lane < LANES; lane++)\n%s",
+                target->lanes, target->vector_types ? "_Pragma(\"GCC unroll 16\") " : "",
+                scalar_helpers);
+    c_append_integer_helpers(r, &open);
+    text_append(&open, index_helpers);
+    if (target->vector_types)
+        append_vector_helpers(r, &open);
+    c_append_functions(r, &open, pool);
+    text_append(&close, "\n#if defined(__GNUC__) && !defined(__clang__)\n"
+                        "#pragma GCC pop_options\n"
+                        "#endif\n"
+                        "#pragma GCC diagnostic pop\n");
+    source->open = text_string(&open);
+    source->close = text_string(&close);
+}

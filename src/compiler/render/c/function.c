@@ -1,0 +1,364 @@
+// Statements of the loop IR as C. A vector statement with no instruction goes lane by lane.
+#include "compiler/render/c/writer.h"
+
+#include <assert.h>
+
+#include "compiler/kernel/overwrite.h"
+#include "compiler/render/c/stop_tests.h"
+
+Writer c_writer(Renderer *r, const Function *function) {
+    return (Writer){.r = r, .function = function, .text = {.arena = r->arena}, .depth = 1};
+}
+
+void c_line(Writer *w, const char *format, ...) {
+    text_printf(&w->text, "%*s", 4 * w->depth, "");
+    va_list values;
+    va_start(values, format);
+    text_vprintf(&w->text, format, values);
+    va_end(values);
+    text_append(&w->text, "\n");
+}
+
+#define FORMAT(...) arena_format(w->r->arena, __VA_ARGS__)
+
+static void note_dims(Writer *w, Expr e) {
+    if (!e || !e->has_symbol || e->kind == EXPR_INDEX)
+        return;
+    if (e->kind == EXPR_SYMBOL) {
+        LIST_EACH (known, w->dims)
+            if (*known == e)
+                return;
+        LIST_PUSH(w->r->arena, w->dims, e);
+    }
+    note_dims(w, e->a);
+    note_dims(w, e->b);
+    for (int i = 0; i < e->term_count; i++)
+        note_dims(w, e->terms[i].factor);
+}
+
+const char *c_index(Writer *w, Expr e) {
+    note_dims(w, e);
+    return c_expr(w->r, w->function, e);
+}
+
+static void assign(Writer *w, const Stmt *stmt, const char *value) {
+    const Reg *result = stmt->result;
+    if (stmt->declares)
+        c_line(w, "%s%s %s = %s;", result->variable ? "" : "const ",
+               c_type(w->r, result->dtype, result->vector), result->name, value);
+    else
+        c_line(w, "%s = %s;", result->name, value);
+}
+
+static const char *each_lane(Writer *w, Expr active) {
+    return active ? FORMAT("ACTIVE_LANES(%s)", c_index(w, active)) : "ALL_LANES";
+}
+
+// `value` is written for one `lane`.
+static void assign_lanes(Writer *w, const Stmt *stmt, const char *value) {
+    const Reg *result = stmt->result;
+    bool native = c_is_native(w->r, result);
+    if (stmt->declares)
+        c_line(w, "%s %s%s = {0};", c_type(w->r, result->dtype, true), result->name,
+               native ? "" : "[LANES]");
+    if (native && result->dtype == DTYPE_BOOL)
+        value = FORMAT("-(%s)", value);
+    c_line(w, "%s %s[lane] = %s;", each_lane(w, stmt->active), result->name, value);
+}
+
+Expr c_at_lane(const Writer *w, Expr e, int lane) {
+    Expr number = expr_const(e->pool, lane);
+    return expr_substitute(e, 1, &w->function->lane, &number);
+}
+
+// A vector whose lane i is `before`, the value of `e` at lane i, and `after`.
+static const char *list_lanes(Writer *w, DType dtype, const char *before, Expr e,
+                              const char *after) {
+    Text text = {.arena = w->r->arena};
+    for (int lane = 0; lane < w->function->lanes; lane++)
+        text_printf(&text, "%s%s%s%s", lane ? ", " : "", before, c_index(w, c_at_lane(w, e, lane)),
+                    after);
+    return FORMAT("(%s){%s}", c_type(w->r, dtype, true), text_string(&text));
+}
+
+static const char *first_address(Writer *w, const Stmt *stmt) {
+    return FORMAT("&%s[%s]", stmt->memory->name, c_index(w, c_at_lane(w, stmt->value, 0)));
+}
+
+// A vector of wider elements does not fit a register, and so cannot be passed to a helper.
+static bool has_partial_accesses(DType dtype) {
+    return dtype != DTYPE_BOOL && dtype_size(dtype) <= 4;
+}
+
+// The address of lane 0, if the access can use whole vectors; otherwise NULL.
+static const char *contiguous_address(Writer *w, const Stmt *stmt) {
+    Expr stride = expr_stride(stmt->value, w->function->lane);
+    if (!w->r->target->vector_types || !stride || !expr_equals_int(stride, 1) ||
+        (stmt->active && !has_partial_accesses(stmt->memory->dtype)))
+        return NULL;
+    return first_address(w, stmt);
+}
+
+// The arguments of load_apart and store_apart, if a partial access can use them; otherwise NULL.
+// A loop in their place, repeated through an unrolled tile, takes the C compiler many times longer.
+static const char *apart_arguments(Writer *w, const Stmt *stmt) {
+    Expr stride = expr_stride(stmt->value, w->function->lane);
+    if (!w->r->target->vector_types || !stride || !stmt->active || stmt->memory->dtype != DTYPE_F32)
+        return NULL;
+    return FORMAT("%s, %s, %s", first_address(w, stmt), c_index(w, stride),
+                  c_index(w, stmt->active));
+}
+
+static const char *stored_vector_type(DType dtype) {
+    return dtype_info(dtype == DTYPE_BOOL ? DTYPE_I8 : dtype)->name;
+}
+
+static void write_load(Writer *w, const Stmt *stmt) {
+    DType dtype = stmt->memory->dtype;
+    const char *name = stmt->memory->name;
+    const char *element =
+        FORMAT("%s[%s]%s", name, c_index(w, stmt->value), dtype == DTYPE_BOOL ? " != 0" : "");
+    const char *address = contiguous_address(w, stmt);
+    w->r->partial[dtype] |= address && stmt->active;
+    if (!stmt->result->vector)
+        assign(w, stmt, element);
+    else if (address && stmt->active)
+        assign(w, stmt,
+               FORMAT("load_first_%s(%s, %s)", dtype_info(dtype)->name, address,
+                      c_index(w, stmt->active)));
+    else if (address && dtype == DTYPE_BOOL)
+        assign(w, stmt, FORMAT("load_bools(%s)", address));
+    else if (address)
+        assign(w, stmt, FORMAT("*(const %su *)%s", stored_vector_type(dtype), address));
+    else if (apart_arguments(w, stmt))
+        assign(w, stmt, FORMAT("load_apart(%s)", apart_arguments(w, stmt)));
+    else if (c_is_native(w->r, stmt->result) && !stmt->active && dtype != DTYPE_BOOL)
+        assign(w, stmt, list_lanes(w, dtype, FORMAT("%s[", name), stmt->value, "]"));
+    else
+        assign_lanes(w, stmt, element);
+}
+
+static void write_store(Writer *w, const Stmt *stmt) {
+    const Reg *value = stmt->operands[0];
+    const char *address = contiguous_address(w, stmt);
+    w->r->partial[value->dtype] |= address && stmt->active;
+    if (address && stmt->streams && w->r->target->stream && dtype_size(value->dtype) == 4)
+        c_line(w, "store_streaming(%s, (f32v)%s);", address, c_vector(w->r, value));
+    else if (!address && apart_arguments(w, stmt))
+        c_line(w, "store_apart(%s, %s);", apart_arguments(w, stmt), c_vector(w->r, value));
+    else if (!address)
+        c_line(w, "%s%s%s[%s] = %s;", stmt->vector ? each_lane(w, stmt->active) : "",
+               stmt->vector ? " " : "", stmt->memory->name, c_index(w, stmt->value),
+               c_scalar(w->r, value, "lane"));
+    else if (stmt->active)
+        c_line(w, "store_first_%s(%s, %s, %s);", dtype_info(value->dtype)->name, address,
+               c_index(w, stmt->active), c_vector(w->r, value));
+    else
+        c_line(w,
+               value->dtype == DTYPE_BOOL ? "*(%su *)%s = narrow_bools(%s);" : "*(%su *)%s = %s;",
+               stored_vector_type(value->dtype), address, c_vector(w->r, value));
+}
+
+// The target's template, if the statement adds products to a vector in place.
+static const char *accumulation(const Target *target, const Stmt *stmt) {
+    if (stmt->kind != STMT_OP || stmt->operands[2] != stmt->result || !stmt->result->vector)
+        return NULL;
+    const Multiply *multiply = target_multiply(target, stmt->op, stmt->result->dtype);
+    return multiply ? multiply->spelling : NULL;
+}
+
+// An index, a move or an operation.
+static void write_computation(Writer *w, const Stmt *stmt) {
+    const Reg *result = stmt->result;
+    const char *accumulate = accumulation(w->r->target, stmt);
+    if (accumulate) {
+        const char *operands[] = {c_vector(w->r, stmt->operands[0]),
+                                  c_vector(w->r, stmt->operands[1]), result->name};
+        c_line(w, "%s;", c_expand(w->r, accumulate, result->dtype, operands));
+        return;
+    }
+    const char *cast = FORMAT("(%s)(", dtype_info(result->dtype)->c_type), *value = NULL;
+    if (c_is_native(w->r, result)) {
+        value = stmt->kind == STMT_OP     ? c_vector_op(w->r, stmt)
+                : stmt->kind == STMT_MOVE ? c_vector(w->r, stmt->operands[0])
+                                          : list_lanes(w, result->dtype, cast, stmt->value, ")");
+    }
+    if (value) {
+        assign(w, stmt, value);
+        return;
+    }
+    value = stmt->kind == STMT_OP     ? c_scalar_op(w->r, stmt)
+            : stmt->kind == STMT_MOVE ? c_scalar(w->r, stmt->operands[0], "lane")
+                                      : FORMAT("%s%s)", cast, c_index(w, stmt->value));
+    if (result->vector)
+        assign_lanes(w, stmt, value);
+    else
+        assign(w, stmt, value);
+}
+
+static void write_shuffle(Writer *w, const Stmt *stmt) {
+    const Reg *result = stmt->result;
+    int lanes = w->function->lanes;
+    bool native = c_is_native(w->r, result);
+    Text list = {.arena = w->r->arena};
+    for (int lane = 0; lane < lanes; lane++) {
+        int source = stmt->sources[lane];
+        text_append(&list, lane ? ", " : "");
+        if (native)
+            text_printf(&list, "%d", source);
+        else
+            text_printf(&list, "%s[%d]", stmt->operands[source / lanes]->name, source % lanes);
+    }
+    const char *parts[] = {stmt->operands[0]->name, stmt->operands[1]->name, text_string(&list)};
+    if (native)
+        assign(w, stmt, c_expand(w->r, "SHUFFLE($M, $0, $1, $2)", result->dtype, parts));
+    else
+        c_line(w, "const %s %s[LANES] = {%s};", c_type(w->r, result->dtype, true), result->name,
+               text_string(&list));
+}
+
+static void write_block(Writer *w, const Block *block);
+
+static void write_nested(Writer *w, const Stmt *stmt) {
+    write_block(w, stmt->body);
+    if (stmt->otherwise) {
+        c_line(w, "} else {");
+        write_block(w, stmt->otherwise);
+    }
+    c_line(w, "}");
+}
+
+static void write_loop(Writer *w, const Stmt *stmt, const char *type, const char *name) {
+    static const char test_line[] = "    if (STOPPED(call)) return;";
+    StopTest test = w->r->target->gpu ? STOP_TEST_NONE : stop_test_for(stmt);
+    const char *begin = c_index(w, stmt->begin), *end = c_index(w, stmt->value);
+    if (test == STOP_TEST_EACH_STRIP) {
+        const char *strip = FORMAT("%s_strip", name);
+        c_line(w, "for (int64_t %s = %s; %s < %s; %s += %d) {", strip, begin, strip, end, strip,
+               STRIP_ITERATIONS);
+        c_line(w, test_line);
+        w->depth++;
+        begin = strip;
+        end = FORMAT("index_min(%s + %d, %s)", strip, STRIP_ITERATIONS, end);
+    }
+    if (stmt->unroll)
+        c_line(w, "#pragma unroll %d", stmt->unroll);
+    c_line(w, "for (%s %s = %s; %s < %s; %s%s) {", type, name, begin, name, end, name,
+           stmt->doubles ? " *= 2" : "++");
+    if (test == STOP_TEST_EACH_ITERATION)
+        c_line(w, test_line);
+    write_nested(w, stmt);
+    if (test == STOP_TEST_EACH_STRIP) {
+        w->depth--;
+        c_line(w, "}");
+    }
+}
+
+static void write_stmt(Writer *w, const Stmt *stmt) {
+    if (w->r->write && w->r->write(w, stmt))
+        return;
+    const char *name = stmt->variable ? c_index(w, stmt->variable) : NULL;
+    // A variable that doubles goes past its range at the end.
+    const char *type =
+        name && !stmt->doubles && c_fits_int(w->r, stmt->variable) ? "int" : "int64_t";
+    switch (stmt->kind) {
+    case STMT_FOR: write_loop(w, stmt, type, name); break;
+    case STMT_IF:
+        if (stmt->operands[0])
+            c_line(w, w->r->target->vector_types ? "if (__builtin_expect(%s, 0)) {" : "if (%s) {",
+                   c_scalar(w->r, stmt->operands[0], NULL));
+        else
+            c_line(w, "if (%s > 0) {", c_index(w, stmt->value));
+        write_nested(w, stmt);
+        break;
+    case STMT_LET: c_line(w, "const %s %s = %s;", type, name, c_index(w, stmt->value)); break;
+    case STMT_PICK:
+        w->picks = true;
+        c_line(w, "const %s %s = index_pick(%s, %s, %sfault);", type, name,
+               c_scalar(w->r, stmt->operands[0], NULL), c_index(w, stmt->value),
+               w->r->target->gpu ? "" : "call->");
+        c_line(w, "if (%s < 0) return;", name);
+        break;
+    case STMT_SKEW:
+        c_line(w, "const int64_t %s = -(uintptr_t)%s %% %d / sizeof *%s;", name, stmt->memory->name,
+               CACHE_LINE, stmt->memory->name);
+        break;
+    case STMT_INDEX:
+    case STMT_MOVE:
+    case STMT_OP: write_computation(w, stmt); break;
+    case STMT_LANE:
+        assign(w, stmt, c_scalar(w->r, stmt->operands[0], FORMAT("%d", stmt->part)));
+        break;
+    case STMT_SHUFFLE: write_shuffle(w, stmt); break;
+    case STMT_LOAD: write_load(w, stmt); break;
+    case STMT_STORE: write_store(w, stmt); break;
+    case STMT_PREFETCH:
+        c_line(w, "PREFETCH(%s, %s);", stmt->memory->name, c_index(w, stmt->value));
+        break;
+    case STMT_COLLECTIVE: assert(!"only a GPU has threads that work together"); break;
+    }
+}
+
+static void write_block(Writer *w, const Block *block) {
+    w->depth++;
+    LIST_EACH (stmt, block->stmts)
+        write_stmt(w, stmt);
+    w->depth--;
+}
+
+void c_write_statements(Writer *w) {
+    LIST_EACH (stmt, w->function->body.stmts)
+        write_stmt(w, stmt);
+}
+
+// Whether a launch may give this memory and another the same address.
+static bool may_alias(const Function *function, const Memory *memory) {
+    LIST_EACH (other, function->memories)
+        if (memory->tensor && (*other)->tensor && (memory->writable || *other == memory) &&
+            kernel_may_overwrite(function->kernel, (*other)->tensor))
+            return true;
+    return false;
+}
+
+static void write_kernel_names(Writer *w) {
+    const Function *function = w->function;
+    if (!expr_is_const(function->task))
+        c_line(w, "const int64_t %s = task;", c_index(w, function->task));
+    int buffer = 0;
+    LIST_EACH (each, function->memories) {
+        const Memory *memory = *each;
+        const char *type = dtype_info(memory->dtype)->c_type;
+        c_line(w, "%s%s *%s%s = %s;", memory->writable ? "" : "const ", type,
+               may_alias(function, memory) ? "" : "restrict ", memory->name,
+               memory->space == MEMORY_GLOBAL
+                   ? FORMAT("call->buffers[%d]", buffer++)
+                   : FORMAT("(%s *)((char *)scratch + (%s))", type, c_index(w, memory->start)));
+    }
+}
+
+static const char *write_body(Renderer *r, const Function *function) {
+    Writer w = c_writer(r, function);
+    if (function->kernel)
+        write_kernel_names(&w);
+    c_write_statements(&w);
+    if (function->result)
+        c_line(&w, "return %s;", function->result->name);
+    Text body = {.arena = r->arena};
+    text_append(&body, "{\n");
+    LIST_EACH (dim, w.dims)
+        text_printf(&body, "    const int64_t %s = call->dims[%d];\n", c_expr(r, function, *dim),
+                    (int)(*dim)->value);
+    text_printf(&body, "%s}\n", text_string(&w.text));
+    return text_string(&body);
+}
+
+const char *c_function_body(Renderer *r, const Function *function) {
+    function = function->original ? function->original : function;
+    r->bodies.arena = r->arena;
+    const char *body = table_get(&r->bodies, &function, sizeof(void *));
+    if (!body) {
+        body = write_body(r, function);
+        table_put(&r->bodies, &function, sizeof(void *), (void *)body);
+    }
+    return body;
+}

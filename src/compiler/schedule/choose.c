@@ -1,0 +1,61 @@
+// Choosing a schedule: what a CPU's choices and a GPU's have in common.
+#include "compiler/schedule/choose.h"
+
+#include "compiler/graph/recipe.h"
+#include "compiler/schedule/group.h"
+
+enum { RECIPE_WORK = 16 };
+
+int64_t typical_extent(const Kernel *kernel, int axis) {
+    int64_t extent = expr_estimate(kernel->axes[axis].extent);
+    return extent < 1 ? 1 : extent > MAX_TENSOR_BYTES ? MAX_TENSOR_BYTES : extent;
+}
+
+int even_tile(const Kernel *kernel, int axis, double size, int step) {
+    int64_t steps = size > MAX_TILE / 2.0 ? MAX_TILE / 2 / step : (int64_t)(size / step);
+    steps = steps < 1 ? 1 : steps;
+    Expr extent = kernel->axes[axis].extent;
+    if (!expr_is_const(extent)) {
+        // A long extent times a symbol is cut evenly where that is 1, as a batch so often is.
+        bool multiple = expr_term_count(extent) == 1 && !expr_constant_part(extent);
+        int64_t once = multiple ? ceil_div(expr_term(extent, 0).coefficient, step) : 0;
+        return (int)(once < 2 * steps ? steps : ceil_div(once, (once + steps / 2) / steps)) * step;
+    }
+    int64_t total = ceil_div(typical_extent(kernel, axis), step), tiles = ceil_div(total, steps);
+    // An even count of tiles divides among more thread counts.
+    tiles += tiles > 1 && tiles % 2;
+    return tiles == 1 ? 0 : (int)ceil_div(total, tiles) * step;
+}
+
+Schedule schedule_naive(const Kernel *kernel) {
+    Schedule s = {.vector = NO_AXIS, .unroll = 1, .order.count = kernel->axis_count};
+    for (int a = 0; a < kernel->axis_count; a++) {
+        s.reg[a] = 1;
+        s.order.axes[a] = a;
+    }
+    return s;
+}
+
+double element_work(const Kernel *kernel) {
+    double work = 1;
+    LIST_EACH (value, kernel->values)
+        if (value->kind == VALUE_OP && recipe_exists(value->op, value->dtype))
+            work += RECIPE_WORK;
+        else
+            work += value->kind != VALUE_CONSTANT;
+    return work;
+}
+
+bool schedule_has_recipe(const Kernel *kernel) {
+    LIST_EACH (value, kernel->values)
+        if (value->kind == VALUE_OP && recipe_exists(value->op, value->dtype))
+            return true;
+    return false;
+}
+
+Schedule schedule_choose(const Kernel *kernel, const Target *target) {
+    Schedule s = target->gpu ? gpu_choose(kernel, target, 0) : cpu_choose(kernel, target);
+    if (kernel->producers.count)
+        schedule_choose_group(kernel, target, &s);
+    return s;
+}

@@ -1,0 +1,44 @@
+#include "compiler/schedule/group.h"
+
+#include "compiler/kernel/group.h"
+#include "compiler/schedule/choose.h"
+
+// The fewest rows that are whole register tiles in every member, within reason.
+static int common_step(const Kernel *kernel, const Target *target, const Schedule *s) {
+    int step = s->reg[AXIS_M];
+    LIST_EACH (producer, kernel->producers) {
+        if ((*producer)->kind != KERNEL_CONTRACT)
+            continue;
+        int rows = cpu_choose(*producer, target).reg[AXIS_M], common = step;
+        while (common % rows != 0)
+            common += step;
+        step = common <= GROUP_ROWS / 4 ? common : step;
+    }
+    return step;
+}
+
+void schedule_choose_group(const Kernel *kernel, const Target *target, Schedule *s) {
+    s->tile[AXIS_M] = even_tile(kernel, AXIS_M, GROUP_ROWS, common_step(kernel, target, s));
+    s->tile[AXIS_B] = 1;
+    // Tasks that shared out the columns would each compute the producers' rows again.
+    s->threads = (AxisList){2, {AXIS_B, AXIS_M}};
+    s->threads.count -= !s->tile[AXIS_M];
+}
+
+void schedule_fit_producer(const Kernel *producer, const Schedule *group, Schedule *s) {
+    s->threads = (AxisList){0};
+    s->stream_kib = 0;
+    for (int a = 0; a <= group_row_axis(producer); a++)
+        s->tile[a] = 0;
+    // A task is at one place along the axes outside its rows.
+    if (s->vector != NO_AXIS && s->vector < group_row_axis(producer)) {
+        s->reg[s->vector] = 1;
+        s->vector = NO_AXIS;
+    }
+    if (producer->kind != KERNEL_CONTRACT)
+        return;
+    s->tile[AXIS_B] = 1;
+    s->tile[AXIS_M] = group->tile[AXIS_M];
+    while (s->tile[AXIS_M] % s->reg[AXIS_M] != 0)
+        s->reg[AXIS_M]--;
+}

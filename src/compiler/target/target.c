@@ -1,0 +1,269 @@
+#include "compiler/target/target.h"
+
+#include <string.h>
+
+// x86 has no maximum or minimum that propagates NaN and orders zeros. Taking both operand orders
+// and combining the bits gives one.
+#define X86_MIN(op) "(f32v)((i32v)" op "($0, $1) | (i32v)" op "($1, $0))"
+#define X86_MAX(op) \
+    "(f32v)(((i32v)" op "($0, $1) & (i32v)" op "($1, $0)) | ($0 != $0) | ($1 != $1))"
+
+// Rows of the table of multiplications.
+#define ROW(op_, lhs_, rhs_, sum_, terms_, ...) \
+    { .op = (op_), .lhs = (lhs_), .rhs = (rhs_), .sum = (sum_), .terms = (terms_), __VA_ARGS__ }
+#define F32_FMA(...) ROW(OP_FMA, DTYPE_F32, DTYPE_F32, DTYPE_F32, 1, __VA_ARGS__)
+#define F64_FMA(...) ROW(OP_FMA, DTYPE_F64, DTYPE_F64, DTYPE_F64, 1, __VA_ARGS__)
+#define I16_PAIRS(...) ROW(OP_PAIR_FMA, DTYPE_I16, DTYPE_I16, DTYPE_I32, 2, __VA_ARGS__)
+#define BYTE_QUADS(...) ROW(OP_QUAD_FMA, DTYPE_U8, DTYPE_I8, DTYPE_I32, 4, __VA_ARGS__)
+#define TENSOR_CORES(type, terms, name) \
+    ROW(OP_FMA, type, type, DTYPE_F32, terms, .cost = 1, .spelling = (name), .matrix = true)
+#define PORTABLE_MULTIPLIES                                                                  \
+    F32_FMA(.cost = 1), F64_FMA(.cost = 1), BYTE_QUADS(.cost = 16, .rhs_limit = QUAD_LIMIT), \
+        I16_PAIRS(.cost = 8)
+
+// x86 is spelt in builtins and assembly, because <immintrin.h> takes longer to compile than most
+// models do. gcc and clang agree on few of AVX-512's builtins.
+static const char avx512_prelude[] =
+    "#define CONVERT(To, instruction, x) \\\n"
+    "    __extension__({ To to; __asm__(instruction \" %1, %0\" : \"=v\"(to) : \"v\"(x)); to; })\n"
+    "#define COMBINE(To, instruction, x, y) __extension__({ \\\n"
+    "    To to; __asm__(instruction \" %2, %1, %0\" : \"=v\"(to) : \"v\"(x), \"v\"(y)); to; })\n"
+    "#define MIN_OR_SECOND(x, y) COMBINE(f32v, \"vminps\", x, y)\n"
+    "#define MAX_OR_SECOND(x, y) COMBINE(f32v, \"vmaxps\", x, y)\n"
+    "#define ACCUMULATE(instruction, sum, x, y) \\\n"
+    "    __asm__(instruction \" %2, %1, %0\" : \"+v\"(sum) : \"v\"(x), \"v\"(y))\n"
+    "#define FIRST_LANES(n) ((uint16_t)((n) > 0 ? (1U << (n)) - 1 : 0))\n";
+
+static const char avx512_stream[] =
+    "typedef float __attribute__((vector_size(16), may_alias)) Quarter;\n"
+    "    const union { f32v whole; Quarter parts[4]; } split = {value};\n"
+    "    _Pragma(\"GCC unroll 4\") for (int i = 0; i < 4; i++)\n"
+    "        __asm__ volatile(\"vmovntps %1, %0\" : \"=m\"(((Quarter *)at)[i]) : "
+    "\"v\"(split.parts[i]));";
+
+#define AVX512_FEATURES "avx512f,avx512dq,avx512bw,avx512vl,avx2,fma"
+#define AVX512_SUPPORTED                                                              \
+    "__builtin_cpu_supports(\"avx512f\") && __builtin_cpu_supports(\"avx512dq\") && " \
+    "__builtin_cpu_supports(\"avx512bw\") && __builtin_cpu_supports(\"avx512vl\")"
+#define AVX512                                                                               \
+    .avx512 = true, .lanes = 16, .registers = 32, .l2_bytes = 1 << 20, .vector_types = true, \
+    .prelude = avx512_prelude,                                                               \
+    .f32 = {[OP_FMA] = "__builtin_ia32_vfmaddps512_mask($0, $1, $2, 0xffff, 4)",             \
+            [OP_MIN] = X86_MIN("MIN_OR_SECOND"),                                             \
+            [OP_MAX] = X86_MAX("MAX_OR_SECOND"),                                             \
+            [OP_AT_LEAST] = "MAX_OR_SECOND($1, $0)",                                         \
+            [OP_AT_MOST] = "MIN_OR_SECOND($1, $0)",                                          \
+            [OP_SQRT] = "CONVERT(f32v, \"vsqrtps\", $0)",                                    \
+            [OP_ROUND] = "CONVERT(f32v, \"vrndscaleps $$8,\", $0)",                          \
+            [OP_FLOOR] = "CONVERT(f32v, \"vrndscaleps $$9,\", $0)",                          \
+            [OP_CEIL] = "CONVERT(f32v, \"vrndscaleps $$10,\", $0)"},                         \
+    .widen_f16 = "CONVERT(f32v, \"vcvtph2ps\", $0)",                                         \
+    .narrow_f16 = "CONVERT(f16v, \"vcvtps2ph $$0,\", $0)",                                   \
+    .load_first = "__builtin_ia32_loadups512_mask($0, (f32v){0}, FIRST_LANES($1))",          \
+    .store_first = "__builtin_ia32_storeups512_mask($0, $2, FIRST_LANES($1))",               \
+    .stream = avx512_stream
+
+#define AVX512_FMA F32_FMA(.cost = 1, .spelling = "ACCUMULATE(\"vfmadd231ps\", $2, $0, $1)")
+
+// Best first.
+static const Target targets[] = {
+    {
+        .name = "avx512vnni",
+        AVX512,
+        .features = AVX512_FEATURES ",avx512vnni",
+        .supported = AVX512_SUPPORTED " && __builtin_cpu_supports(\"avx512vnni\")",
+        .multiplies = {AVX512_FMA, F64_FMA(.cost = 1),
+                       BYTE_QUADS(.cost = 1, .spelling = "ACCUMULATE(\"vpdpbusd\", $2, $0, $1)"),
+                       I16_PAIRS(.cost = 1, .spelling = "ACCUMULATE(\"vpdpwssd\", $2, $0, $1)")},
+    },
+    {
+        .name = "avx512",
+        AVX512,
+        .features = AVX512_FEATURES,
+        .supported = AVX512_SUPPORTED,
+        .multiplies =
+            {AVX512_FMA, F64_FMA(.cost = 1),
+             BYTE_QUADS(.cost = 3, .rhs_limit = QUAD_LIMIT,
+                        .spelling = "$2 = (i32v)((u32v)$2 + COMBINE(u32v, \"vpmaddwd\", "
+                                    "COMBINE(u32v, \"vpmaddubsw\", $0, $1), SPLAT(u32v, 65537)))"),
+             I16_PAIRS(.cost = 2,
+                       .spelling = "$2 = (i32v)((u32v)$2 + COMBINE(u32v, \"vpmaddwd\", $0, $1))")},
+    },
+    {
+        .name = "avx2",
+        .lanes = 8,
+        .registers = 16,
+        .l2_bytes = 512 << 10,
+        .vector_types = true,
+        .features = "avx2,fma",
+        .supported = "__builtin_cpu_supports(\"avx2\") && __builtin_cpu_supports(\"fma\")",
+        .prelude =
+            "#if defined(__clang__) && __clang_major__ >= 18\n"
+            "#define FMA __builtin_elementwise_fma\n"
+            "#define SQRT __builtin_elementwise_sqrt\n"
+            "#else\n"
+            "#define FMA __builtin_ia32_vfmaddps256\n"
+            "#define SQRT __builtin_ia32_sqrtps256\n"
+            "#endif\n"
+            "#if defined(__clang__) && __clang_major__ < 15\n"
+            "#define ACCUMULATE(sum, x, y) sum = FMA(x, y, sum)\n"
+            "#elif defined(__clang__)\n"
+            "#define ACCUMULATE(sum, x, y) \\\n"
+            "    __asm__ volatile(\"vfmadd231ps %2, %1, %0\" : \"+x\"(sum) : \"x\"(x), \"x\"(y))\n"
+            "#else\n"
+            "#define ACCUMULATE(sum, x, y) \\\n"
+            "    __asm__(\"vfmadd231ps %2, %1, %0\" : \"+x\"(sum) : \"x\"(x), \"xm\"(y))\n"
+            "#endif\n"
+            "#define ACCUMULATE_PAIRS(sum, x, y) \\\n"
+            "    do { \\\n"
+            "        i32v products; \\\n"
+            "        __asm__ volatile(\"vpmaddwd %3, %2, %1; vpaddd %1, %0, %0\" \\\n"
+            "                         : \"+x\"(sum), \"=&x\"(products) : \"x\"(x), \"x\"(y)); \\\n"
+            "    } while (0)\n"
+            "#define ACCUMULATE_QUADS(sum, x, y) \\\n"
+            "    do { \\\n"
+            "        static const i32v ones = {65537, 65537, 65537, 65537, \\\n"
+            "                                  65537, 65537, 65537, 65537}; \\\n"
+            "        i32v products; \\\n"
+            "        __asm__ volatile( \\\n"
+            "            \"vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0\" \\\n"
+            "            : \"+x\"(sum), \"=&x\"(products) : \"x\"(x), \"x\"(y), \"m\"(ones)); \\\n"
+            "    } while (0)\n"
+            "#define CONVERT(To, instruction, x) \\\n"
+            "    __extension__({ To to; __asm__(instruction \" %1, %0\" : \"=x\"(to) : \"x\"(x)); "
+            "to; })\n"
+            "#define FIRST_LANES(n) ((i32v){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)(n))\n",
+        .f32 = {[OP_FMA] = "FMA($0, $1, $2)",
+                [OP_MIN] = X86_MIN("__builtin_ia32_minps256"),
+                [OP_MAX] = X86_MAX("__builtin_ia32_maxps256"),
+                [OP_AT_LEAST] = "__builtin_ia32_maxps256($1, $0)",
+                [OP_AT_MOST] = "__builtin_ia32_minps256($1, $0)",
+                [OP_SQRT] = "SQRT($0)",
+                [OP_ROUND] = "__builtin_ia32_roundps256($0, 8)",
+                [OP_FLOOR] = "__builtin_ia32_roundps256($0, 9)",
+                [OP_CEIL] = "__builtin_ia32_roundps256($0, 10)"},
+        // Left to choose among the FMA forms, gcc moves accumulators about and spills some.
+        // Newer clang does so by reordering a tile that needs all 16 registers.
+        .multiplies = {F32_FMA(.cost = 1, .spelling = "ACCUMULATE($2, $0, $1)"), F64_FMA(.cost = 1),
+                       BYTE_QUADS(.cost = 3, .rhs_limit = QUAD_LIMIT,
+                                  .spelling = "ACCUMULATE_QUADS($2, $0, $1)"),
+                       I16_PAIRS(.cost = 2, .spelling = "ACCUMULATE_PAIRS($2, $0, $1)")},
+        // Every CPU with AVX2 and FMA has F16C.
+        .widen_f16 = "CONVERT(f32v, \"vcvtph2ps\", $0)",
+        .narrow_f16 = "CONVERT(f16v, \"vcvtps2ph $$0,\", $0)",
+        .load_first = "__builtin_ia32_maskloadps256((const f32v *)($0), FIRST_LANES($1))",
+        .store_first = "__builtin_ia32_maskstoreps256((f32v *)($0), FIRST_LANES($1), $2)",
+        .stream = "typedef float __attribute__((vector_size(16), may_alias)) Half;\n"
+                  "    Half *halves = at, high = __builtin_ia32_vextractf128_ps256(value, 1);\n"
+                  "    __asm__ volatile(\"vmovntps %x2, %0; vmovntps %3, %1\"\n"
+                  "                     : \"=m\"(halves[0]), \"=m\"(halves[1]) : \"x\"(value), "
+                  "\"x\"(high));",
+    },
+    {
+        .name = "neon",
+        .lanes = 4,
+        .registers = 32,
+        .l2_bytes = 1 << 20,
+        .vector_types = true,
+        .supported = "1",
+        .prelude = "#include <arm_neon.h>\n",
+        .f32 = {[OP_FMA] = "vfmaq_f32($2, $0, $1)",
+                [OP_MIN] = "vminq_f32($0, $1)",
+                [OP_MAX] = "vmaxq_f32($0, $1)",
+                [OP_AT_LEAST] = "vbslq_f32(vcltq_f32($0, $1), $1, $0)",
+                [OP_AT_MOST] = "vbslq_f32(vcltq_f32($1, $0), $1, $0)",
+                [OP_SQRT] = "vsqrtq_f32($0)",
+                [OP_ROUND] = "vrndnq_f32($0)",
+                [OP_FLOOR] = "vrndmq_f32($0)",
+                [OP_CEIL] = "vrndpq_f32($0)"},
+        .widen_f16 = "vcvt_f32_f16((float16x4_t)$0)",
+        .narrow_f16 = "(f16v)vcvt_f16_f32($0)",
+        .multiplies = {F32_FMA(.cost = 1), F64_FMA(.cost = 1),
+                       BYTE_QUADS(.cost = 8, .rhs_limit = QUAD_LIMIT,
+                                  .spelling =
+                                      "$2 = vpadalq_s16($2, (int16x8_t)((uint16x8_t)$0 >> 8) * "
+                                      "((int16x8_t)$1 >> 8) + ((int16x8_t)$0 & 255) * "
+                                      "((int16x8_t)((uint16x8_t)$1 << 8) >> 8))"),
+                       I16_PAIRS(.cost = 4, .spelling =
+                                                "$2 = vaddq_s32($2, vpaddq_s32("
+                                                "vmull_s16(vget_low_s16((int16x8_t)$0), "
+                                                "vget_low_s16((int16x8_t)$1)), "
+                                                "vmull_high_s16((int16x8_t)$0, (int16x8_t)$1)))")},
+    },
+    {
+        .name = "generic",
+        .lanes = 4,
+        .registers = 12,
+        .l2_bytes = 512 << 10,
+        .supported = "1",
+        .prelude = "",
+        .multiplies = {PORTABLE_MULTIPLIES},
+    },
+};
+
+// The float operations are neither fused nor approximated, whatever the compiler's flags.
+#define CUDA                                                                                     \
+    .name = "cuda", .lanes = 4, .registers = 255, .gpu = true, .supported = "1",                 \
+    .floats =                                                                                    \
+        {[OP_ADD] = "add($0, $1)",     [OP_SUB] = "sub($0, $1)",       [OP_MUL] = "mul($0, $1)", \
+         [OP_DIV] = "divide($0, $1)",  [OP_FMA] = "fused($0, $1, $2)", [OP_SQRT] = "root($0)",   \
+         [OP_MIN] = "minimum($0, $1)", [OP_MAX] = "maximum($0, $1)"},                            \
+    .multiplies = {PORTABLE_MULTIPLIES, TENSOR_CORES(DTYPE_F16, 16, "f16"),                      \
+                   TENSOR_CORES(DTYPE_BF16, 16, "bf16"), TENSOR_CORES(DTYPE_F32, 8, "tf32")},    \
+    .widen_f16 = "widen_f16($0)", .narrow_f16 = "narrow_f16($0)"
+
+static const Target cuda = {CUDA}, hopper = {CUDA, .warpgroups = true};
+
+const Target *target_cuda(void) {
+    return &cuda;
+}
+
+const Target *target_cuda_for(int major, int minor) {
+    return major == 9 && minor == 0 ? &hopper : &cuda;
+}
+
+const Target *target_at(int index) {
+    return index < (int)(sizeof targets / sizeof targets[0]) ? &targets[index] : NULL;
+}
+
+bool target_runs_here(const Target *target) {
+#if defined(__x86_64__)
+    if (target->avx512)
+        return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+               __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
+               (!target_has_byte_dots(target) || __builtin_cpu_supports("avx512vnni"));
+    if (strcmp(target->name, "avx2") == 0)
+        return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#elif defined(__aarch64__)
+    if (strcmp(target->name, "neon") == 0)
+        return true;
+#endif
+    return !target->vector_types;
+}
+
+const Target *target_find(const char *name) {
+    bool native = strcmp(name, "native") == 0;
+    for (int i = 0; target_at(i); i++)
+        if (native ? target_runs_here(&targets[i]) : strcmp(targets[i].name, name) == 0)
+            return &targets[i];
+    return NULL;
+}
+
+const Multiply *target_multiply(const Target *target, Op op, DType sum) {
+    for (const Multiply *row = target->multiplies; row->terms; row++)
+        if (!row->matrix && row->op == op && row->sum == sum)
+            return row;
+    return NULL;
+}
+
+const Multiply *target_matrix_multiply(const Target *target, DType operands) {
+    for (const Multiply *row = target->multiplies; row->terms; row++)
+        if (row->matrix && row->lhs == operands)
+            return row;
+    return NULL;
+}
+
+bool target_has_byte_dots(const Target *target) {
+    const Multiply *quads = target_multiply(target, OP_QUAD_FMA, DTYPE_I32);
+    return quads && quads->cost == 1 && !quads->rhs_limit;
+}

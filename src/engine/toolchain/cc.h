@@ -1,0 +1,39 @@
+// The user's C compiler: finding it, telling it from others, and running it without a shell.
+#ifndef EAVES_ENGINE_TOOLCHAIN_CC_H
+#define EAVES_ENGINE_TOOLCHAIN_CC_H
+
+#include "base/arena.h"
+#include "base/file.h"
+#include "base/hash.h"
+#include "engine/toolchain/process.h"
+
+typedef struct CCompiler {
+    Path program;
+    char arguments[PATH_MAX]; // the command, as terminated strings one after another
+    int argument_count;
+    Hash identity; // of the command, and of the path, size and time of each program in it
+} CCompiler;
+
+// Takes the command from CC, or else uses cc. Runs nothing.
+MUST_USE bool cc_find(CCompiler *cc, Diag *diag);
+// The same if CC is clang, and otherwise uses clang.
+MUST_USE bool cc_find_clang(CCompiler *cc, Diag *diag);
+// The command's arguments, to which a caller adds its own. They point into `cc`.
+CommandLine cc_command_line(const CCompiler *cc, Arena *arena);
+
+// One run of the compiler. Starts zeroed but for `output`, and `inputs` or `standard_input`. Its
+// process is given to process_stop in the end.
+typedef struct CcJob {
+    LIST(const char *) inputs;
+    const char *standard_input; // the path of a C file
+    // A Target's, or NULL. The source asks for them too, but gcc starts sooner if told here.
+    const char *features;
+    const char *output; // its ending says what to make: ".o", ".so", ".s" or ".ll"
+    Process process;
+} CcJob;
+
+MUST_USE bool cc_start(const CCompiler *cc, CcJob *job, Arena *arena, Diag *diag);
+// Does not wait. Clears `process.id` if the job has ended, and fails if it ended badly.
+MUST_USE bool cc_poll(const CCompiler *cc, CcJob *job, Diag *diag);
+
+#endif

@@ -1,0 +1,247 @@
+// Measuring this machine. A probe is timed in trials that are far shorter than a time slice, so
+// even on a busy machine most run undisturbed. The best gives a peak, and the median a calibration.
+#include <math.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/distribution.h"
+#include "base/integer.h"
+#include "engine/error.h"
+#include "tools/machine/host.h"
+#include "tools/machine/probes.h"
+
+enum {
+    ROUNDS = 5, // so that a slow spell of the machine sets no figure
+    TRIALS = 41,
+    TRIAL_STEPS = 1 << 15,
+    TRIAL_BYTES = 1024 * PROBE_BLOCK,
+    LEAST_MEMORY = 64 << 20,
+    MOST_MEMORY = 1 << 30,
+    LAUNCHES = 200, // in a trial
+    TASK_NS = 2000,
+};
+
+// Instructions or bytes in a nanosecond.
+typedef struct Speed {
+    double best, typical;
+} Speed;
+
+typedef struct Runner {
+    Probe probe;
+    const Target *target;
+    char *bytes;
+    int64_t size, cursor; // `size` is 0 for a probe that computes
+    atomic_int *unstarted, *unfinished;
+    pthread_t thread;
+    Speed speed;
+} Runner;
+
+static Speed summarise(double *speeds) {
+    Distribution all = distribution_of(speeds, TRIALS);
+    return (Speed){all.max, all.p50};
+}
+
+// A trial goes many times over a small buffer, or over the next part of a large one.
+static double run_trial(Runner *r) {
+    double start = clock_seconds(), done = (double)TRIAL_STEPS * PROBE_STEP;
+    if (r->size) {
+        int64_t part = lesser(r->size, TRIAL_BYTES), sweeps = TRIAL_BYTES / part;
+        r->cursor = r->cursor + part > r->size ? 0 : r->cursor;
+        probe_memory(r->probe, r->target->lanes, r->bytes + r->cursor, part, sweeps);
+        r->cursor += part;
+        done = (double)(part * sweeps);
+    } else {
+        probe_compute(r->probe, r->target->lanes, target_has_byte_dots(r->target), TRIAL_STEPS);
+    }
+    return done / ((clock_seconds() - start) * 1e9);
+}
+
+// Every runner is at work from before the first timed trial of any until after the last.
+static void *run(void *state) {
+    Runner *r = state;
+    for (int64_t warmed = 0; warmed <= r->size; warmed += TRIAL_BYTES)
+        run_trial(r);
+    for (atomic_fetch_sub(r->unstarted, 1); atomic_load(r->unstarted);)
+        run_trial(r);
+    double speeds[TRIALS];
+    for (int trial = 0; trial < TRIALS; trial++)
+        speeds[trial] = run_trial(r);
+    for (atomic_fetch_sub(r->unfinished, 1); atomic_load(r->unfinished);)
+        run_trial(r);
+    r->speed = summarise(speeds);
+    return NULL;
+}
+
+typedef struct Measurer {
+    Device *device;
+    Runner *runners;
+    RtRegion memory;
+} Measurer;
+
+// The sum of the threads' speeds, each on `size` bytes of its own.
+static Speed measure(Measurer *m, Probe probe, int threads, double size) {
+    atomic_int unstarted = threads, unfinished = threads;
+    int64_t share = (int64_t)m->memory.size / threads / PROBE_BLOCK * PROBE_BLOCK;
+    int64_t used = lesser((int64_t)ceil(size / PROBE_BLOCK) * PROBE_BLOCK, share);
+    for (int i = 0; i < threads; i++)
+        m->runners[i] = (Runner){.probe = probe,
+                                 .target = m->device->target,
+                                 .bytes = m->memory.bytes + i * share,
+                                 .size = used,
+                                 .unstarted = &unstarted,
+                                 .unfinished = &unfinished};
+    // If the system refuses a thread, a run would not get it either.
+    int started = 1;
+    while (started < threads &&
+           pthread_create(&m->runners[started].thread, NULL, run, &m->runners[started]) == 0)
+        started++;
+    atomic_fetch_sub(&unstarted, threads - started);
+    atomic_fetch_sub(&unfinished, threads - started);
+    run(&m->runners[0]);
+    Speed sum = m->runners[0].speed;
+    for (int i = 1; i < started; i++) {
+        pthread_join(m->runners[i].thread, NULL);
+        sum.best += m->runners[i].speed.best;
+        sum.typical += m->runners[i].speed.typical;
+    }
+    return sum;
+}
+
+// A thread's part of a level, when `threads` run.
+static double room(const Device *device, int level, int threads) {
+    return device_capacity(device, (Level)level, threads) / threads;
+}
+
+// Well within the level, and well beyond the one before.
+static double size_for(const Measurer *m, int level, int threads) {
+    if (level == LEVEL_DRAM)
+        return (double)m->memory.size / threads;
+    double inner = level == LEVEL_L1 ? INFINITY : room(m->device, level - 1, threads);
+    return fmin(4 * inner,
+                (room(m->device, level, threads) + (level == LEVEL_L3 ? 2 * inner : 0)) / 2);
+}
+
+static void raise_to(double *peak, double seen) {
+    *peak = fmax(*peak, seen);
+}
+
+static void measure_peaks(Measurer *m, int threads, Rates *rates) {
+    double lanes = m->device->lanes;
+    raise_to(&rates->gflops[DTYPE_F32], 2 * lanes * measure(m, PROBE_FMA_F32, threads, 0).best);
+    raise_to(&rates->gflops[DTYPE_F64], lanes * measure(m, PROBE_FMA_F64, threads, 0).best);
+    raise_to(&rates->gflops[DTYPE_I16], 4 * lanes * measure(m, PROBE_FMA_I16, threads, 0).best);
+    raise_to(&rates->gflops[DTYPE_I8],
+             target_multiply(m->device->target, OP_QUAD_FMA, DTYPE_I32)->spelling
+                 ? 8 * lanes * measure(m, PROBE_FMA_I8, threads, 0).best
+                 : rates->gflops[DTYPE_I16]);
+    for (int level = LEVEL_L1; level <= LEVEL_DRAM; level++) {
+        if (level != LEVEL_DRAM && m->device->cache_bytes[level] == 0)
+            continue;
+        // A part of the largest buffer may be left in a cache, so there the best trial is luck.
+        for (int probe = PROBE_READ; probe < PROBE_COUNT; probe++) {
+            Speed speed = measure(m, (Probe)probe, threads, size_for(m, level, threads));
+            raise_to(&rates->GBps[level], level == LEVEL_DRAM ? speed.typical : speed.best);
+        }
+    }
+}
+
+// Long enough that the caller does not take the other threads' tasks before they come.
+static void short_task(const RtCall *call, void *scratch, int64_t task) {
+    (void)call;
+    (void)scratch;
+    (void)task;
+    for (double end = clock_seconds() + 1e-9 * TASK_NS; clock_seconds() < end;)
+        continue;
+}
+
+static double measure_launch(int threads) {
+    RtPool *pool = rt_pool_join();
+    RtCrew *crew = rt_crew_acquire(pool, threads);
+    if (!crew) {
+        rt_pool_leave(pool);
+        return 0;
+    }
+    char scratch;
+    RtJob job = {.kernel = short_task, .scratch = &scratch, .tasks = threads};
+    double speeds[TRIALS];
+    for (int trial = 0; trial < TRIALS; trial++) {
+        double start = clock_seconds();
+        for (int i = 0; i < LAUNCHES; i++)
+            rt_crew_run(crew, &job);
+        speeds[trial] = LAUNCHES / ((clock_seconds() - start) * 1e9);
+    }
+    rt_crew_release(crew);
+    rt_pool_leave(pool);
+    return 1 / summarise(speeds).best - TASK_NS;
+}
+
+static void calibrate(Measurer *m, Calibration *c) {
+    c->fma_ns = 1 / measure(m, PROBE_FMA_F32, 1, 0).typical;
+    c->fma_latency_ns = 1 / measure(m, PROBE_FMA_CHAIN, 1, 0).typical;
+    c->divide_ns = 1 / measure(m, PROBE_DIVIDE, 1, 0).typical;
+    c->issue_ns = 1 / measure(m, PROBE_ISSUE, 1, 0).typical;
+    c->launch_ns = measure_launch((int)m->device->threads);
+    for (int i = 0; i < CURVE_POINTS && ((size_t)CURVE_START << i) <= m->memory.size; i++) {
+        c->read_GBps[i] = measure(m, PROBE_READ, 1, ldexp(CURVE_START, i)).typical;
+        c->write_GBps[i] = measure(m, PROBE_WRITE, 1, ldexp(CURVE_START, i)).typical;
+    }
+    c->load_ns = sizeof(float) * m->device->lanes / c->read_GBps[1];
+    c->store_ns = sizeof(float) * m->device->lanes / c->write_GBps[1];
+}
+
+// Figure by figure. They are all doubles.
+static Calibration median_of(const Calibration *rounds) {
+    Calibration median;
+    for (size_t at = 0; at < sizeof median; at += sizeof(double)) {
+        double figures[ROUNDS];
+        for (int round = 0; round < ROUNDS; round++)
+            memcpy(&figures[round], (const char *)&rounds[round] + at, sizeof(double));
+        double middle = distribution_of(figures, ROUNDS).p50;
+        memcpy((char *)&median + at, &middle, sizeof middle);
+    }
+    return median;
+}
+
+// A thread alone can do what each does beside the others. It measures less if it had to share its
+// core, as it may in a virtual machine.
+static void reconcile(double *one, double *all, double threads) {
+    raise_to(one, *all / threads);
+    raise_to(all, *one);
+}
+
+static bool measure_all(Measurer *m, const Progress *progress, Diag *diag) {
+    Device *device = m->device;
+    Calibration rounds[ROUNDS] = {0};
+    for (int round = 0; round < ROUNDS; round++) {
+        if (!progress_report(progress, "measuring this machine", round, ROUNDS, diag))
+            return false;
+        measure_peaks(m, 1, &device->one);
+        raise_to(&device->clock_GHz, measure(m, PROBE_CLOCK, 1, 0).best);
+        if (device->threads > 1)
+            measure_peaks(m, (int)device->threads, &device->all);
+        calibrate(m, &rounds[round]);
+    }
+    device->calibration = median_of(rounds);
+    for (int peak = 0; peak < PEAK_COUNT; peak++)
+        reconcile(&device->one.gflops[peak], &device->all.gflops[peak], device->threads);
+    for (int level = 0; level < LEVEL_COUNT; level++)
+        reconcile(&device->one.GBps[level], &device->all.GBps[level], device->threads);
+    return true;
+}
+
+bool host_measure(Arena *arena, const Progress *progress, Device *device, Diag *diag) {
+    Measurer m = {.device = device, .runners = ARENA_NEW(arena, Runner, device->threads)};
+    double cached = 0;
+    for (int level = 0; level < LEVEL_DRAM; level++)
+        cached = fmax(cached, device_capacity(device, (Level)level, (int)device->threads));
+    RtError error;
+    if (!rt_region_reserve(&m.memory, (size_t)fmin(fmax(8 * cached, LEAST_MEMORY), MOST_MEMORY),
+                           &error))
+        return fail_as_runtime(diag, &error);
+    memset(m.memory.bytes, 1, m.memory.size);
+    bool ok = measure_all(&m, progress, diag);
+    rt_region_release(&m.memory);
+    return ok;
+}
