@@ -5,7 +5,7 @@
 
 typedef struct Outcome {
     int launches; // that had tasks
-    bool staged;
+    bool bounced;
 } Outcome;
 
 static void succeed(eaves_error *error) {
@@ -32,7 +32,7 @@ static Outcome run(const char *program, const eaves_tensor *inputs, void *result
     runtime->observer = count_launch;
     runtime->observer_state = &outcome;
     succeed(eaves_context_run(context, inputs, &output));
-    outcome.staged = runtime->staging[0].bytes != NULL;
+    outcome.bounced = runtime->bounce_buffers[0].bytes != NULL;
     eaves_context_free(context);
     eaves_model_free(model);
     return outcome;
@@ -50,9 +50,9 @@ static void a_map_replaces_its_input(void **state) {
                           "}\n";
     float memory[] = {1, 2, 3, 4};
     const eaves_tensor x = {EAVES_F32, 1, {3}, memory};
-    assert_false(run(program, &x, memory).staged);
+    assert_false(run(program, &x, memory).bounced);
     expect_floats(memory, 4, (float[]){-1, -2, -3, 4});
-    assert_true(run(program, &x, memory + 1).staged);
+    assert_true(run(program, &x, memory + 1).bounced);
     expect_floats(memory, 4, (float[]){-1, 1, 2, 3});
 }
 
@@ -65,7 +65,7 @@ static void an_output_lies_anywhere_in_an_input_that_is_done_with(void **state) 
         "  return %y : tensor<2x2xf32>\n"
         "}\n";
     float memory[] = {1, 1, 1, 0, 0};
-    assert_false(run(program, &(eaves_tensor){EAVES_F32, 2, {2, 2}, memory}, memory + 1).staged);
+    assert_false(run(program, &(eaves_tensor){EAVES_F32, 2, {2, 2}, memory}, memory + 1).bounced);
     expect_floats(memory, 5, (float[]){1, 5, 3, 3, 2});
 }
 
@@ -80,13 +80,13 @@ static void appending_writes_only_the_new_rows(void **state) {
     float memory[6] = {1, 2}, rows[] = {3, 4};
     eaves_tensor inputs[] = {{EAVES_F32, 2, {1, 2}, memory}, {EAVES_F32, 2, {1, 1}, rows}};
     Outcome outcome = run(program, inputs, memory);
-    assert_false(outcome.staged);
+    assert_false(outcome.bounced);
     assert_int_equal(outcome.launches, 1);
     expect_floats(memory, 4, (float[]){1, 2, 3, 0});
 
     // The second sequence has to move.
     inputs[0].shape[0] = inputs[1].shape[0] = 2;
-    assert_true(run(program, inputs, memory).staged);
+    assert_true(run(program, inputs, memory).bounced);
     expect_floats(memory, 6, (float[]){1, 2, 3, 3, 0, 4});
 }
 
