@@ -93,6 +93,17 @@ def test_a_gpu_that_is_not_there_is_named(cli, simulator, model, tmp_path, comma
     assert "no cuda:3" in cli(command, *more, "--device=cuda:3", status=1).stderr
 
 
+def test_the_estimate_prefers_the_schedule_that_the_scheduler_chose(cli, tmp_path):
+    device = report(cli, "device", "h100") | {"measured": "2026-01-01", "launch_ns": 1000}
+    (tmp_path / "device.json").write_text(json.dumps(device))
+    product = write(tmp_path / "product.mlir", matmul_text(1024, 1024, 1024))
+    analyze = ["analyze", product, f"--device={tmp_path}/device.json"]
+    (chosen,) = report(cli, *analyze)["kernels"]
+    tiny = "tile(m=16, n=16, k=8) stage(lhs, rhs) register(m=2, n=2)"
+    (other,) = report(cli, *analyze, f"--schedule={chosen['name']}={tiny}")["kernels"]
+    assert chosen["roof_time"] < chosen["estimated_time"] < other["estimated_time"] / 2
+
+
 def test_a_measured_gpus_estimate_adds_the_launch(cli, small, model):
     analysis = eaves.analyze(model, "cuda")
     device = report(cli, "device", "cuda")

@@ -99,17 +99,6 @@ static void join_threads(Grid *g, double threads) {
     }
 }
 
-double gpu_tile_count(const Schedule *schedule, const double *extents) {
-    double count = 1;
-    for (int a = AXIS_B; a <= AXIS_N; a++)
-        count *= ceil(extents[a] / schedule->tile[a]);
-    return count;
-}
-
-bool gpu_shrinks(const Schedule *schedule, const double *extents) {
-    return schedule->shrink && gpu_tile_count(schedule, extents) < schedule->shrink;
-}
-
 GpuTraffic gpu_traffic(const Function *function, const Schedule *given, const Work *work,
                        const int64_t *dims) {
     const Kernel *kernel = function->kernel;

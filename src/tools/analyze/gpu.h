@@ -5,6 +5,7 @@
 #define EAVES_TOOLS_ANALYZE_GPU_H
 
 #include "compiler/loops/loops.h"
+#include "compiler/schedule/gpu_cost.h"
 #include "tools/analyze/work.h"
 
 typedef struct GpuTraffic {
@@ -14,10 +15,6 @@ typedef struct GpuTraffic {
     double registers;                  // of one thread: its sums and their operands
     double terms;                      // of a contraction, the padding of its tiles included
 } GpuTraffic;
-
-// The blocks that a contraction's tiles make of these extents, and whether `shrink` then applies.
-double gpu_tile_count(const Schedule *schedule, const double *extents);
-bool gpu_shrinks(const Schedule *schedule, const double *extents);
 
 // `function` is the kernel as lowered under the schedule.
 GpuTraffic gpu_traffic(const Function *function, const Schedule *schedule, const Work *work,

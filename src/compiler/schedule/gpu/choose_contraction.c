@@ -1,29 +1,12 @@
-// The block of a contraction on a GPU: of all shapes, the one that a small model of the machine
-// finds quickest. Its sizes are an H100's. Its rates and latencies are estimates, which
-// no measurement has checked yet.
+// The block of a contraction on a GPU: of all shapes, the one that the cost model finds quickest on
+// an H100.
 #include <math.h>
 
 #include "compiler/schedule/choose.h"
 #include "compiler/schedule/gpu.h"
+#include "compiler/schedule/gpu_cost.h"
 
 enum {
-    MULTIPROCESSORS = 132,
-    // These are of one multiprocessor.
-    SCHEDULERS = 4,
-    REGISTERS = 64 << 10,
-    SHARED_BYTES = 227 << 10,
-    THREADS_AT_ONCE = 2048,
-    L2_BYTES_PER_CYCLE = 40,
-    SHARED_BYTES_PER_CYCLE = 128,
-    GROUP_TERMS_PER_CYCLE = 2048, // in f16, with wgmma
-    WARP_TERMS_PER_CYCLE = 1280,  // and with mma.sync
-    // In cycles.
-    MEMORY_LATENCY = 600,
-    BARRIER_LATENCY = 80,
-    // In instructions, and in registers.
-    STAGING_WORK = 10,
-    SPARE_REGISTERS = 40,
-
     FEWEST_TERMS = 8,
     FEWEST_RESULTS = 16,
     LARGEST_SIDE = 128,
@@ -40,87 +23,19 @@ typedef struct Search {
     const Kernel *kernel;
     double extents[CONTRACT_AXES];
     int chain;
-    int size; // of a staged element
-    double epilogue;
     Schedule best;
     double least;
 } Search;
 
-// What a block does for one tile along k, and what it holds meanwhile.
-typedef struct Demand {
-    double steps, threads, registers;
-    double pieces;        // that each thread stages
-    double instructions;  // of each warp
-    double shared_cycles; // of each warp
-    double latency;
-} Demand;
-
-static double staged_bytes(const Search *search, const Schedule *s) {
-    return (double)(s->tile[AXIS_M] + s->tile[AXIS_N]) * s->tile[AXIS_K] * search->size *
-           gpu_split(s);
-}
-
-static Demand demand_of(const Search *search, const Schedule *s) {
-    double rows = s->reg[AXIS_M], columns = s->reg[AXIS_N], depth = s->tile[AXIS_K];
-    Demand d = {.threads = gpu_block_size(search->kernel, s),
-                .steps = ceil(search->extents[AXIS_K] / depth)};
-    double pieces = d.pieces = ceil(staged_bytes(search, s) / WIDE_ACCESS / d.threads);
-    if (s->matrix) {
-        double sharers = gpu_tile_sharers(s), warps = sharers / WARP_SIZE;
-        double terms = rows * columns * depth * search->size / 2 / warps;
-        d.instructions =
-            terms * SCHEDULERS / (s->group ? GROUP_TERMS_PER_CYCLE : WARP_TERMS_PER_CYCLE);
-        d.shared_cycles = (rows + columns) * depth * search->size / SHARED_BYTES_PER_CYCLE / warps;
-        d.registers = rows * columns / sharers + (s->group ? 0 : (rows + columns) / 2);
-        d.latency = (double)MEMORY_LATENCY / (s->matrix - (s->group ? 2 : 1));
-    } else {
-        double loads = ceil(rows / GPU_LANES) + ceil(columns / GPU_LANES);
-        d.instructions = depth * (rows * columns + loads);
-        d.shared_cycles = depth * (ceil(rows / 2) + ceil(columns / 2));
-        d.registers = rows * columns * (search->chain ? 2 : 1) + 2 * (rows + columns) +
-                      pieces * (GPU_LANES + 2);
-        d.latency = MEMORY_LATENCY;
-    }
-    if (s->split)
-        d.steps =
-            ceil(ceil(search->extents[AXIS_K] / search->chain) / s->split) * search->chain / depth;
-    d.instructions += s->group ? 0 : pieces * STAGING_WORK; // its products run meanwhile
-    d.shared_cycles += pieces * GPU_LANES;
-    d.registers += SPARE_REGISTERS;
-    return d;
-}
-
-static double cycles(const Search *search, const Schedule *s, const Demand *d) {
-    double blocks = search->extents[AXIS_B];
-    for (int a = AXIS_M; a <= AXIS_N; a++)
-        blocks *= ceil(search->extents[a] / s->tile[a]);
-    double each = ceil(blocks / MULTIPROCESSORS);
-    double room =
-        fmin(fmin(REGISTERS / d->registers, THREADS_AT_ONCE) / d->threads,
-             SHARED_BYTES / (staged_bytes(search, s) * (s->matrix ? s->matrix : 2) * 1.25));
-    double together = fmin(each, fmax(floor(room), 1));
-    double warps = together * ceil(d->threads / WARP_SIZE);
-    double fetching = together * staged_bytes(search, s) / L2_BYTES_PER_CYCLE;
-    double busy =
-        fmax(d->instructions * ceil(warps / SCHEDULERS), hypot(d->shared_cycles * warps, fetching));
-    // Work hides most of the wait for the next tile, and at a barrier another block can go on.
-    double step = hypot(busy, d->latency) + BARRIER_LATENCY / together;
-    double results = (double)s->tile[AXIS_M] * s->tile[AXIS_N] / d->threads;
-    double ends = 2.0 * MEMORY_LATENCY + results * search->epilogue * ceil(warps / SCHEDULERS);
-    return ceil(each / together) * (d->steps * step + ends);
-}
-
 static void consider(Search *search, const Schedule *s) {
     if (s->tile[AXIS_M] < s->reg[AXIS_M] || s->tile[AXIS_N] < s->reg[AXIS_N])
         return;
-    Demand demand = demand_of(search, s);
-    if (demand.threads < WARP_SIZE || demand.threads > LARGEST_BLOCK ||
-        demand.pieces > MOST_PIECES * (s->group ? 2 : 1) ||
-        demand.registers > target_cuda()->registers)
+    GpuBlockCost cost = gpu_block_cost(&gpu_h100, search->kernel, s, search->extents);
+    if (cost.threads < WARP_SIZE || cost.threads > LARGEST_BLOCK ||
+        cost.pieces > MOST_PIECES * (s->group ? 2 : 1) || cost.registers > target_cuda()->registers)
         return;
-    double time = cycles(search, s, &demand);
-    if (time < search->least && gpu_accepts(search->kernel, s)) {
-        search->least = time;
+    if (cost.cycles < search->least && gpu_accepts(search->kernel, s)) {
+        search->least = cost.cycles;
         search->best = *s;
     }
 }
@@ -169,7 +84,6 @@ bool gpu_choose_contraction(const Kernel *kernel, const Target *target, unsigned
                             Schedule *schedule) {
     Search search = {.kernel = kernel,
                      .chain = contraction_chain_length(kernel),
-                     .epilogue = element_work(kernel),
                      .least = INFINITY};
     for (int a = 0; a < CONTRACT_AXES; a++)
         search.extents[a] = (double)typical_extent(kernel, a);
@@ -182,8 +96,6 @@ bool gpu_choose_contraction(const Kernel *kernel, const Target *target, unsigned
     // Tensor cores need large tiles, and `shrink` sees to the runs that turn out small.
     if (matrices && !expr_is_const(kernel->axes[AXIS_M].extent))
         search.extents[AXIS_M] = fmax(extents[AXIS_M], MANY_ROWS / extents[AXIS_B]);
-    search.size = dtype_size(matrices ? gpu_matrix_type(kernel)
-                                      : kernel->values.items[kernel_reduction(kernel)].dtype);
     Schedule s = *schedule;
     s.stage = STAGE_LHS | STAGE_RHS;
     if (matrices && target->warpgroups)
