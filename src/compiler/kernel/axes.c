@@ -208,7 +208,7 @@ static void group_contraction(Kernel *kernel, int *groups) {
 }
 
 void kernel_shape_axes(Kernel *kernel) {
-    // A schedule on an operation names that operation's own axes.
+    // A map's hand-written schedule names its original axes, so those are not split or sorted.
     if (!kernel->written || kernel->kind != KERNEL_MAP) {
         split_axes(kernel);
         sort_axes(kernel);

@@ -15,7 +15,8 @@ typedef struct Fuser {
     const Survey *surveys;
     Place *places;
     LIST(Draft *) drafts; // last to run first
-    // Where the walk is. Only reading an extent starts a basic block and not a scope.
+    // Where the walk is. Every control node starts a basic block. All but an `extent` also start a
+    // scope, and a kernel computes only nodes of its own scope.
     int basic_block, scope;
 } Fuser;
 
@@ -81,7 +82,7 @@ static void copy_into(Fuser *f, const Node *node, Tensor *tensor) {
     use(f, node, new_draft(f, node, &node->shape, tensor), shape_axes(&node->shape), false);
 }
 
-// Has `node` written into `tensor`: by its own kernel if it has no home yet, or else by a copy.
+// Has `node` written into `tensor`: by its own kernel if it is in no tensor yet, or else by a copy.
 static void store_into(Fuser *f, const Node *node, Tensor *tensor) {
     if (may_live_in(f, node, tensor))
         f->places[node->id].tensor = tensor;

@@ -6,6 +6,7 @@
 #include "compiler/kernel/kernel.h"
 #include "compiler/kernel/survey.h"
 
+// A kernel that is still gaining nodes.
 typedef struct Draft {
     Kernel *kernel;
     const Node *root; // what it stores

@@ -12,8 +12,8 @@ typedef struct Preference {
     int64_t keys[MAX_RANK];
 } Preference;
 
-// How deep in memory a contraction wants an axis, from outermost to innermost. Where the first
-// operand has its terms innermost, the second has its columns.
+// How deep in memory a contraction wants an axis, from outermost to innermost. The first
+// operand wants k innermost, and the second wants n.
 typedef enum Depth { DEPTH_BATCH, DEPTH_ROW, DEPTH_FILTER_TERM, DEPTH_COLUMN, DEPTH_TERM } Depth;
 
 static void sort_axes(const Preference *preference, int rank, int *order) {
@@ -120,8 +120,8 @@ static Preference by_depth(const Kernel *kernel, const Depth *depths, const Inde
     return preference;
 }
 
-// How far an offset moves with the first step along an axis, or on average if that one stands
-// still.
+// How far an offset moves with the first step along an axis. If that step does not move it,
+// this is the mean over the whole axis.
 static int64_t step_size(Expr offset, const Axis *axis, int64_t last) {
     for (int64_t steps = 1;; steps = last) {
         Expr end = expr_const(offset->pool, steps);

@@ -9,7 +9,7 @@ void pass_order_sums(Graph *graph, MathMode math) {
         return;
     LIST_EACH (each, graph->nodes) {
         Node *node = *each;
-        // A value found while building was summed in the old order.
+        // Values that were computed during the import had no fused multiply-adds and no cuts.
         node->known_data = NULL;
         if (!dtype_is_float(node->dtype))
             continue;

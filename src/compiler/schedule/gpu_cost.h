@@ -1,5 +1,5 @@
-// The time that a GPU takes for a contraction whose blocks stage their operands. The scheduler picks
-// a block's shape by it, and the analyzer's estimate is the same figure for the GPU at hand.
+// The time that a GPU takes for a contraction whose blocks stage their operands. The scheduler
+// picks a block's shape by it, and the analyzer's estimate is the same figure for the GPU at hand.
 //
 // Its rates and latencies are estimates, which no measurement has checked yet.
 #ifndef EAVES_COMPILER_SCHEDULE_GPU_COST_H

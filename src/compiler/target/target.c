@@ -142,8 +142,8 @@ static const Target targets[] = {
                 [OP_ROUND] = "__builtin_ia32_roundps256($0, 8)",
                 [OP_FLOOR] = "__builtin_ia32_roundps256($0, 9)",
                 [OP_CEIL] = "__builtin_ia32_roundps256($0, 10)"},
-        // Left to choose among the FMA forms, gcc moves accumulators about and spills some.
-        // Newer clang does so by reordering a tile that needs all 16 registers.
+        // ACCUMULATE is assembly, since gcc would move the accumulators about and spill some. For
+        // clang 15 and later it is volatile too, or a tile of all 16 registers would be reordered.
         .multiplies = {F32_FMA(.cost = 1, .spelling = "ACCUMULATE($2, $0, $1)"), F64_FMA(.cost = 1),
                        BYTE_QUADS(.cost = 3, .rhs_limit = QUAD_LIMIT,
                                   .spelling = "ACCUMULATE_QUADS($2, $0, $1)"),

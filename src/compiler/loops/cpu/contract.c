@@ -70,7 +70,8 @@ static void lower_one_row(const Contraction *whole, const bool *within_k) {
     emit_end(c->e);
 }
 
-// For a second operand that is read as it is in `rhs`.
+// For weights that were not first decoded into scratch. Where m may be 1, the run chooses its
+// loops.
 static void lower_rows_of_tiles(Contraction *c, const bool *within_k) {
     const Kernel *kernel = c->l->kernel;
     if (!c->packed || c->rows == 1 || !schedule_expects_one_row(kernel)) {

@@ -26,7 +26,8 @@
 
 // Beyond this many operations for the whole tile, the epilogue is a loop and is not unrolled.
 enum { MAX_UNROLLED_EPILOGUE = 160, RECIPE_OPERATIONS = 24 };
-enum { MOST_PREFETCHED = 8 }; // elements for each term, where m is symbolic
+// With a symbolic m, a tile may prefetch up to this many weights for each term.
+enum { MOST_PREFETCHED = 8 };
 
 typedef struct Tile {
     Contraction *c;
@@ -338,7 +339,8 @@ void lower_register_tile(Contraction *c, const TilePlace *place) {
               .sums = c->partials,
               .sums_start = place->partials};
 
-    // A fixed m needs one tile for its last few rows. A symbolic m gets two, to bound the waste.
+    // Besides the full tile, there is one shorter version for the last rows of a fixed m. A
+    // symbolic m gets two, so that few rows are computed in vain.
     Expr left_over = expr_mod_int(extent, c->rows);
     bool exact = expr_is_const(left_over) && !place->panels;
     int heights[4] = {c->rows};
@@ -348,6 +350,7 @@ void lower_register_tile(Contraction *c, const TilePlace *place) {
         heights[1] = c->rows - 1;
         heights[2] = c->rows / 2 < heights[1] ? c->rows / 2 : 0;
     }
+    // The sums go through scratch, unless the epilogue can be applied to them in their registers.
     if (!t.sums && !(exact && !c->cut && (c->l->target->gpu || epilogue_is_short(c))))
         t.sums =
             emit_scratch(e, "sums", c->reduce->dtype, emit_int(e, (int64_t)c->rows * c->width));

@@ -82,9 +82,8 @@ int gpu_unroll(const Schedule *s) {
 
 bool gpu_choose_contraction(const Kernel *kernel, const Target *target, unsigned skipped,
                             Schedule *schedule) {
-    Search search = {.kernel = kernel,
-                     .chain = contraction_chain_length(kernel),
-                     .least = INFINITY};
+    Search search = {
+        .kernel = kernel, .chain = contraction_chain_length(kernel), .least = INFINITY};
     for (int a = 0; a < CONTRACT_AXES; a++)
         search.extents[a] = (double)typical_extent(kernel, a);
     const double *extents = search.extents;
