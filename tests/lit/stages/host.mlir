@@ -11,9 +11,9 @@ func.func @main(%x: tensor<4xf32>, %c: tensor<i1>)
   // CHECK-NEXT: launch {{.*}}, tasks 1: writes slot0; reads input1
   // CHECK-NEXT: read [[C:extent_[0-9]+]] from slot0
   // CHECK-NEXT: if [[C]] > 0
-  // CHECK-NEXT:   reserve store1: 16
-  // CHECK-NEXT:   launch {{.*}}: writes store1; reads input0
-  // CHECK-NEXT:   assign store0 <-> store1
+  // CHECK-NEXT:   reserve dynamic1: 16
+  // CHECK-NEXT:   launch {{.*}}: writes dynamic1; reads input0
+  // CHECK-NEXT:   assign dynamic0 <-> dynamic1
   // CHECK-NEXT: else
   // CHECK:      end
   dlc.if %c : (tensor<i1>) -> ()
@@ -26,7 +26,7 @@ func.func @main(%x: tensor<4xf32>, %c: tensor<i1>)
   // CHECK:        reserve [[NEXT:dynamic[0-9]+]]: 4 * [[N]] + 4
   // CHECK:        launch {{.*}}: writes [[NEXT]] + 4; reads [[PRESENT:dynamic[0-9]+]]
   // CHECK-NEXT:   extend [[STACK:dynamic[0-9]+]]: 4 * [[T]] + 4
-  // CHECK-NEXT:   launch {{.*}}: writes [[STACK]] + 4 * [[T]]; reads store0
+  // CHECK-NEXT:   launch {{.*}}: writes [[STACK]] + 4 * [[T]]; reads dynamic0
   // CHECK-NEXT:   assign [[N]] = [[N]] + 1, [[PRESENT]] <-> [[NEXT]]
   // CHECK-NEXT: end
   %none = dlc.constant dense<> : tensor<0xf32>
