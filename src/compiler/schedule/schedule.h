@@ -52,6 +52,9 @@ typedef struct Schedule {
     int shrink; // a run with fewer blocks than this takes smaller tiles
 } Schedule;
 
+// The schedules of a group's producers are not compared.
+bool schedule_equal(const Schedule *a, const Schedule *b);
+
 // Plain nested loops: no tiles, vectors or threads.
 Schedule schedule_naive(const Kernel *kernel);
 // The compiler's own choice. It does not depend on the thread count.

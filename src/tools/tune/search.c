@@ -227,7 +227,7 @@ static bool propose(Search *search, Family *family, Candidate *candidate) {
             int move = draw_move(experience, family->group);
             Schedule before = schedule;
             move_apply(ground, move, &schedule);
-            if (memcmp(&before, &schedule, sizeof schedule) != 0)
+            if (!schedule_equal(&before, &schedule))
                 candidate->moves[candidate->move_count++] = move;
         }
         if (!candidate->move_count || !is_legal(ground, &schedule) ||

@@ -24,7 +24,7 @@ static double fake_time(const Kernel *kernel, const Schedule *schedule) {
     Schedule standard = schedule_choose(kernel, target_cuda_for(9, 0));
     if (kernel->kind != KERNEL_CONTRACT)
         return 1e-12;
-    return memcmp(&standard, schedule, sizeof standard) == 0 ? 1 : 0.5;
+    return schedule_equal(&standard, schedule) ? 1 : 0.5;
 }
 
 static void count_warning(void *state, const char *text) {

@@ -29,7 +29,7 @@ static struct Script {
 
 static double fake_time(const Kernel *kernel, const Schedule *schedule) {
     Schedule standard = schedule_choose(kernel, target_find("native"));
-    return memcmp(&standard, schedule, sizeof standard) == 0 ? 1 : script.cost;
+    return schedule_equal(&standard, schedule) ? 1 : script.cost;
 }
 
 static void hear_line(void *state, const char *line) {
