@@ -360,7 +360,7 @@ static void scale(const RtCall *call, void *scratch, int64_t task) {
 
 enum { ZERO, N, MOST, VALUES };
 
-static int plan(int stage, const int64_t *dims, int64_t *values) {
+static int plan(int phase, const int64_t *dims, int64_t *values) {
     values[ZERO] = 0, values[N] = dims[0], values[MOST] = 100;
     return 1;
 }
@@ -380,7 +380,7 @@ const RtModule eaves_module = {
     &(const RtCheck){N, MOST, 0, "scale", "n must be at most 100"},
     &(const RtLaunch){"scale", "scale", scale, N, 0, 3},
     (const RtBuffer[]){{RT_INPUT, 0, ZERO}, {RT_WEIGHTS, 0, ZERO}, {RT_OUTPUT, 0, ZERO}},
-    &(const RtStep){RT_LAUNCH, 0, 1, 0},
+    &(const RtInstruction){RT_LAUNCH, 0, 1, 0},
     plan, ZERO, ZERO,
 };
 """
