@@ -144,6 +144,14 @@ def test_every_overlap_on_a_gpu(gpu, case):
     check_every_overlap(case, "cuda", device="cuda")
 
 
+def test_an_empty_output_may_be_read():
+    text = """(float[3, 0] x) => (float[3, 0] y, float[3] z) <int64[1] last = {1}> {
+        y = Neg(x) z = ReduceSum<keepdims = 0>(y, last) }"""
+    y, z = eaves.InferenceSession(model_of(text)).run(None, {"x": np.zeros((3, 0), np.float32)})
+    assert y.shape == (3, 0)
+    assert_same_bits(z, np.zeros(3, np.float32))
+
+
 def test_new_rows_may_lie_in_the_spare_room():
     session = eaves.InferenceSession(model_of(CASES["append_to_a_map"][0]))
     feed = feed_of(session, [(40,), (8,)])

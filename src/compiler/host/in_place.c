@@ -23,7 +23,9 @@ typedef struct Prover {
 
 static void find_lifetimes(Prover *p) {
     HostProgram *host = p->host;
-    int launches = 0;
+    int launches = 0, all = host->executable->launches.count;
+    for (int i = 0; i < p->graph->outputs.count; i++)
+        host->output_starts[i] = all;
     LIST_EACH (stmt, host->stmts) {
         if (stmt->kind != HOST_LAUNCH) {
             p->first_overwrite = launches;
@@ -33,6 +35,9 @@ static void find_lifetimes(Prover *p) {
         LIST_EACH (buffer, stmt->buffers) {
             if (buffer->space == HOST_INPUT)
                 host->input_ends[buffer->number] = launches;
+            // An output that is empty, or has an empty part, may be read and never written.
+            if (buffer->space == HOST_OUTPUT && host->output_starts[buffer->number] == all)
+                host->output_starts[buffer->number] = stmt->number;
             if (buffer->space == HOST_OUTPUT && buffer->written)
                 LIST_PUSH(p->graph->arena, p->writes[buffer->number],
                           (Write){stmt->number, buffer->tensor});
@@ -43,8 +48,6 @@ static void find_lifetimes(Prover *p) {
     for (int i = 0; i < p->graph->inputs.count; i++)
         if (host->input_ends[i] < p->first_overwrite)
             host->input_ends[i] = p->first_overwrite;
-    for (int i = 0; i < p->graph->outputs.count; i++)
-        host->output_starts[i] = p->writes[i].count ? p->writes[i].items->launch : launches;
 }
 
 // For a copy: an expression that is positive only if each element keeps its offset. So it does in

@@ -86,7 +86,7 @@ typedef struct HostProgram {
     // Until host_plan_in_place these are empty. An output may overlap an input in any way if it
     // starts no sooner than the input ends.
     int *input_ends;    // by input: the first launch that may overwrite it
-    int *output_starts; // by output: the first launch that writes it
+    int *output_starts; // by output: the first launch that uses it
     LIST(HostAlias) aliases;
 } HostProgram;
 
